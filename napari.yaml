@@ -1,0 +1,2 @@
+name: napari-quorum
+display_name: Quorum

@@ -1,0 +1,1 @@
+"""Questions put to finished results: evaluation, comparison and places of doubt."""

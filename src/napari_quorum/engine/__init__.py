@@ -1,0 +1,1 @@
+"""Sample, fit and label. The only code that builds Dask graphs."""

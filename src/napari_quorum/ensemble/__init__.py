@@ -1,0 +1,1 @@
+"""What follows from the members' votes: fusion, diversity, metrics and evaluation."""

@@ -1,0 +1,74 @@
+"""A parameter is declared once; validation, forms, options and saved records derive from it."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """The default, range and help of one dataclass field. A default of None means automatic."""
+
+    default: Any
+    help: str
+    kind: type
+    low: float = -math.inf
+    high: float = math.inf
+    above_low: bool = False
+    """Whether ``low`` itself is refused."""
+    choices: Sequence[str] = ()
+
+    def check(self, name: str, value: Any) -> Any:
+        """Return ``value`` as a plain Python value, or raise ValueError with what is allowed."""
+        if value is None and self.default is None:
+            return None
+        if self.choices:
+            for choice in self.choices:
+                if str(value).casefold() == choice.casefold():
+                    return choice
+        elif self.kind is bool:
+            if value in (True, False):
+                return bool(value)
+        elif isinstance(value, Real) and math.isfinite(number := float(value)):
+            in_range = self.low <= number <= self.high
+            whole = self.kind is float or number.is_integer()
+            if in_range and whole and not (self.above_low and number == self.low):
+                return self.kind(number)
+        raise ValueError(f"{name} must be {self.allowed}, but it is {value!r}.")
+
+    @property
+    def allowed(self) -> str:
+        """The allowed values, in words."""
+        if self.choices:
+            return f"one of {', '.join(self.choices)}"
+        if self.kind is bool:
+            return "true or false"
+        noun = "a whole number" if self.kind is int else "a number"
+        lower = f"greater than {self.low:g}" if self.above_low else f"at least {self.low:g}"
+        upper = f" and at most {self.high:g}" if self.high < math.inf else ""
+        return f"{noun} {lower}{upper}"
+
+
+def parameter(default: Any, help: str, *, kind: type | None = None, **limits: Any) -> Any:
+    """Declare a dataclass field; ``limits`` are the remaining fields of `Parameter`."""
+    declared = Parameter(default, help, kind or type(default), **limits)
+    return dataclasses.field(default=default, metadata={"parameter": declared})
+
+
+def parameters_of(owner: Any) -> dict[str, Parameter]:
+    """The declared parameters of a dataclass or of an instance, by name."""
+    return {f.name: f.metadata["parameter"] for f in dataclasses.fields(owner) if f.metadata}
+
+
+def values_of(instance: Any) -> dict[str, Any]:
+    """The values of the declared parameters, by name."""
+    return {name: getattr(instance, name) for name in parameters_of(instance)}
+
+
+def validate(instance: Any, prefix: str = "") -> None:
+    """Check each declared parameter of a frozen dataclass, and store it as a plain value."""
+    for name, declared in parameters_of(instance).items():
+        object.__setattr__(instance, name, declared.check(prefix + name, getattr(instance, name)))

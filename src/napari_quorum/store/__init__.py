@@ -1,0 +1,1 @@
+"""Saved runs: a result to a folder, and back."""

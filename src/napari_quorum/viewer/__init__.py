@@ -1,0 +1,1 @@
+"""Layers, widgets and docks. The only code that imports napari or Qt."""

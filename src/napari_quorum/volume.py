@@ -1,0 +1,87 @@
+"""An image together with where its voxels lie."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from napari_quorum.arrays import Array, Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Grid:
+    """The geometry of two or three spatial axes, in the order in which the array holds them."""
+
+    shape: tuple[int, ...]
+    spacing: tuple[float, ...] | None = None
+    """Voxel size in mm; None where it is not known."""
+    affine: Floats | None = None
+    """4 x 4, from voxel indices to scanner mm (RAS+); None where the anatomy has no direction."""
+    header: Mapping[str, Any] = field(default_factory=dict)
+    """What a writer needs to restate the source file's geometry. It holds no free text."""
+
+    @property
+    def voxel_ml(self) -> float | None:
+        """The volume of a voxel in mL; None without a spacing along three axes."""
+        if self.spacing is None or len(self.spacing) < 3:
+            return None
+        if self.affine is not None:  # a sheared voxel is smaller than the product of its edges
+            return abs(float(np.linalg.det(self.affine[:3, :3]))) / 1000
+        return float(np.prod(self.spacing)) / 1000
+
+    def _canonical_axes(self) -> tuple[list[int], tuple[int, ...]]:
+        """The array's axes in canonical order, and those of them that run backwards."""
+        if self.affine is None or len(self.shape) < 3:
+            return list(range(len(self.shape))), ()
+        from nibabel.orientations import io_orientation
+
+        world_axis, direction = io_orientation(self.affine).T
+        return np.argsort(-world_axis).tolist(), tuple(np.flatnonzero(direction < 0).tolist())
+
+    def to_canonical(self, array: Array) -> Array:
+        """A view whose three axes run to superior, anterior and right, where these are known.
+
+        Axes that the array lacks come first, with length 1. Work done on this view cannot depend
+        on the order in which a file stores its voxels.
+        """
+        order, backwards = self._canonical_axes()
+        return _flip(array, backwards).transpose(order)[(None,) * (3 - len(order))]
+
+    def from_canonical(self, array: Array) -> Array:
+        """Undo `to_canonical`."""
+        order, backwards = self._canonical_axes()
+        return _flip(
+            array[(0,) * (3 - len(order))].transpose(np.argsort(order).tolist()), backwards
+        )
+
+    @property
+    def canonical_spacing(self) -> tuple[float, ...] | None:
+        """`spacing` along the three axes of `to_canonical`."""
+        if self.spacing is None:
+            return None
+        order, _ = self._canonical_axes()
+        return (min(self.spacing),) * (3 - len(order)) + tuple(self.spacing[i] for i in order)
+
+
+def _flip(array: Array, axes: tuple[int, ...]) -> Array:
+    return array[tuple(slice(None, None, -1 if i in axes else None) for i in range(array.ndim))]
+
+
+@dataclass(frozen=True, eq=False)
+class Volume:
+    """Voxels on a grid. Axes of ``data`` beyond the grid's hold a series or channels."""
+
+    data: Array
+    grid: Grid
+    name: str = "image"
+
+    @property
+    def spacing(self) -> tuple[float, ...] | None:
+        """Voxel size in mm along each spatial axis of ``data``."""
+        return self.grid.spacing
+
+    @property
+    def affine(self) -> Floats | None:
+        """From voxel indices to scanner mm."""
+        return self.grid.affine
