@@ -1,8 +1,10 @@
 """An image together with where its voxels lie."""
 
+import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Self
 
 import numpy as np
 
@@ -29,6 +31,27 @@ class Grid:
         if self.affine is not None:  # a sheared voxel is smaller than the product of its edges
             return abs(float(np.linalg.det(self.affine[:3, :3]))) / 1000
         return float(np.prod(self.spacing)) / 1000
+
+    @property
+    def sides_known(self) -> bool:
+        """Whether left and right are stated. Analyze, and NIfTI with neither form, are guessed."""
+        return self.affine is not None and not self.header.get("guessed")
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain values for JSON."""
+        return {
+            "shape": [int(n) for n in self.shape],
+            "spacing": self.spacing and [float(size) for size in self.spacing],
+            "affine": None if self.affine is None else self.affine.tolist(),
+            "header": dict(self.header),
+        }
+
+    @classmethod
+    def from_dict(cls, record: Mapping[str, Any]) -> Self:
+        """Undo `to_dict`."""
+        spacing = record["spacing"] and tuple(record["spacing"])
+        affine = record["affine"] and np.array(record["affine"], float)
+        return cls(tuple(record["shape"]), spacing, affine, record["header"])
 
     def _canonical_axes(self) -> tuple[list[int], tuple[int, ...]]:
         """The array's axes in canonical order, and those of them that run backwards."""
@@ -75,6 +98,27 @@ class Volume:
     data: Array
     grid: Grid
     name: str = "image"
+    path: Path | None = None
+    """The file that it was read from. No output holds this."""
+    is_rgb: bool = False
+    """Whether the last axis holds red, green and blue."""
+    coarser: tuple[Array, ...] = ()
+    """The further levels of an OME-Zarr pyramid, with the axes of ``data``."""
+
+    @property
+    def n_volumes(self) -> int:
+        """How many time points or channels there are."""
+        return math.prod(self.data.shape[len(self.grid.shape) :])
+
+    def volume(self, index: int) -> "Volume":
+        """One time point or channel, counted from 0."""
+        if not 0 <= index < self.n_volumes:
+            raise ValueError(
+                f"{self.name} has no volume {index}; choose from 0 to {self.n_volumes - 1}."
+            )
+        where = (..., *list(np.ndindex(self.data.shape[len(self.grid.shape) :]))[index])
+        coarser = tuple(level[where] for level in self.coarser)
+        return replace(self, data=self.data[where], is_rgb=False, coarser=coarser)
 
     @property
     def spacing(self) -> tuple[float, ...] | None:

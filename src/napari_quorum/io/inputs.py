@@ -2,37 +2,138 @@
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from napari_quorum.arrays import Array, is_lazy
-from napari_quorum.io.read import load
+from napari_quorum.io.limits import MAX_CHANNELS, check_lazy, check_memory, describe_shape
+from napari_quorum.io.lineup import line_up
+from napari_quorum.io.read import clean_labels, load, tidy
 from napari_quorum.volume import Grid, Volume
 
 
 def as_channels(
     image: Any, spacing: Sequence[float] | None = None, channel_axis: int | None = None
 ) -> list[Volume]:
-    """One real-valued 2-D or 3-D Volume for each channel, all on one grid.
+    """One real-valued 2-D or 3-D Volume for each channel, all on the grid of the first.
 
-    ``image`` is a path, a Volume, a NumPy, Dask or Zarr array, or a list of these.
+    ``image`` is a path, a Volume, a nibabel image, a NumPy, Dask or Zarr array, or a list of these.
     """
-    if isinstance(image, list):
-        return [as_channels(item, spacing)[0] for item in image]
-    if isinstance(image, str | os.PathLike):
-        image = load(image)
-    if isinstance(image, Volume):
-        return [image]
-    data = image if is_lazy(image) else np.asarray(image)
-    arrays = [data] if channel_axis is None else list(np.moveaxis(data, channel_axis, 0))
-    grid = Grid(arrays[0].shape, None if spacing is None else tuple(spacing))
-    return [Volume(array, grid) for array in arrays]
+    images = image if isinstance(image, list | tuple) else [image]
+    channels = [one for item in images for one in _split(as_volume(item), channel_axis)]
+    if not 1 <= len(channels) <= MAX_CHANNELS:
+        raise ValueError(f"There are {len(channels)} channels; give from 1 to {MAX_CHANNELS}.")
+    grid = _with_spacing(channels[0].grid, spacing)
+    others = [
+        replace(other, data=line_up(other, channels[0].grid, f"channel {other.name}"), coarser=())
+        for other in channels[1:]
+    ]
+    return [replace(channel, grid=grid) for channel in (channels[0], *others)]
 
 
 def on_grid(source: Any, grid: Grid, role: str) -> Array:
-    """The voxels of a mask, truth or label map in ``grid``'s axis order; ``role`` names it."""
-    data = as_channels(source)[0].data
-    if data.shape != grid.shape:
-        raise ValueError(f"The {role} has shape {data.shape}, but the image has {grid.shape}.")
-    return data
+    """The voxels of a mask, truth or label map in ``grid``'s axis order; ``role`` names it.
+
+    A file is lined up by its affine, and a bare array must have the grid's shape. NaN becomes 0.
+    """
+    volume = as_volume(source)
+    if volume.n_volumes > 1:
+        raise ValueError(f"The {role} holds {volume.n_volumes} volumes; give a single one.")
+    return clean_labels(line_up(volume, grid, role))
+
+
+def as_volume(source: Any) -> Volume:
+    """One image as a Volume. Every axis of a bare array is taken for a spatial one."""
+    if isinstance(source, str | os.PathLike):
+        return load(source)
+    if hasattr(source, "dataobj"):
+        from napari_quorum.io.medical import from_nibabel
+
+        source = from_nibabel(source)
+    elif not isinstance(source, Volume):
+        data = _as_array(source)
+        source = Volume(data, Grid(data.shape))
+    if not np.isfinite(source.data.shape).all():
+        raise ValueError("The Dask array's shape is unknown; call compute_chunk_sizes() on it.")
+    if is_lazy(source.data):
+        check_lazy("The image", source.data.shape)
+    else:
+        check_memory("The image", source.grid.shape, source.data.dtype.itemsize)
+    return tidy(source)
+
+
+def _as_array(source: Any) -> Array:
+    if type(source).__module__.startswith("zarr."):
+        from napari_quorum.io.ome_zarr import as_dask
+
+        if not hasattr(source, "shape"):
+            raise ValueError("A Zarr group is no image; give its path, or one of its arrays.")
+        return as_dask(source)
+    if isinstance(source, np.ma.MaskedArray):
+        return np.where(source.mask, np.float32("nan"), source.data)
+    if hasattr(source, "dims"):  # xarray
+        source = source.data
+    return source if is_lazy(source) else np.asarray(source)
+
+
+def _split(volume: Volume, channel_axis: int | None) -> list[Volume]:
+    if channel_axis is not None:
+        volume = _channels_last(volume, channel_axis)
+    elif volume.n_volumes > 1:
+        what = "is in colour" if volume.is_rgb else f"is a series of {volume.n_volumes} volumes"
+        raise ValueError(
+            f"{volume.name} {what}; choose one volume (--volume 0, or scan.volume(0) in Python), "
+            "or take them all as channels (--channel-axis -1, or channel_axis=-1)."
+        )
+    if len(volume.grid.shape) not in (2, 3) or 0 in volume.grid.shape:
+        raise ValueError(
+            f"The image has shape {volume.grid.shape}; give one 2-D or 3-D volume, or name the "
+            "axis of its channels with channel_axis."
+        )
+    if volume.n_volumes > MAX_CHANNELS:
+        raise ValueError(
+            f"Axis {channel_axis} holds {volume.n_volumes} channels, and the limit is "
+            f"{MAX_CHANNELS}; check channel_axis, or choose fewer volumes."
+        )
+    return [volume.volume(index) for index in range(volume.n_volumes)]
+
+
+def _channels_last(volume: Volume, channel_axis: int) -> Volume:
+    data, grid = volume.data, volume.grid
+    if channel_axis not in range(-data.ndim, data.ndim):
+        raise ValueError(
+            f"channel_axis is {channel_axis}, but the image has {data.ndim} axes; count from 0."
+        )
+    axis = channel_axis % data.ndim
+    if axis >= len(grid.shape) and data.ndim == len(grid.shape) + 1:
+        return volume
+    if grid.affine is not None or volume.n_volumes > 1:
+        raise ValueError(
+            f"{volume.name} has {describe_shape(data.shape)} voxels, of which the first "
+            f"{len(grid.shape)} axes are in space; channel_axis must be its only other axis."
+        )
+    spacing = grid.spacing and grid.spacing[:axis] + grid.spacing[axis + 1 :]
+    data = np.moveaxis(data, axis, -1)
+    return replace(volume, data=data, grid=Grid(data.shape[:-1], spacing), coarser=())
+
+
+def _with_spacing(grid: Grid, spacing: Sequence[float] | None) -> Grid:
+    stated = grid.spacing if spacing is None else spacing
+    if stated is None:
+        return grid
+    sizes = np.asarray(stated)
+    is_numbers = sizes.shape == (len(grid.shape),) and sizes.dtype.kind in "iuf"
+    if not (is_numbers and np.isfinite(sizes).all() and sizes.min() > 0):
+        raise ValueError(
+            f"The spacing is {stated!r}; give {len(grid.shape)} voxel sizes above 0, in mm."
+        )
+    if grid.spacing is not None and np.allclose(sizes, grid.spacing, rtol=1e-4, atol=0):
+        return grid
+    if grid.affine is not None:
+        raise ValueError(
+            f"The scan states its own voxel size, and {stated!r} differs from it; leave the "
+            "spacing out, or repair the header."
+        )
+    return Grid(grid.shape, tuple(sizes.astype(float).tolist()))

@@ -1,0 +1,38 @@
+"""How large a job may be. A larger one is refused before anything is allocated for it."""
+
+import math
+from collections.abc import Sequence
+
+import psutil
+
+from napari_quorum.io.errors import Unusable
+
+WORKING_BYTES = 32
+"""What a run in memory needs for each voxel besides the image: its maps, and room to work."""
+MAX_LAZY_VOXELS = 2**40
+MAX_CHANNELS = 16
+
+
+def describe_shape(shape: Sequence[int]) -> str:
+    """A shape as it is written in messages."""
+    return " x ".join(map(str, shape))
+
+
+def check_memory(name: str, shape: Sequence[int], voxel_bytes: int) -> None:
+    """Refuse an image that could not be segmented in this computer's memory."""
+    needed = math.prod(map(int, shape)) * (voxel_bytes + WORKING_BYTES)
+    if needed > (memory := psutil.virtual_memory().total):
+        raise Unusable(
+            f"{name} has {describe_shape(shape)} voxels and needs {needed / 2**30:,.0f} GiB, but "
+            f"this computer has {memory / 2**30:,.0f} GiB; give it as Zarr or as a Dask array, "
+            "which is processed in chunks."
+        )
+
+
+def check_lazy(name: str, shape: Sequence[int]) -> None:
+    """Refuse an image whose task graph would itself outgrow the memory."""
+    if math.prod(shape) > MAX_LAZY_VOXELS:
+        raise Unusable(
+            f"{name} has {describe_shape(shape)} voxels, and the limit is {MAX_LAZY_VOXELS:.1e}; "
+            "crop it, or use a coarser level of its pyramid."
+        )

@@ -1,0 +1,144 @@
+"""The formats that nibabel reads: NIfTI, Analyze, MGH, MINC, AFNI and PAR/REC."""
+
+import io
+import math
+from pathlib import Path
+from typing import Any
+
+import nibabel as nib
+import numpy as np
+from isal import igzip
+from nibabel.imageclasses import all_image_classes
+from nibabel.openers import ImageOpener
+from nibabel.spatialimages import SpatialImage
+
+from napari_quorum.io.errors import Unusable
+from napari_quorum.io.limits import check_memory, describe_shape
+from napari_quorum.io.names import files_of, split_name
+from napari_quorum.volume import Grid, Volume
+
+_GEOMETRY_FIELDS = (
+    *("qform_code", "quatern_b", "quatern_c", "quatern_d", "qoffset_x", "qoffset_y", "qoffset_z"),
+    *("sform_code", "srow_x", "srow_y", "srow_z", "pixdim", "xyzt_units"),
+)
+"""All that is kept of a NIfTI header. Its text and its extensions can identify a patient."""
+_MM_BY_UNIT_CODE = {1: 1000.0, 3: 0.001}
+
+
+def read_medical(path: Path) -> Volume:
+    """Read a file whole, once it is known to hold what its header says."""
+    image = _open(path)
+    _check_length(image, path.name)
+    return from_nibabel(image, split_name(path)[0])
+
+
+def _open(path: Path) -> Any:
+    """`nibabel.load`, which misses suffixes in mixed case and pairs with one half compressed."""
+    files = files_of(path)
+    with ImageOpener(str(files[0])) as stream:
+        start = stream.read(1024)
+    kinds: list[Any] = all_image_classes
+    for kind in kinds:
+        recognises = getattr(kind.header_class, "may_contain_header", bool)
+        if split_name(path)[1] not in kind.valid_exts or not recognises(start):
+            continue
+        if not issubclass(kind, SpatialImage):
+            raise Unusable(
+                f"{path.name} is a CIFTI file, which holds values on a surface and no grid of "
+                "voxels; use the scan that it was made from."
+            )
+        file_map = kind.make_file_map({"header": str(files[0]), "image": str(files[-1])})
+        if "mat" in file_map:  # where SPM keeps the affine of an Analyze image
+            file_map["mat"].filename = str(files[0].with_name(split_name(path)[0] + ".mat"))
+        return kind.from_file_map(file_map, mmap=False)
+    raise OSError("it does not begin with an image header")
+
+
+def _check_length(image: Any, name: str) -> None:
+    _check_memory(image, name)
+    if isinstance(image, nib.Minc1Image):  # its container checks itself
+        return
+    needed = math.prod(map(int, image.shape)) * image.get_data_dtype().itemsize
+    file = image.file_map["image"].filename
+    # Going to the end of a compressed file allocates nothing, and also tests its checksum.
+    with igzip.open(file) if file.lower().endswith((".gz", ".mgz")) else ImageOpener(file) as data:
+        held = max(data.seek(0, io.SEEK_END) - getattr(image.dataobj, "offset", 0), 0)
+    if held < needed:
+        raise OSError(
+            f"it is truncated, as its header claims {describe_shape(image.shape)} voxels "
+            f"({needed:,} bytes) and it holds {held:,} bytes"
+        )
+
+
+def _spatial_axes(image: Any) -> slice:
+    return slice(-3, None) if isinstance(image, nib.Minc1Image) else slice(3)
+
+
+def _check_memory(image: Any, name: str) -> None:
+    shape = [int(n) for n in image.shape]
+    if len(shape) < 2 or min(shape) < 1:
+        raise OSError(f"its header gives the shape {describe_shape(shape)}")
+    spatial = shape[_spatial_axes(image)]
+    is_scaled = (getattr(image.dataobj, "slope", 0), getattr(image.dataobj, "inter", 0)) != (1, 0)
+    itemsize = 8 if is_scaled else image.get_data_dtype().itemsize
+    check_memory(name, spatial, itemsize * math.prod(shape) // math.prod(spatial))
+
+
+def from_nibabel(image: Any, name: str = "image") -> Volume:
+    """The voxels of a nibabel image. Complex values give their magnitude, and RGB a last axis."""
+    grid = _grid_of(image, name)
+    data = np.asarray(image.dataobj)
+    spatial = range(data.ndim)[_spatial_axes(image)]
+    data = np.moveaxis(data, spatial, range(len(spatial)))
+    if is_rgb := data.dtype.names is not None:
+        data = np.stack([data[colour] for colour in "RGB"], axis=-1)
+    return Volume(data, grid, name, is_rgb=is_rgb)
+
+
+def _grid_of(image: Any, name: str) -> Grid:
+    header = image.header
+    affine = np.array(header.get_best_affine() if image.affine is None else image.affine, float)
+    kept: dict[str, Any] = {}
+    if isinstance(header, nib.Nifti1Header):
+        fields = {key: np.nan_to_num(header[key]).tolist() for key in _GEOMETRY_FIELDS}
+        kept = {"nifti": fields, "nifti2": isinstance(header, nib.Nifti2Header)}
+        kept["guessed"] = not (fields["qform_code"] or fields["sform_code"])
+        affine[:3] *= _MM_BY_UNIT_CODE.get(fields["xyzt_units"] % 8, 1)
+    elif isinstance(header, nib.AnalyzeHeader):
+        kept["guessed"] = np.array_equal(affine, header.get_best_affine())
+    if not np.isfinite(affine).all() or np.linalg.matrix_rank(affine[:3, :3]) < 3:
+        raise Unusable(
+            f"The affine of {name} is singular or not finite, so its voxels have no place; "
+            "repair the header or convert the scan again."
+        )
+    shape = tuple(map(int, image.shape[_spatial_axes(image)]))
+    spacing = tuple(nib.affines.voxel_sizes(affine)[: len(shape)].tolist())
+    return Grid(shape, spacing, affine, kept)
+
+
+def write_nifti(path: Path, data: Any, grid: Grid) -> None:
+    """Write voxels unscaled, under a header that restates the grid and holds nothing else."""
+    if len(grid.shape) == 2 < data.ndim:  # a series is the fourth axis, also of a single slice
+        data = data[:, :, None]
+    is_wide = grid.header.get("nifti2") or max(data.shape) > np.iinfo(np.int16).max
+    kind = nib.Nifti2Image if is_wide else nib.Nifti1Image
+    image: Any = kind(data, None, dtype=data.dtype)
+    header = image.header
+    if "nifti" in grid.header:
+        for key in _GEOMETRY_FIELDS:
+            header[key] = grid.header["nifti"][key]
+    elif grid.affine is not None:
+        header.set_sform(grid.affine, "scanner")
+        header.set_qform(grid.affine, "scanner")
+        if not np.allclose(header.get_qform(), grid.affine, atol=1e-3):  # it cannot hold a shear
+            header["qform_code"] = 0
+        header.set_xyzt_units("mm")
+    elif grid.spacing is not None:
+        header["pixdim"][1 : 1 + len(grid.spacing)] = grid.spacing
+        header.set_xyzt_units("mm")
+    with path.open("wb") as file:
+        if path.suffix.lower() == ".gz":
+            with igzip.IGzipFile("", "wb", 1, file, mtime=0) as stream:
+                image.to_stream(stream)
+        else:
+            image.to_stream(file)

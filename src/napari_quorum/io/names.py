@@ -1,0 +1,72 @@
+"""The names of image files: their suffixes, the files that belong together, and safe names."""
+
+import os
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TypeAlias
+
+AnyPath: TypeAlias = str | os.PathLike[str]
+
+PAIRS = ((".hdr", ".img"), (".head", ".brik"), (".par", ".rec"))
+"""Formats that keep the header in one file and the voxels in another."""
+MEDICAL_SUFFIXES = (".nii", ".mgh", ".mgz", ".mnc", *(half for pair in PAIRS for half in pair))
+TIFF_SUFFIXES = (".tif", ".tiff")
+
+_KINDS = "|".join((*MEDICAL_SUFFIXES, *TIFF_SUFFIXES, ".zarr")).replace(".", r"\.")
+_NAME = re.compile(rf"(.*?)(?:\.ome(?=\.tif|\.zarr))?({_KINDS})(?:\.gz|\.bz2)?", re.I | re.S)
+_DEVICE = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.I)
+
+
+def absolute(path: AnyPath) -> Path:
+    """An absolute path that keeps links, whose names say more than those of their targets."""
+    return Path(os.path.normpath(Path(path).expanduser().absolute()))
+
+
+def split_name(path: AnyPath) -> tuple[str, str]:
+    """The scan's name and its format's suffix, in lower case: ``a.1.NII.gz`` is a.1 and .nii."""
+    name = Path(path).name
+    match = _NAME.fullmatch(name)
+    return (match[1], match[2].lower()) if match else (name, "")
+
+
+def sibling(path: Path, suffix: str) -> Path | None:
+    """The file of the same name with another suffix, in any letter case, compressed or not."""
+    name, own = split_name(path)
+    if own == suffix:
+        return path
+    found = (other for other in path.parent.iterdir() if split_name(other) == (name, suffix))
+    return min(found, default=None)
+
+
+def files_of(path: Path) -> list[Path]:
+    """The file itself, or the header and then the voxels of a pair."""
+    if not path.exists():
+        raise FileNotFoundError(f"There is no file {path}; check its name.")
+    name, suffix = split_name(path)
+    files = []
+    for half in next((pair for pair in PAIRS if suffix in pair), (suffix,)):
+        if (file := sibling(path, half)) is None:
+            raise FileNotFoundError(
+                f"{path.name} is one half of a pair, and {name}{half} is missing; "
+                "put both in one folder."
+            )
+        files.append(file)
+    return files
+
+
+def safe_names(names: Iterable[str], reserved: Iterable[str] = ()) -> list[str]:
+    """Distinct names for files of one folder, on any system. None is hidden or leads out of it."""
+    taken, chosen = {name.casefold() for name in reserved}, []
+    for name in names:
+        # A name has room for 255 bytes, and a file is written under a longer name first.
+        name = name.encode(errors="replace")[:180].decode(errors="ignore")
+        name = re.sub(r'[\x00-\x1f<>:"/\\|?*]|^\.|[. ]$', "_", name) or "_"
+        candidate = name = f"_{name}" if _DEVICE.fullmatch(name) else name
+        copy = 1
+        while candidate.casefold() in taken:
+            copy += 1
+            candidate = f"{name}_{copy}"
+        taken.add(candidate.casefold())
+        chosen.append(candidate)
+    return chosen

@@ -1,0 +1,170 @@
+"""Zarr arrays and OME-Zarr images, read and written chunk by chunk."""
+
+import math
+import statistics
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import dask.array as da
+import numpy as np
+import zarr
+from zarr.codecs import BloscCodec
+
+from napari_quorum.arrays import Array, is_lazy
+from napari_quorum.engine.blocks import CHUNK_VOXELS, Block, compute, map_blocks
+from napari_quorum.io.errors import Unusable
+from napari_quorum.io.limits import check_lazy
+from napari_quorum.io.names import split_name
+from napari_quorum.io.units import in_mm
+from napari_quorum.volume import Grid, Volume
+
+_OWN_KEY = "napari-quorum"
+"""The attribute that holds the grid, as OME-Zarr 0.5 has no place for an affine."""
+_COARSEST = 256
+
+
+def as_dask(array: Any, name: str = "The image") -> Array:
+    """A Zarr array in chunks of a useful size, each a whole number of the stored ones."""
+    check_lazy(name, array.shape)
+    chunks = list(array.chunks)
+    while math.prod(chunks) * 2 <= CHUNK_VOXELS:
+        growing = [axis for axis, length in enumerate(array.shape) if chunks[axis] < length]
+        if not growing:
+            break
+        chunks[min(reversed(growing), key=chunks.__getitem__)] *= 2
+    # Dask would name it by its path, and take a store that was written again for the old one.
+    return da.from_array(array, tuple(chunks), name=False, meta=np.empty(0, array.dtype))
+
+
+def read_zarr(path: Path) -> Volume:
+    """Open an array or an OME-Zarr image. No voxel is read."""
+    node: Any = zarr.open(path, mode="r")
+    name = split_name(path)[0]
+    if isinstance(node, zarr.Array):
+        data = as_dask(node, path.name)
+        spatial = range(data.ndim)[-3:]
+        return Volume(_spatial_first(data, spatial), Grid(data.shape[-3:]), name)
+    attributes = node.attrs.get("ome", node.attrs)
+    if "multiscales" not in attributes:
+        inside = ", ".join(sorted(node.keys())[:5]) or "nothing"
+        raise Unusable(
+            f"{path.name} is a Zarr group and no image; give the path of an array or an OME-Zarr "
+            f"image within it (it holds {inside})."
+        )
+    image = attributes["multiscales"][0]
+    # Before version 0.4 an axis was a letter, and before 0.3 there were always these five.
+    axes = [{"name": a} if isinstance(a, str) else a for a in image.get("axes", "tczyx")]
+    spatial_axes = [i for i, axis in enumerate(axes) if _is_spatial(axis)]
+    data, *coarser = (
+        _spatial_first(as_dask(node[level["path"]], path.name), spatial_axes)
+        for level in image["datasets"]
+    )
+    shape = data.shape[: len(spatial_axes)]
+    own = node.attrs.get(_OWN_KEY)
+    if own and tuple(own["shape"]) == shape:
+        return Volume(data, Grid.from_dict(own), name, coarser=tuple(coarser))
+    scale, origin = (values[spatial_axes].tolist() for values in _placement(image, len(axes)))
+    units = [axes[i].get("unit") for i in spatial_axes]
+    spacing = in_mm(scale, units)
+    kept = {"scale": scale, "translation": origin, "units": spacing and units}
+    return Volume(data, Grid(shape, spacing, None, {"ome": kept}), name, coarser=tuple(coarser))
+
+
+def _is_spatial(axis: Mapping[str, Any]) -> bool:
+    return bool(axis["type"] == "space" if "type" in axis else axis["name"].lower() in "zyx")
+
+
+def _spatial_first(array: Array, spatial: Sequence[int]) -> Array:
+    return array.transpose([*spatial, *(i for i in range(array.ndim) if i not in spatial)])
+
+
+def _placement(image: Mapping[str, Any], ndim: int) -> tuple[Any, Any]:
+    """The scale and the translation of the finest level."""
+    scale, origin = np.ones(ndim), np.zeros(ndim)
+    for owner in (image["datasets"][0], image):
+        for step in owner.get("coordinateTransformations", ()):
+            factor = step.get("scale", 1)
+            scale, origin = scale * factor, origin * factor + step.get("translation", 0)
+    return scale, origin
+
+
+def write_ome_zarr(
+    maps: Mapping[Path, Array], grid: Grid, run: Callable[[Any], Any] = compute
+) -> None:
+    """Write arrays on one grid, each as an OME-Zarr image with a pyramid.
+
+    ``run`` computes the single pass over ``maps``. A pass writes two levels, and the next one
+    reads the second back, so no chunk waits in memory for its neighbours.
+    """
+    arrays = [a if is_lazy(a) else da.from_array(a, 128, name=False) for a in maps.values()]
+    # Even, so that each task writes whole chunks of both levels and needs no lock.
+    chunks = [(size := statistics.mode(sizes)) + size % 2 for sizes in arrays[0].chunks]
+    pyramids = [
+        _create_image(path, array.dtype, grid, chunks)
+        for path, array in zip(maps, arrays, strict=True)
+    ]
+    for level in range(0, len(pyramids[0]), 2):
+        if level:
+            twice = tuple(2 * size for size in chunks)
+            finer = [da.from_array(levels[level - 1], twice, name=False) for levels in pyramids]
+            arrays, run = [_halve(array) for array in finer], compute
+        write = partial(_write_block, [levels[level : level + 2] for levels in pyramids])
+        arrays = [array.rechunk(tuple(chunks)) for array in arrays]
+        run(map_blocks(write, arrays, [], shape=chunks, halo=[0] * len(chunks), merge=len)[1])
+
+
+def _halve(array: Array) -> Array:
+    """Every other voxel: a mean would invent labels, and values of D on the wrong side of θ."""
+    return array[(slice(None, None, 2),) * array.ndim]
+
+
+def _write_block(pyramids: Sequence[Sequence[Any]], block: Block) -> None:
+    for levels, data in zip(pyramids, block.inputs, strict=True):
+        if not data.any():  # a chunk that is not stored reads as zeros
+            continue
+        start = np.array(block.origin)
+        for level in levels:
+            level[tuple(map(slice, start.tolist(), (start + data.shape).tolist()))] = data
+            data, start = _halve(data), start // 2
+
+
+def _create_image(path: Path, dtype: Any, grid: Grid, chunks: Sequence[int]) -> list[Any]:
+    ndim = len(grid.shape)
+    names = list("zyx"[-ndim:])
+    place = grid.header.get("ome") or {
+        "scale": grid.spacing or [1.0] * ndim,
+        "translation": [0.0] * ndim,
+        "units": grid.spacing and ["millimeter"] * ndim,
+    }
+    axes = [{"name": name, "type": "space"} for name in names]
+    for axis, unit in zip(axes, place["units"] or (), strict=False):
+        axis["unit"] = unit
+    n_levels = 1 + max(math.ceil(math.log2(max(grid.shape) / _COARSEST)), 0)
+    datasets = [
+        {
+            "path": str(level),
+            "coordinateTransformations": [
+                {"type": "scale", "scale": [float(size) * 2**level for size in place["scale"]]},
+                {"type": "translation", "translation": place["translation"]},
+            ],
+        }
+        for level in range(n_levels)
+    ]
+    image = {"axes": axes, "datasets": datasets, "type": "nearest"}
+    attributes = {"ome": {"version": "0.5", "multiscales": [image]}, _OWN_KEY: grid.to_dict()}
+    group = zarr.create_group(path, attributes=attributes)
+    return [
+        group.create_array(
+            str(level),
+            shape=[-(-length // 2**level) for length in grid.shape],
+            chunks=tuple(size // 2 ** (level % 2) for size in chunks),
+            dtype=dtype,
+            compressors=BloscCodec(cname="lz4", shuffle="shuffle"),
+            fill_value=0,
+            dimension_names=names,
+            config={"write_empty_chunks": True},  # spares Zarr a slower test of its own
+        )
+        for level in range(n_levels)
+    ]
