@@ -27,13 +27,14 @@ UNHEALTHY_RAMP = ("#ff0000", "#ffff00")
 
 def rgba(color: str) -> Floats:
     """Red, green, blue and alpha in 0..1, from "#rrggbb"."""
-    return np.array([*bytes.fromhex(color[1:]), 255]) / 255
+    return np.array([channel / 255 for channel in (*bytes.fromhex(color[1:]), 255)])
 
 
 def blend(ramp: tuple[str, str], position: Floats) -> Floats:
     """(..., 4): the colours at positions in 0..1 along a ramp."""
     start, end = map(rgba, ramp)
-    return start + np.clip(position, 0, 1)[..., None] * (end - start)
+    colors: Floats = start + np.clip(position, 0, 1)[..., None] * (end - start)
+    return colors
 
 
 def diversity_colors(diversity: Floats, theta: float) -> Floats:

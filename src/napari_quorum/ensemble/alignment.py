@@ -34,4 +34,20 @@ def match_classes(overlap: Integers, preferred: Sequence[int] | None = None) -> 
 def number_values(values: Sequence[int], n_classes: int) -> dict[int, int]:
     """Numbers for sorted label values: themselves if all lie in 1..c, else their ranks from 1."""
     keep = all(1 <= value <= n_classes for value in values)
-    return {value: value if keep else rank for rank, value in enumerate(values, 1)}
+    return {value: value for value in values} if keep else ranks(values)
+
+
+def ranks(values: Sequence[int]) -> dict[int, int]:
+    """Numbers from 1 for sorted label values."""
+    return {value: rank for rank, value in enumerate(values, 1)}
+
+
+def place_values(overlap: Integers, values: Sequence[int]) -> dict[int, int]:
+    """The class of each value, from the overlap (1 + values, 1 + classes) with backgrounds first.
+
+    Values left over by the one-to-one match join what they overlap most, be it the background.
+    """
+    own = number_values(values, overlap.shape[1] - 1)
+    match = match_classes(overlap[1:, 1:], [number - 1 for number in own.values()])
+    classes = np.where(match < 0, overlap[1:].argmax(axis=1), match + 1)
+    return dict(zip(values, classes.tolist(), strict=True))
