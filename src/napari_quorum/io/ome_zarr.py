@@ -3,7 +3,6 @@
 import math
 import statistics
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +10,7 @@ import dask.array as da
 import numpy as np
 import zarr
 from zarr.codecs import BloscCodec
+from zarr.storage import LocalStore
 
 from napari_quorum.arrays import Array, is_lazy
 from napari_quorum.engine.blocks import CHUNK_VOXELS, Block, compute, map_blocks
@@ -35,7 +35,22 @@ def as_dask(array: Any, name: str = "The image") -> Array:
             break
         chunks[min(reversed(growing), key=chunks.__getitem__)] *= 2
     # Dask would name it by its path, and take a store that was written again for the old one.
-    return da.from_array(array, tuple(chunks), name=False, meta=np.empty(0, array.dtype))
+    meta = np.empty((0,) * array.ndim, array.dtype)
+    return da.from_array(array, tuple(chunks), name=False, getitem=_read_chunk, meta=meta)
+
+
+def _read_chunk(array: Any, box: Any) -> Any:
+    _check_reachable(array)
+    return array[box]
+
+
+def _check_reachable(array: Any) -> None:
+    """Zarr reads a missing folder as zeros, and writes to it on whichever disk is at hand."""
+    if isinstance(array.store, LocalStore) and not array.store.root.is_dir():
+        raise FileNotFoundError(
+            f"{array.store.root} is gone, or a worker cannot reach it; on a cluster, use a "
+            "file system that all workers share."
+        )
 
 
 def read_zarr(path: Path) -> Volume:
@@ -91,7 +106,10 @@ def _placement(image: Mapping[str, Any], ndim: int) -> tuple[Any, Any]:
 
 
 def write_ome_zarr(
-    maps: Mapping[Path, Array], grid: Grid, run: Callable[[Any], Any] = compute
+    maps: Mapping[Path, Array],
+    grid: Grid,
+    run: Callable[[Any], Any] = compute,
+    progress: Callable[[float], Any] | None = None,
 ) -> None:
     """Write arrays on one grid, each as an OME-Zarr image with a pyramid.
 
@@ -110,8 +128,10 @@ def write_ome_zarr(
             twice = tuple(2 * size for size in chunks)
             finer = [da.from_array(levels[level - 1], twice, name=False) for levels in pyramids]
             arrays, run = [_halve(array) for array in finer], compute
-        write = partial(_write_block, [levels[level : level + 2] for levels in pyramids])
+            progress = None
         arrays = [array.rechunk(tuple(chunks)) for array in arrays]
+        targets = [levels[level : level + 2] for levels in pyramids]
+        write = _ChunkWriter(targets, arrays[0].npartitions, progress)
         run(map_blocks(write, arrays, [], shape=chunks, halo=[0] * len(chunks), merge=len)[1])
 
 
@@ -120,14 +140,31 @@ def _halve(array: Array) -> Array:
     return array[(slice(None, None, 2),) * array.ndim]
 
 
-def _write_block(pyramids: Sequence[Sequence[Any]], block: Block) -> None:
-    for levels, data in zip(pyramids, block.inputs, strict=True):
-        if not data.any():  # a chunk that is not stored reads as zeros
-            continue
-        start = np.array(block.origin)
-        for level in levels:
-            level[tuple(map(slice, start.tolist(), (start + data.shape).tolist()))] = data
-            data, start = _halve(data), start // 2
+class _ChunkWriter:
+    """Writes a block of each map to consecutive levels of that map's pyramid."""
+
+    def __init__(
+        self,
+        pyramids: Sequence[Sequence[Any]],
+        n_chunks: int,
+        progress: Callable[[float], Any] | None = None,
+    ) -> None:
+        self.pyramids, self.n_chunks, self.progress = pyramids, n_chunks, progress
+        self.written = 0
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.pyramids, self.n_chunks)  # a worker has no way to report
+
+    def __call__(self, block: Block) -> None:
+        _check_reachable(self.pyramids[0][0])
+        for levels, data in zip(self.pyramids, block.inputs, strict=True):
+            start = np.array(block.origin)
+            for level in levels if data.any() else ():  # a chunk that is not stored reads as 0
+                level[tuple(map(slice, start.tolist(), (start + data.shape).tolist()))] = data
+                data, start = _halve(data), start // 2
+        self.written += 1
+        if self.progress:
+            self.progress(self.written / self.n_chunks)
 
 
 def _create_image(path: Path, dtype: Any, grid: Grid, chunks: Sequence[int]) -> list[Any]:

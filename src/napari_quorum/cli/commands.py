@@ -1,0 +1,154 @@
+"""What each command does. Only ``view`` and ``demo`` import napari, and only to open it."""
+
+import os
+import sys
+from argparse import Namespace
+from collections import Counter
+from contextlib import AbstractContextManager, nullcontext
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from tqdm import tqdm
+
+import napari_quorum as nq
+from napari_quorum.classifiers import unused_name
+from napari_quorum.cli.method import given, read_method
+from napari_quorum.cli.parser import COMBINE_SETTINGS
+from napari_quorum.cohort.jobs import TABLE, distinct_names, plan_jobs
+from napari_quorum.cohort.run import evaluation_figures, run_cohort
+from napari_quorum.cohort.summary import Outcome
+from napari_quorum.io.names import absolute, files_of
+from napari_quorum.store.record import REPORT
+
+_BAR = "{percentage:3.0f}%|{bar}| {desc} [{elapsed}<{remaining}]"
+
+
+def segment(options: Namespace) -> int:
+    """Segment a cohort, with a progress bar on a terminal and a line for each scan in a log."""
+    settings, maps = read_method(options)
+    jobs = plan_jobs(
+        options.scans,
+        channels=options.channel,
+        maps=maps,
+        **given(options, ("mask", "truth", "strokes", "volume", "channel_axis", "spacing")),
+    )
+    counts: Counter[str] = Counter()
+    bar = tqdm(total=len(jobs), bar_format=_BAR, disable=options.quiet or None, leave=False)
+
+    def on_progress(stage: str, fraction: float) -> None:
+        bar.desc = f"scan {counts.total() + 1} of {len(jobs)}: {stage} {fraction:.0%}"
+        if stage == "Saving":  # where a volume that streams spends its time
+            bar.n = counts.total() + fraction
+        if not bar.disable:
+            bar.refresh()
+
+    def on_outcome(outcome: Outcome) -> None:
+        counts[outcome.status] += 1
+        bar.n = counts.total()
+        line = f"[{counts.total()}/{len(jobs)}] {outcome.name}: {outcome.error or outcome.status}"
+        if outcome.error or not options.quiet:
+            bar.write(line, sys.stderr)
+
+    with bar, _cluster(options.scheduler):
+        run_cohort(
+            jobs,
+            options.out,
+            settings,
+            overwrite=options.overwrite,
+            on_outcome=on_outcome,
+            progress=on_progress,
+        )
+    if not options.quiet:
+        summary = ", ".join(f"{count} {status}" for status, count in counts.items())
+        print(f"{summary}; see {Path(options.out, TABLE)}")
+    return 1 if counts["failed"] else 0
+
+
+def combine(options: Namespace) -> int:
+    """Combine label maps into one saved result."""
+    from napari_quorum.store.save import check_place, save_result
+
+    paths = [absolute(path) for path in options.maps]
+    # A glob names both halves of a pair, which must not vote twice.
+    paths = [p for p in paths if (header := files_of(p)[0]) == p or header not in paths]
+    maps: dict[str, Path] = {}
+    for name, path in zip(distinct_names(paths), paths, strict=True):
+        maps[unused_name(name, maps)] = path
+    check_place(absolute(options.out), options.overwrite, [*paths, options.mask, options.truth])
+    names = ("n_classes", "align", "spacing", "mask", "weights", *COMBINE_SETTINGS)
+    with _cluster(options.scheduler):
+        result = nq.combine(maps, **given(options, names))
+        extra = {"evaluation": options.truth and evaluation_figures(result, options.truth)}
+        folder = save_result(result, options.out, overwrite=options.overwrite, extra=extra)
+    if not options.quiet:
+        _announce(result, folder)
+    return 0
+
+
+def view(options: Namespace) -> int:
+    """Open napari."""
+    if options.path is not None:
+        files_of(absolute(options.path))
+    if obstacle := _why_no_window():
+        raise OSError(f"napari cannot open, as {obstacle}.")
+    from napari_quorum.viewer.api import launch
+
+    launch(options.path)
+    return 0
+
+
+def demo(options: Namespace) -> int:
+    """Run the main job on a built-in sample."""
+    from napari_quorum import samples
+
+    print("Segmenting a sample. The first run also compiles the kernels.", file=sys.stderr)
+    has_brain = find_spec("nilearn") is not None
+    sample = samples.brain() if has_brain else samples.phantom_3d()
+    result = nq.segment(sample.image, sample.n_classes, contrast="T1" if has_brain else None)
+    if options.out is None and not _why_no_window():
+        from napari_quorum.viewer.api import launch
+
+        launch(result)
+        return 0
+    earlier = [path.name for path in Path("out").glob("*")]
+    _announce(result, result.save(options.out or Path("out", unused_name("demo", earlier))))
+    return 0
+
+
+def _announce(result: "nq.Result", folder: Path) -> None:
+    flags = [f"{name}: {flag}" for name, member in result.members.items() for flag in member.flags]
+    print(
+        *result.notes,
+        *flags,
+        "Members disagree on {DR:.1%} of the mask; {UDR:.1%} is unhealthy.".format(
+            **result.metrics
+        ),
+        f"Result: {folder}",
+        f"Picture: {folder / REPORT}",
+        sep="\n",
+    )
+
+
+def _why_no_window() -> str | None:
+    """Qt aborts the process where it finds no display, so that is checked first."""
+    has_display = os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")
+    if sys.platform not in ("darwin", "win32") and not has_display:
+        return f"there is no display; a saved result has a picture in its {REPORT}"
+    if not any(map(find_spec, ("PyQt6", "PySide6", "PyQt5"))):
+        return "Qt is not installed; install napari-quorum[qt]"
+    return None
+
+
+def _cluster(address: str | None) -> AbstractContextManager[Any]:
+    if address is None:
+        return nullcontext()
+    if find_spec("distributed") is None:
+        raise ValueError("--scheduler needs dask.distributed; install napari-quorum[cluster].")
+    from distributed import Client
+
+    try:
+        client: AbstractContextManager[Any] = Client(address)
+    except OSError as error:
+        raise OSError(f"No Dask scheduler answers at {address}; check that it runs.") from error
+    return client

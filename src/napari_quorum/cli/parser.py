@@ -1,0 +1,191 @@
+"""The commands and their options. Those of the method follow from its declared parameters."""
+
+import argparse
+import textwrap
+from collections.abc import Iterable
+from importlib.metadata import version
+from typing import Any
+
+from napari_quorum.classifiers import CLASSIFIERS, DEFAULT_MEMBERS
+from napari_quorum.parameters import parameters_of, values_of
+from napari_quorum.settings import VOTE_RULES, Settings
+
+COMBINE_SETTINGS = ("rule", "agreement", "theta")
+
+_SEGMENT_EXAMPLES = """\
+examples:
+  napari-quorum segment t1.nii.gz -o out --contrast T1
+  napari-quorum segment sub-*/t1.nii.gz -o out --mask '{dir}/mask.nii.gz'
+  napari-quorum segment t1.nii.gz -o out --members fcm sfcm firm=sfcm --set firm.q=2
+  napari-quorum segment new/*.nii.gz -o out --settings out/t1
+"""
+
+
+def build_parser() -> argparse.ArgumentParser:
+    """The parser of all commands."""
+    parser = argparse.ArgumentParser(
+        prog="napari-quorum",
+        description="Segment scans with an ensemble of fuzzy classifiers, and see where they "
+        "disagree.",
+    )
+    parser.add_argument("--version", action="version", version=version("napari-quorum"))
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, summary: str, **more: Any) -> argparse.ArgumentParser:
+        return commands.add_parser(
+            name,
+            help=summary,
+            description=f"{summary[0].upper()}{summary[1:]}.",
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+            allow_abbrev=False,
+            **more,
+        )
+
+    _add_segment(
+        command(
+            "segment",
+            "segment scans, each into a folder of maps with a report",
+            usage="%(prog)s SCAN... -o OUT [options]",
+            epilog=f"{_members_help()}\n\n{_SEGMENT_EXAMPLES}",
+        )
+    )
+    _add_combine(
+        command(
+            "combine",
+            "make a consensus and diversity maps from any tools' label maps",
+            usage="%(prog)s MAP... -o OUT [options]",
+        )
+    )
+    view = command("view", "open napari, with a scan or a saved result")
+    view.add_argument("path", nargs="?", metavar="SCAN_OR_RESULT")
+    demo = command("demo", "segment a built-in sample, and show it or, with no display, save it")
+    demo.add_argument("-o", "--out", help="Save the result in this folder, and open no window.")
+    return parser
+
+
+def _add_segment(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "scans",
+        nargs="+",
+        metavar="SCAN",
+        help="NIfTI, Analyze, MGH, MINC, AFNI, PAR/REC, TIFF or Zarr.",
+    )
+    _add_common(parser, "Folder for metrics.csv, ranking.png and a folder for each scan.")
+    files = parser.add_argument_group(
+        "files that belong to a scan",
+        "Give one for each scan, in their order, or one for all. In a path, {dir} and\n"
+        "{name} stand for the scan's folder and its name without the suffix.",
+    )
+    for option, text in {
+        "--mask": "Where to segment, or the word 'brain' to find the brain.",
+        "--truth": "Labels to score the result against.",
+        "--strokes": "A few voxels marked with class numbers, to guide the members.",
+    }.items():
+        files.add_argument(
+            option, nargs="+", action="extend", default=[], metavar="FILE", help=text
+        )
+    files.add_argument(
+        "--channel",
+        nargs="+",
+        action="append",
+        default=[],
+        metavar="FILE",
+        help="A further contrast on the scan's grid. Repeat the option for each contrast.",
+    )
+    axes = parser.add_argument_group("4-D series")
+    either = axes.add_mutually_exclusive_group()
+    either.add_argument("--volume", type=int, metavar="N", help="Use volume N, counted from 0.")
+    either.add_argument(
+        "--channel-axis", type=int, metavar="AXIS", help="Use all as channels; -1 is the last axis."
+    )
+    method = parser.add_argument_group("method")
+    method.add_argument(
+        "--settings", metavar="RUN", help="Start from the settings of a saved run or its run.json."
+    )
+    method.add_argument(
+        "--members",
+        nargs="+",
+        action="extend",
+        metavar="MEMBER",
+        help="Each is ID, NAME=ID, or NAME=FILE for another tool's label map. "
+        f"(default: {' '.join(DEFAULT_MEMBERS)})",
+    )
+    method.add_argument(
+        "--set",
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="[NAME.]PARAMETER=VALUE",
+        help="A parameter of one member, or of all members that have it.",
+    )
+    _add_settings(method, parameters_of(Settings))
+
+
+def _add_combine(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("maps", nargs="+", metavar="MAP", help="Label maps of one scan.")
+    _add_common(parser, "Folder of the result.")
+    parser.add_argument("--mask", metavar="FILE", help="Combine only inside this mask.")
+    parser.add_argument("--truth", metavar="FILE", help="Labels to score the result against.")
+    method = parser.add_argument_group("method")
+    method.add_argument(
+        *_flags("n_classes"),
+        dest="n_classes",
+        type=int,
+        metavar="N",
+        help="By default, as many as the maps have.",
+    )
+    method.add_argument(
+        "--align",
+        action=argparse.BooleanOptionalAction,
+        default=True,
+        help="Match the maps' class numbers by overlap. (default: on)",
+    )
+    _add_settings(method, COMBINE_SETTINGS, rule=VOTE_RULES)
+
+
+def _add_common(parser: argparse.ArgumentParser, out: str) -> None:
+    parser.add_argument("-o", "--out", required=True, help=out)
+    parser.add_argument("--overwrite", action="store_true", help="Replace an earlier result.")
+    parser.add_argument("-q", "--quiet", action="store_true", help="Print errors only.")
+    parser.add_argument("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster.")
+    parser.add_argument(
+        "--spacing",
+        nargs="+",
+        type=float,
+        metavar="MM",
+        help="Voxel size along each axis, for TIFF or Zarr that states none.",
+    )
+
+
+def _flags(name: str) -> list[str]:
+    return [*(["-c", "--classes"] if name == "n_classes" else []), f"--{name.replace('_', '-')}"]
+
+
+def _add_settings(group: Any, names: Iterable[str], **choices: tuple[str, ...]) -> None:
+    """An option that is not given stays None, so that a saved run's value can stand."""
+    for name in names:
+        declared = parameters_of(Settings)[name]
+        default = {"True": "on", "False": "off"}.get(str(declared.default), declared.default)
+        text = declared.help if default is None else f"{declared.help} (default: {default})"
+        how: dict[str, Any] = {"type": declared.kind, "metavar": "N"}
+        if declared.kind is bool:
+            how = {"action": argparse.BooleanOptionalAction}
+        elif declared.choices:
+            how = {"metavar": "|".join(choices.get(name, declared.choices))}
+        group.add_argument(*_flags(name), dest=name, help=text.replace("%", "%%"), **how)
+    group.add_argument(
+        "--weights",
+        nargs="+",
+        type=float,
+        metavar="W",
+        help="For the weighted rule, in the members' order. By default they are estimated.",
+    )
+
+
+def _members_help() -> str:
+    lines = ["members, with their parameters' defaults:"]
+    for id, kind in CLASSIFIERS.items():
+        values = (f"{k}={'auto' if v is None else v}" for k, v in values_of(kind()).items())
+        text = f"{(kind.__doc__ or '').splitlines()[0]} {' '.join(values)}"
+        lines += textwrap.wrap(text, 79, initial_indent=f"  {id:10}", subsequent_indent=" " * 12)
+    return "\n".join(lines)

@@ -1,0 +1,146 @@
+"""Run a cohort's jobs, here or on the workers of a Dask cluster."""
+
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from napari_quorum.cohort.jobs import CHART, TABLE, Job
+from napari_quorum.cohort.summary import Outcome, check_summary, write_summary
+from napari_quorum.io.atomic import protect, restore
+from napari_quorum.io.inputs import as_channels, on_grid
+from napari_quorum.io.names import AnyPath, absolute
+from napari_quorum.io.read import is_zarr, load
+from napari_quorum.settings import Settings
+from napari_quorum.store.record import open_record, own_files
+
+Progress = Callable[[str, float], object]
+
+
+def run_cohort(
+    jobs: Sequence[Job],
+    out: AnyPath,
+    settings: Settings | None = None,
+    *,
+    overwrite: bool = False,
+    on_outcome: Callable[[Outcome], object] | None = None,
+    progress: Progress | None = None,
+) -> list[Outcome]:
+    """Segment each scan into ``out/<name>``, then write the table and the chart.
+
+    A scan that fails stops no other, and one that was finished in the same way is skipped. With
+    a `distributed.Client` active, the scans are shared among its workers.
+    """
+    out = absolute(out)
+    inputs = list(dict.fromkeys(file for job in jobs for file in job.files))
+    protect(inputs, [out / TABLE, out / CHART])
+    check_summary(out)
+    out.mkdir(parents=True, exist_ok=True)
+    # One job's input may lie in the folder that another would replace.
+    at_risk = [file for file in inputs if file.resolve().is_relative_to(out.resolve())]
+    run = partial(run_job, out=out, settings=settings or Settings(), overwrite=overwrite)
+    outcomes = {}
+    try:
+        for outcome in _outcomes(partial(run, inputs=at_risk), jobs, progress):
+            outcomes[outcome.name] = outcome
+            if on_outcome:
+                on_outcome(outcome)
+    finally:
+        write_summary(out, list(outcomes.values()))
+    return [outcomes[job.name] for job in jobs]
+
+
+def _outcomes(
+    run: Callable[..., Outcome], jobs: Sequence[Job], progress: Progress | None
+) -> Iterator[Outcome]:
+    client = None
+    if distributed := sys.modules.get("distributed"):
+        with suppress(ValueError):
+            client = distributed.default_client()
+    # A worker opens a whole scan by its path; the chunks of Zarr are shared out from here.
+    sent = {
+        client.submit(run, job, pure=False): job
+        for job in jobs
+        if client and not any(map(is_zarr, job.files))
+    }
+    for job in jobs:
+        if job not in sent.values():
+            yield run(job, progress=progress)
+    for future in distributed.as_completed(sent) if distributed and sent else ():
+        try:
+            yield future.result()
+        except Exception as error:  # such as a scan that brings down each worker that tries it
+            yield Outcome(sent[future].name, "failed", explain(error))
+
+
+def run_job(
+    job: Job,
+    out: Path,
+    settings: Settings,
+    overwrite: bool = False,
+    inputs: Sequence[Path] = (),
+    progress: Progress | None = None,
+) -> Outcome:
+    """Segment one scan and save it, unless that is done. An error becomes the outcome."""
+    folder = out / job.name
+    try:
+        mark = job.fingerprint(settings)
+        if _is_finished(folder, mark):
+            return Outcome(job.name, "skipped")
+        # Imported late, so that a rerun with nothing to do does not wait for Numba.
+        from napari_quorum.store.save import check_place, save_result
+
+        check_place(folder, overwrite, inputs)
+        result, figures = _segment(job, settings, progress)
+        extra = {"job": mark, "evaluation": figures}
+        save_result(result, folder, overwrite=overwrite, progress=progress, extra=extra)
+    except Exception as error:
+        return Outcome(job.name, "failed", explain(error))
+    return Outcome(job.name, "done")
+
+
+def _is_finished(folder: Path, mark: str) -> bool:
+    restore(folder)
+    with suppress(OSError, ValueError), open_record(folder) as record:
+        return record["job"] == mark and all((folder / f).exists() for f in own_files(record))
+    return False
+
+
+def _segment(job: Job, settings: Settings, progress: Progress | None) -> tuple[Any, Any]:
+    from napari_quorum.segmentation import segment
+
+    scans = [load(path) for path in (job.scan, *job.channels)]
+    if job.volume is not None:
+        scans[0] = scans[0].volume(job.volume)
+    channels = as_channels(scans, job.spacing, job.channel_axis)
+    # A truth on another grid is refused before the work, not after it.
+    truth = job.truth and on_grid(job.truth, channels[0].grid, "truth")
+    result = segment(
+        channels,
+        mask=job.mask,
+        strokes=job.strokes,
+        settings=settings,
+        progress=progress,
+        **({"members": {**settings.members, **job.maps}} if job.maps else {}),
+    )
+    return result, None if truth is None else evaluation_figures(result, truth)
+
+
+def evaluation_figures(result: Any, truth: Any) -> dict[str, Any]:
+    """What a saved run keeps of its evaluation."""
+    evaluation = result.evaluate(truth)
+    return {
+        "figures": dict(evaluation),
+        "classes": evaluation.classes,
+        "members": {name: member["SA"] for name, member in evaluation.members.items()},
+        "match": list(evaluation.match.items()),
+        "notes": evaluation.notes,
+    }
+
+
+def explain(error: BaseException) -> str:
+    """One line about an error. Those that bad input raises are sentences already."""
+    text = " ".join(str(error).split())
+    return text if isinstance(error, ValueError | OSError) else f"{type(error).__name__}: {text}"

@@ -1,0 +1,79 @@
+"""The table and the chart of all results in a cohort's folder."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+from napari_quorum.cohort.jobs import CHART, TABLE
+from napari_quorum.io.atomic import staged
+from napari_quorum.io.tables import to_csv
+from napari_quorum.store.record import open_record
+
+
+class Outcome(NamedTuple):
+    """How one job ended."""
+
+    name: str
+    status: Literal["done", "skipped", "failed"]
+    error: str = ""
+
+
+def check_summary(out: Path) -> None:
+    """Refuse a folder where the table or the chart would replace a file of the user's."""
+    table, chart = out / TABLE, out / CHART
+    if out.exists() and not out.is_dir():
+        raise FileExistsError(f"{out} is a file; give a folder for the results.")
+    is_ours = table.is_file() and b"status" in table.read_bytes()[:16]
+    for file in (table, chart):
+        if file.exists() and not is_ours:
+            raise FileExistsError(
+                f"{file} is not from an earlier run; move it, or use another folder."
+            )
+
+
+def write_summary(out: Path, outcomes: Sequence[Outcome]) -> None:
+    """A row for each result in ``out``, earlier runs' too, and for each job that just failed."""
+    rows = {}
+    for folder in out.iterdir():
+        if folder.is_dir() and not folder.name.startswith("."):
+            with suppress(OSError, ValueError), open_record(folder) as record:
+                rows[folder.name] = {"scan": folder.name, "status": "done", **_figures(record)}
+    for name, status, error in outcomes:
+        if status == "failed":
+            state = "failed; figures of the earlier result" if name in rows else "failed"
+            rows[name] = {**rows.get(name, {"scan": name}), "status": state, "error": error}
+    if not rows:
+        return
+    table = [rows[name] for name in sorted(rows)]
+    columns = dict.fromkeys(key for row in sorted(table, key=len, reverse=True) for key in row)
+    columns = dict.fromkeys([*(key for key in columns if key != "error"), "error"])
+    text = to_csv({key: row.get(key) for key in columns} for row in table)
+    with staged(out / TABLE) as draft:
+        # Excel needs the mark to read accents, and scripts are better off without it.
+        encoding = "ascii" if text.isascii() else "utf-8-sig"
+        draft.write_text(text, encoding=encoding, errors="replace", newline="")
+    ratios = {row["scan"]: row["UDR"] for row in table if row.get("UDR") is not None}
+    if len(ratios) > 1:
+        from napari_quorum.cohort.ranking import save_ranking
+
+        with staged(out / CHART) as draft:
+            save_ranking(ratios, draft)
+
+
+def _figures(record: Mapping[str, Any]) -> dict[str, Any]:
+    row = {**record["metrics"], "theta": record["theta"]}
+    for name, volume in record["volumes"].items():
+        row |= {
+            f"{name} voxels": volume["voxels"],
+            f"{name} mL": volume["ml"],
+            f"{name} mL low": volume["low_ml"],
+            f"{name} mL high": volume["high_ml"],
+        }
+    if evaluation := record.get("evaluation"):
+        row |= evaluation["figures"]
+        row |= {f"{name} Dice": scores["Dice"] for name, scores in evaluation["classes"].items()}
+    members = record["members"].items()
+    row["flags"] = " ".join(f"{name}: {flag}" for name, m in members for flag in m["flags"])
+    row["notes"] = " ".join([*record["notes"], *(evaluation["notes"] if evaluation else ())])
+    return row

@@ -1,0 +1,119 @@
+"""Write a result to a folder."""
+
+import shutil
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from napari_quorum.arrays import Array
+from napari_quorum.engine.blocks import in_threads
+from napari_quorum.io.atomic import protect, restore, staged
+from napari_quorum.io.medical import write_nifti
+from napari_quorum.io.names import AnyPath, absolute
+from napari_quorum.result import Result
+from napari_quorum.store import record as run
+from napari_quorum.store.planes import cut_planes
+from napari_quorum.store.report import draw_report
+from napari_quorum.store.scans import remember
+
+
+def save_result(
+    result: Result,
+    folder: AnyPath,
+    *,
+    overwrite: bool = False,
+    inputs: Iterable[AnyPath | None] = (),
+    progress: Callable[[str, float], object] | None = None,
+    extra: Mapping[str, Any] | None = None,
+) -> Path:
+    """Write the maps, as NIfTI or for a lazy result as OME-Zarr, with their record and report.
+
+    ``inputs`` are further files that must stay as they are, and ``extra`` joins the record. An
+    exception from ``progress`` ends the save, and leaves nothing of it.
+    """
+    folder = absolute(folder)
+    channels = () if result.fitted is None else result.fitted.channels
+    check_place(folder, overwrite, [*inputs, *(channel.path for channel in channels)])
+    maps = {key: getattr(result, key) for key in run.MAPS}
+    maps |= {f"members/{name}": member.labels for name, member in result.members.items()}
+    files = run.map_files(result.members, "ome-zarr" if result.is_lazy else "nifti")
+    advance = progress and partial(progress, "Saving")
+    with staged(folder) as draft:
+        (draft / "members").mkdir(parents=True)
+        write = _stream if result.is_lazy else _write
+        write(result, {draft / files[key]: maps[key] for key in maps}, draft / run.REPORT, advance)
+        np.savez_compressed(draft / run.PATTERNS, **result.patterns._asdict())
+        scan = channels and channels[0].path and remember(channels[0].path)
+        run.write_record(draft, {**run.describe(result), "scan": scan or None, **(extra or {})})
+        # Another process may have saved here in the meantime.
+        check_place(folder, overwrite)
+        if run.is_result(folder):
+            _keep_users_files(folder, draft)
+    return folder
+
+
+def check_place(folder: Path, overwrite: bool, inputs: Iterable[AnyPath | None] = ()) -> None:
+    """Refuse a folder where saving would lose something."""
+    restore(real := folder.resolve())
+    if run.is_result(folder) and folder.is_dir():
+        if not overwrite:
+            raise FileExistsError(
+                f"{folder} holds an earlier result; choose another folder, or replace it with "
+                "--overwrite (overwrite=True in Python)."
+            )
+        with run.open_record(folder) as earlier:
+            protect(inputs, [folder / file for file in run.own_files(earlier)])
+    elif folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise FileExistsError(f"{folder} holds other data; choose a new or an empty folder.")
+    else:
+        protect(inputs, [folder])
+    if Path.cwd().is_relative_to(real) or real.is_mount():
+        raise OSError(
+            f"{folder} is the working folder or a mount point, and a result takes the place of "
+            "its folder; name a new folder."
+        )
+
+
+def _write(
+    result: Result, maps: Mapping[Path, Array], report: Path, advance: Callable[[float], Any] | None
+) -> None:
+    def write(index: int, path: Path) -> None:
+        if advance:
+            advance(index / len(maps))
+        write_nifti(path, maps[path], result.grid)
+
+    tasks = [partial(write, index, path) for index, path in enumerate(maps)]
+    in_threads([*tasks, lambda: draw_report(result, cut_planes(result), report)])
+
+
+def _stream(
+    result: Result, maps: Mapping[Path, Array], report: Path, advance: Callable[[float], Any] | None
+) -> None:
+    from napari_quorum.io.ome_zarr import write_ome_zarr
+
+    def in_one_pass(writing: Any) -> None:
+        planes = cut_planes(result)
+        arrays = [array for plane in planes for array in plane.maps.values()]
+        computed = iter(result.compute_with(*arrays, writing))
+        planes = [p._replace(maps={key: next(computed) for key in p.maps}) for p in planes]
+        draw_report(result, planes, report)
+
+    write_ome_zarr(maps, result.grid, in_one_pass, advance)
+
+
+def _keep_users_files(folder: Path, draft: Path) -> None:
+    """Copy what was added to an earlier result's folder, such as notes or corrected labels."""
+    with run.open_record(folder) as earlier:
+        replaced = {folder / file for file in run.own_files(earlier)}
+
+    def skip(parent: str, names: list[str]) -> list[str]:
+        added = [path for name in names if (path := Path(parent, name)) not in replaced]
+        for path in added:
+            if path != folder / "members" and (draft / path.relative_to(folder)).exists():
+                raise FileExistsError(f"{path} is not part of the earlier result; move it away.")
+        return [name for name in names if Path(parent, name) in replaced]
+
+    shutil.copytree(folder, draft, symlinks=True, ignore=skip, dirs_exist_ok=True)

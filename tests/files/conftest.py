@@ -1,0 +1,60 @@
+import nibabel as nib
+import numpy as np
+import pytest
+from scipy.spatial.transform import Rotation
+
+from napari_quorum import samples
+from napari_quorum.cli import main
+
+
+@pytest.fixture
+def voxels():
+    return np.random.default_rng(0).integers(1, 200, (7, 8, 9)).astype(np.int16)
+
+
+@pytest.fixture
+def oblique():
+    """A tilted LAS affine with three voxel sizes."""
+    turn = Rotation.from_euler("xyz", (11, -7, 19), degrees=True).as_matrix()
+    return nib.affines.from_matvec(turn @ np.diag([-1.5, 2, 3]), (30, -20, 5))
+
+
+@pytest.fixture
+def nifti(tmp_path, oblique):
+    """Writes an array under a name, on the oblique grid unless told otherwise."""
+
+    def write(name, array, affine=oblique):
+        path = tmp_path / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        nib.save(nib.Nifti1Image(np.asarray(array), affine, dtype=array.dtype), path)
+        return path
+
+    return write
+
+
+@pytest.fixture(scope="session")
+def phantom():
+    return samples.phantom_3d((30, 36, 28))
+
+
+@pytest.fixture
+def scan(nifti, phantom):
+    return nifti("t1.nii.gz", phantom.image.data)
+
+
+@pytest.fixture
+def out(tmp_path):
+    return tmp_path / "out"
+
+
+@pytest.fixture
+def command(capsys):
+    """Runs the command line here, checks its status, and returns what it printed."""
+
+    def run(*arguments, status=0):
+        returned = main([str(argument) for argument in arguments])
+        printed = "".join(capsys.readouterr())
+        assert returned == status, printed
+        return printed
+
+    return run
