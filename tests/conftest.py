@@ -15,3 +15,11 @@ def data():
     if not DATA.is_dir():
         pytest.skip(f"needs the real scans in {DATA}")
     return DATA
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _private_cache(tmp_path_factory):
+    """Saving a run notes where its scan is; keep the tests' notes out of the user's cache."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("NAPARI_QUORUM_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield

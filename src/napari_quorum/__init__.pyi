@@ -1,3 +1,4 @@
+from . import samples as samples
 from .analysis.comparison import compare as compare
 from .brain import brain_mask as brain_mask
 from .classifiers import BCFCM as BCFCM
@@ -24,3 +25,4 @@ from .store.load import load_result as load_result
 from .viewer.api import show as show
 from .volume import Grid as Grid
 from .volume import Volume as Volume
+from .classifiers import HMRF as HMRF

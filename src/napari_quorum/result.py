@@ -197,7 +197,9 @@ class Result:
         uncertainty, consensus = self.uncertainty if same else None, None
         if self.fitted is not None and (not same or settings.rule in MEMBERSHIP_RULES):
             imported = {k: m.labels for k, m in members.items() if m.classifier is None}
-            uncertainty, consensus = self.fitted.blend(list(members), imported, settings.rule)
+            _, uncertainty, consensus = self.fitted.label(
+                list(members), imported, settings.rule, each=False
+            )
         kept = ("grid", "name", "class_names", "notes", "fitted")
         about = {key: getattr(self, key) for key in kept}
         return self.from_members(
@@ -222,17 +224,17 @@ class Result:
 
     # These two are conveniences for users, and the only imports that point up from this module.
 
-    def evaluate(self, truth: Any, *, align: bool = True) -> "Evaluation":
+    def evaluate(self, truth: Any, **options: Any) -> "Evaluation":
         """Score the consensus and each member against ``truth``; see `analysis.evaluation`."""
         from napari_quorum.analysis.evaluation import evaluate
 
-        return evaluate(self, truth, align=align)
+        return evaluate(self, truth, **options)
 
-    def save(self, folder: str | PathLike[str], *, overwrite: bool = False) -> Path:
+    def save(self, folder: str | PathLike[str], **options: Any) -> Path:
         """Write the maps, ``run.json`` and ``report.png`` to ``folder``, all or nothing."""
         from napari_quorum.store.save import save_result
 
-        return save_result(self, folder, overwrite=overwrite)
+        return save_result(self, folder, **options)
 
     def _need_fit(self, what: str) -> "FittedEnsemble":
         if self.fitted is None:

@@ -9,7 +9,7 @@ from typing import Any
 from napari_quorum.classifiers.base import Classifier
 from napari_quorum.classifiers.bias import BCFCM, BCFCM_WA, CLIC
 from napari_quorum.classifiers.pointwise import FCM, HPFCM, PCM, PFCM
-from napari_quorum.classifiers.spatial import FCM_S1, FRBS, MFCM, SFCM, SKFCM
+from napari_quorum.classifiers.spatial import FCM_S1, FRBS, HMRF, MFCM, SFCM, SKFCM
 
 __all__ = [
     "BCFCM",
@@ -20,6 +20,7 @@ __all__ = [
     "FCM",
     "FCM_S1",
     "FRBS",
+    "HMRF",
     "HPFCM",
     "MFCM",
     "PCM",
@@ -34,7 +35,21 @@ __all__ = [
 
 CLASSIFIERS: dict[str, type[Classifier]] = {
     kind.id: kind
-    for kind in (FCM, PCM, PFCM, HPFCM, MFCM, BCFCM, BCFCM_WA, SFCM, SKFCM, FCM_S1, CLIC, FRBS)
+    for kind in (
+        FCM,
+        PCM,
+        PFCM,
+        HPFCM,
+        MFCM,
+        BCFCM,
+        BCFCM_WA,
+        SFCM,
+        SKFCM,
+        FCM_S1,
+        CLIC,
+        FRBS,
+        HMRF,
+    )
 }
 
 DEFAULT_MEMBERS = ("mfcm", "bcfcm", "bcfcm_wa", "sfcm", "skfcm", "fcm_s1", "clic", "frbs")

@@ -1,20 +1,97 @@
-"""What every classifier has."""
+"""What every classifier has: parameters, the steps of a sweep, and the loops that run them."""
 
-from dataclasses import dataclass
-from typing import ClassVar
+from __future__ import annotations
 
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+
+from napari_quorum.arrays import Floats
+from napari_quorum.classifiers.model import Features, Model
 from napari_quorum.parameters import parameter, validate
+
+if TYPE_CHECKING:
+    from napari_quorum.classifiers.patch import Patch, SamplePatch
+
+
+def radius_parameter(default: int) -> Any:
+    """Declare the size of a neighbourhood."""
+    help = "Neighbourhood radius in voxels: a square in 2-D, an octahedron in 3-D."
+    return parameter(default, help, low=1, high=2)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Classifier:
-    """A classifier's parameters and equations. The first line of a docstring is its help."""
+    """A classifier's parameters and equations. The first line of a docstring is its help.
+
+    The steps here are FCM's; a classifier overrides those in which it differs. Equations use
+    U[D] for u_i = D_i^(−1/(m−1)) / Σ_j D_j^(−1/(m−1)), V[w, z] for v_i = Σ w_i z / Σ w_i,
+    d_i for (x − v_i)², and ⟨f⟩ for the mean of f over a voxel's in-mask neighbours.
+    """
 
     id: ClassVar[str]
     title: ClassVar[str]
+    feedback: ClassVar[int] = 0
+    """How often labelling feeds the neighbours' memberships back in."""
 
     m: float = parameter(2.0, "Fuzzifier: larger gives softer memberships.", low=1, above_low=True)
+    tolerance: float = parameter(
+        1e-4, "The fit stops when no centre moves this far, in scaled intensity.", low=0, high=0.1
+    )
     max_sweeps: int = parameter(300, "Most sweeps of the fit.", low=1, high=10_000)
 
     def __post_init__(self) -> None:
         validate(self, f"{self.title}'s ")
+
+    @property
+    def reach(self) -> int:
+        """How far one sweep looks from a voxel."""
+        return int(getattr(self, "radius", 0))
+
+    @property
+    def halo(self) -> int:
+        """How far `label` looks from a voxel."""
+        return self.reach * max(self.feedback, 1)
+
+    def begin(self, sample: SamplePatch, fcm: Model) -> Model:
+        """The model that the fit starts from, given converged FCM."""
+        return fcm
+
+    def observe(self, patch: Patch, model: Model) -> Features:
+        """What the distances are measured from. It changes only with the model's field."""
+        return Features(patch.x)
+
+    def memberships(
+        self, patch: Patch, seen: Features, model: Model, previous: Floats | None, depth: int
+    ) -> Floats:
+        """One sweep's memberships, (classes, voxels); ``previous`` are the last sweep's."""
+        return patch.to_memberships(patch.distances(seen, model, depth), self.m, depth)
+
+    def update(self, sample: SamplePatch, seen: Features, model: Model, u: Floats) -> Model:
+        """The model that follows from memberships."""
+        return model.moved(sample.sums(u, self.m, seen))
+
+    def fit(self, sample: SamplePatch, start: Model) -> Model:
+        """Sweep from ``start`` until the centres rest. A field stays as it is."""
+        sample = sample.fork()
+        model, seen = start, self.observe(sample, start)
+        # The ring around a sampled box keeps these first memberships.
+        u = self.memberships(sample, seen, model, None, self.reach) if self.feedback else None
+        for sweep in range(1, self.max_sweeps + 1):
+            u = self.memberships(sample, seen, model, u, 0)
+            model, before = self.update(sample, seen, model, u), model
+            if np.abs(model.centers - before.centers).max() < self.tolerance:
+                return replace(model, sweeps=sweep, stop_reason="converged")
+        return replace(model, sweeps=self.max_sweeps, stop_reason="sweep limit")
+
+    def label(self, patch: Patch, model: Model) -> Floats:
+        """The memberships in a patch's core, which sum to 1 inside the mask.
+
+        Feedback runs a fixed number of sweeps from a halo that deep, so chunks cannot matter.
+        """
+        seen = self.observe(patch, model)
+        u = self.memberships(patch, seen, model, None, self.feedback * self.reach)
+        for remaining in reversed(range(self.feedback)):
+            u = self.memberships(patch, seen, model, u, remaining * self.reach)
+        return u

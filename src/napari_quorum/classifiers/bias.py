@@ -1,27 +1,156 @@
-from dataclasses import dataclass
+"""The classifiers that estimate a smooth bias or gain along with their centres."""
 
-from napari_quorum.classifiers.base import Classifier
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from napari_quorum.arrays import Floats
+from napari_quorum.classifiers.base import Classifier, radius_parameter
+from napari_quorum.classifiers.model import Features, Field, Model
+from napari_quorum.parameters import parameter
+
+if TYPE_CHECKING:
+    from napari_quorum.classifiers.fields import Mesh
+    from napari_quorum.classifiers.patch import Patch, SamplePatch
+
+_PRIOR = 1e-4
+"""The weight, against a full Gaussian of voxels, that holds a field neutral far from the mask."""
+
+
+def _sigma_parameter(default: float) -> Any:
+    help = "Smoothness of the field in mm. A field finer than the anatomy absorbs it."
+    return parameter(default, help, low=1, high=1000)
+
+
+class Support:
+    """G_σ over the in-mask voxels of a sample, on a mesh."""
+
+    def __init__(self, sample: SamplePatch, mesh: Mesh) -> None:
+        self.sample, self.mesh = sample, mesh
+        self.counts = sample.cell_sums(mesh, sample.inside[None])
+        self._norm = 1 / mesh.smooth(self.counts).max()
+        self.of_one = self.of_nodes(np.ones_like(self.counts))
+
+    def of_voxels(self, f: Floats, neutral: float) -> Floats:
+        """G f, for rows of f at the voxels."""
+        sums = self.sample.cell_sums(self.mesh, f)
+        return self.mesh.smooth(sums) * self._norm + np.float32(_PRIOR * neutral)
+
+    def of_nodes(self, f: Floats) -> Floats:
+        """G f, for rows of f at the nodes that are 1 where neutral."""
+        return self.mesh.smooth(f * self.counts) * self._norm + np.float32(_PRIOR)
+
+    def mean(self, f: Floats) -> Floats:
+        """The in-mask mean of each row of f at the nodes, as a column."""
+        mean: Floats = (f * self.counts).sum(axis=1, keepdims=True) / self.counts.sum()
+        return mean
 
 
 @dataclass(frozen=True, kw_only=True)
-class BCFCM(Classifier):
-    """BCFCM."""
+class FieldClassifier(Classifier):
+    """A classifier whose model has a smooth field. Without one yet, it sees the plain image."""
+
+    sigma: float = _sigma_parameter(20.0)
+
+    def update_field(self, support: Support, model: Model, u: Floats) -> Model:
+        """The model with the field that follows from its centres and memberships."""
+        raise NotImplementedError
+
+    def fit_field(self, sample: SamplePatch, start: Model) -> Model:
+        """Sweep over centres and field together, until both rest."""
+        sample = sample.fork()
+        model, support = start, Support(sample, sample.mesh(self.sigma))
+        for sweep in range(1, self.max_sweeps + 1):
+            before, seen = model, self.observe(sample, model)
+            u = self.memberships(sample, seen, model, None, 0)
+            model = self.update_field(support, self.update(sample, seen, model, u), u)
+            if before.field is not None and model.field is not None:
+                drift = support.mean(np.abs(model.field.nodes - before.field.nodes)).max()
+                if max(drift, np.abs(model.centers - before.centers).max()) < self.tolerance:
+                    return replace(model, sweeps=sweep, stop_reason="converged")
+        return replace(model, sweeps=self.max_sweeps, stop_reason="sweep limit")
+
+
+@dataclass(frozen=True, kw_only=True)
+class BCFCM(FieldClassifier):
+    """Bias-corrected FCM (Ahmed et al. 2002): an additive bias, and a pull from the neighbours.
+
+    For z = x − β: u = U[(z − v)² + α ⟨(z − v)²⟩] and v = V[u^m, (z + α ⟨z⟩) / (1 + α)].
+    β = G r / G 1, less its mean, for r = x − Σ u^m v / Σ u^m. The published β = r absorbs the image.
+    """
 
     id = "bcfcm"
     title = "BCFCM"
 
+    alpha: float = parameter(0.85, "Weight of the neighbours.", low=0, high=100)
+    radius: int = radius_parameter(1)
+
+    def observe(self, patch: Patch, model: Model) -> Features:
+        z = patch.x
+        if model.field is not None:
+            bias = patch.evaluate(model.field, self.radius)
+            z = np.subtract(z, bias, out=patch.buffer("debiased", len(z)))
+        return patch.blend_neighbours(z, self.alpha, self.radius, h=getattr(self, "h", None))
+
+    def update_field(self, support: Support, model: Model, u: Floats) -> Model:
+        sample = support.sample
+        sums = sample.class_sums(u, self.m, np.vstack([model.centers.T, np.ones(len(u))]))
+        residual = sample.x - sums[:-1] / np.maximum(sums[-1], np.float32(1e-30))
+        bias = support.of_voxels(residual, neutral=0) / support.of_one
+        return replace(model, field=Field(support.mesh, bias - support.mean(bias)))
+
 
 @dataclass(frozen=True, kw_only=True)
-class BCFCM_WA(Classifier):
-    """BCFCM_WA."""
+class BCFCM_WA(BCFCM):
+    """BCFCM with weighted neighbours, in our own form (after Yuan et al. 2005).
+
+    A neighbour's weight in ⟨·⟩ is 1 / (1 + ((x − median) / h)²), which mutes outliers and voxels
+    across an edge. The median is that of the voxel and its neighbours.
+    """
 
     id = "bcfcm_wa"
     title = "BCFCM_WA"
 
+    h: float = parameter(
+        0.2, "Scaled distance from the median at which a neighbour counts half.", low=0.001, high=10
+    )
+
 
 @dataclass(frozen=True, kw_only=True)
-class CLIC(Classifier):
-    """CLIC."""
+class CLIC(FieldClassifier):
+    """Coherent local intensity clustering (Li et al. 2009): a smooth gain, with no noise model.
+
+    For x ≈ b v: u = U[x² G1 − 2 v x Gb + v² G(b²)], v = Σ u^m x Gb / Σ u^m G(b²), and
+    b = G(x Σ v u^m) / G(Σ v² u^m), with mean 1. The field's rows complete the square of that
+    distance: Gb / G(b²), then G(b²), then G1 − (Gb)² / G(b²), each for every channel.
+    """
 
     id = "clic"
     title = "CLIC"
+
+    sigma: float = _sigma_parameter(15.0)
+
+    def observe(self, patch: Patch, model: Model) -> Features:
+        if model.field is None:
+            return Features(patch.x)
+        z, w, rest = patch.evaluate(model.field).reshape(3, *patch.x.shape)
+        floor = patch.buffer("floor", 1)
+        patch.kernels.apply_gain(patch.tiles(), patch.x, z, rest, floor)
+        return Features(z, w, floor)
+
+    def update_field(self, support: Support, model: Model, u: Floats) -> Model:
+        sample, v = support.sample, model.centers.T
+        sums = sample.class_sums(u, self.m, np.vstack([v, v * v]))
+        sums[: len(v)] *= sample.x
+        smooth = support.of_voxels(sums, neutral=1)
+        gain = (smooth[: len(v)] / smooth[len(v) :]).clip(0.1, 10)
+        gain[~sample.has_true_zero] = 1
+        mean = support.mean(gain)
+        gain /= mean
+        first, second = support.of_nodes(np.vstack([gain, gain * gain])).reshape(2, *gain.shape)
+        ratio = first / second
+        nodes = np.vstack([ratio, second, np.maximum(support.of_one - ratio * first, 0)])
+        return replace(model, centers=model.centers * mean.T, field=Field(support.mesh, nodes))

@@ -1,35 +1,151 @@
-from dataclasses import dataclass
+"""The classifiers that look at one voxel at a time, and so serve tables of points too."""
 
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from napari_quorum.arrays import Floats
 from napari_quorum.classifiers.base import Classifier
+from napari_quorum.classifiers.model import Features, Model
+from napari_quorum.parameters import parameter
+
+if TYPE_CHECKING:
+    from napari_quorum.classifiers.patch import Patch, SamplePatch
+
+
+def percentiles(values: Floats, shares: list[float]) -> Floats:
+    """Order statistics, rounded towards the middle so that a lone outlier is never one."""
+    ranks = (len(values) - 1) * np.array(shares)
+    ranks = np.where(ranks < len(values) / 2, np.ceil(ranks), np.floor(ranks)).astype(int)
+    chosen: Floats = np.sort(values)[ranks].astype(float)
+    return chosen
+
+
+def evenly_spaced(sample: SamplePatch, n_classes: int) -> Model:
+    """Centres between the 1st and 99th percentiles, along the principal axis of the channels.
+
+    Quantiles would give a large flat region identical centres, which never part.
+    """
+    points, middle, axis = sample.x.take(sample.counted, axis=1), np.zeros(1), np.ones(1)
+    if len(points) > 1:
+        middle, axis = points.mean(axis=1, dtype=float), np.linalg.eigh(np.cov(points))[1][:, -1]
+        axis = axis if axis[0] >= 0 else -axis
+    along = ((points - middle[:, None]) * axis[:, None]).sum(axis=0)
+    low, high = percentiles(along, [0.01, 0.99])
+    if low == high:
+        low, high = along.min(), along.max()
+    steps = low + (high - low) * (np.arange(n_classes) + 0.5) / n_classes
+    return Model.at(middle + steps[:, None] * axis)
 
 
 @dataclass(frozen=True, kw_only=True)
 class FCM(Classifier):
-    """FCM."""
+    """Fuzzy c-means (Bezdek 1981): each voxel by its intensity alone.
+
+    u = U[d] and v = V[u^m, x].
+    """
 
     id = "fcm"
     title = "FCM"
 
+    def begin(self, sample: SamplePatch, fcm: Model) -> Model:
+        return evenly_spaced(sample, len(fcm.centers))
+
+    def fit_afresh(self, sample: SamplePatch, n_classes: int) -> Model:
+        """The fit that the other classifiers start from."""
+        return self.fit(sample, evenly_spaced(sample, n_classes))
+
+
+def _k_parameter(default: float) -> Any:
+    help = "Width of a class as a multiple of its FCM variance. Wide classes can merge."
+    return parameter(default, help, low=0, high=100, above_low=True)
+
 
 @dataclass(frozen=True, kw_only=True)
-class PCM(Classifier):
-    """PCM."""
+class Possibilistic(Classifier):
+    """A classifier with typicalities, t = 1 / (1 + (b d / γ)^(1/(η−1))).
+
+    γ = K Σ u^m d / Σ u^m comes from converged FCM, and then stays.
+    """
+
+    eta: float = parameter(2.0, "Fuzzifier of the typicalities.", low=1, above_low=True)
+    k: float = _k_parameter(1.0)
+
+    def begin(self, sample: SamplePatch, fcm: Model) -> Model:
+        sample = sample.fork()
+        seen = Features(sample.x)
+        u = sample.to_memberships(sample.distances(seen, fcm), self.m)
+        d = sample.distances(seen, fcm, into="t")
+        spread, mass = (
+            sample.sums(u, self.m, seen, d)[1, :, 0],
+            sample.sums(u, self.m, seen)[1, :, 0],
+        )
+        return replace(fcm, spread=self.k * spread / np.maximum(mass, 1e-30))
+
+    def typicalities(self, patch: Patch, model: Model) -> Floats:
+        """t, (classes, voxels)."""
+        t = patch.distances(Features(patch.x), model, into="t")
+        gamma = (model.spread / getattr(self, "b", 1)).astype(np.float32)
+        patch.kernels.typicalities(patch.tiles(), patch.inside, gamma, np.float32(self.eta), t)
+        return t
+
+
+@dataclass(frozen=True, kw_only=True)
+class HPFCM(Possibilistic):
+    """Hybrid possibilistic FCM (El Harchaoui et al. 2013): PCM started from FCM's result.
+
+    v = V[t^η, x]. Its memberships are the typicalities, scaled to sum to 1.
+    """
+
+    id = "hpfcm"
+    title = "HPFCM"
+
+    def memberships(
+        self, patch: Patch, seen: Features, model: Model, previous: Floats | None, depth: int
+    ) -> Floats:
+        return self.typicalities(patch, model)
+
+    def update(self, sample: SamplePatch, seen: Features, model: Model, u: Floats) -> Model:
+        return model.moved(sample.sums(u, self.eta, seen))
+
+    def label(self, patch: Patch, model: Model) -> Floats:
+        t = self.typicalities(patch, model)
+        patch.kernels.normalise(patch.tiles(), patch.inside, t)
+        return t
+
+
+@dataclass(frozen=True, kw_only=True)
+class PCM(HPFCM):
+    """Possibilistic c-means (Krishnapuram and Keller 1993): each class climbs to a histogram peak.
+
+    HPFCM's sweeps, from evenly spaced centres. A class with no peak merges with another.
+    """
 
     id = "pcm"
     title = "PCM"
 
+    def begin(self, sample: SamplePatch, fcm: Model) -> Model:
+        centers = evenly_spaced(sample, len(fcm.centers)).centers
+        return replace(super().begin(sample, fcm), centers=centers)
+
 
 @dataclass(frozen=True, kw_only=True)
-class PFCM(Classifier):
-    """PFCM."""
+class PFCM(Possibilistic):
+    """Possibilistic fuzzy c-means (Pal et al. 2005): FCM whose centres discount outliers.
+
+    u = U[d] and v = V[a u^m + b t^η, x].
+    """
 
     id = "pfcm"
     title = "PFCM"
 
+    k: float = _k_parameter(0.25)  # the published 1 lets the centres of an image merge
+    a: float = parameter(1.0, "Weight of the memberships.", low=0, high=100, above_low=True)
+    b: float = parameter(1.0, "Weight of the typicalities.", low=0, high=100, above_low=True)
 
-@dataclass(frozen=True, kw_only=True)
-class HPFCM(Classifier):
-    """HPFCM."""
-
-    id = "hpfcm"
-    title = "HPFCM"
+    def update(self, sample: SamplePatch, seen: Features, model: Model, u: Floats) -> Model:
+        typical = sample.sums(self.typicalities(sample, model), self.eta, seen)
+        return model.moved(self.a * sample.sums(u, self.m, seen) + self.b * typical)

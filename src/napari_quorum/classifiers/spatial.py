@@ -1,43 +1,184 @@
-from dataclasses import dataclass
+"""The classifiers that resist noise by looking at a voxel's neighbours."""
 
-from napari_quorum.classifiers.base import Classifier
+from __future__ import annotations
 
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
-@dataclass(frozen=True, kw_only=True)
-class FCM_S1(Classifier):
-    """FCM_S1."""
+import numpy as np
 
-    id = "fcm_s1"
-    title = "FCM_S1"
+from napari_quorum.arrays import Floats
+from napari_quorum.classifiers.base import Classifier, radius_parameter
+from napari_quorum.classifiers.model import Features, Model
+from napari_quorum.parameters import parameter
 
-
-@dataclass(frozen=True, kw_only=True)
-class FRBS(Classifier):
-    """FRBS."""
-
-    id = "frbs"
-    title = "FRBS"
+if TYPE_CHECKING:
+    from napari_quorum.classifiers.patch import Patch, SamplePatch
 
 
 @dataclass(frozen=True, kw_only=True)
 class MFCM(Classifier):
-    """MFCM."""
+    """Modified FCM (Mohamed, Ahmed and Farag 1999): neighbours in a class shorten the way to it.
+
+    u = U[d (1 − α ⟨u⟩)²], with neighbours weighted by 1 / distance.
+    """
 
     id = "mfcm"
-    title = "MFCM"
+    title = "mFCM"
+    feedback = 3
+
+    alpha: float = parameter(0.9, "Pull of the neighbours.", low=0, high=1)
+    radius: int = radius_parameter(1)
+
+    def memberships(
+        self, patch: Patch, seen: Features, model: Model, previous: Floats | None, depth: int
+    ) -> Floats:
+        if previous is None:
+            return super().memberships(patch, seen, model, None, depth)
+        around = patch.neighbour_mean(previous, self.radius, depth, by_distance=True)
+        d = patch.distances(seen, model, depth)
+        patch.kernels.shorten(patch.tiles(depth), np.float32(self.alpha), around, d)
+        return patch.to_memberships(d, self.m, depth)
 
 
 @dataclass(frozen=True, kw_only=True)
 class SFCM(Classifier):
-    """SFCM."""
+    """Spatial FCM (Chuang et al. 2006): memberships are multiplied by their local mean.
+
+    u' = u^p (⟨u⟩⁺)^q, normalised, for u = U[d]; v = V[u'^m, x]. ⟨·⟩⁺ includes the voxel.
+    """
 
     id = "sfcm"
-    title = "SFCM"
+    title = "sFCM"
+
+    p: float = parameter(1.0, "Exponent of the voxel's own membership.", low=0, high=10)
+    q: float = parameter(1.0, "Exponent of the neighbourhood's membership.", low=0, high=10)
+    radius: int = radius_parameter(2)
+
+    def memberships(
+        self, patch: Patch, seen: Features, model: Model, previous: Floats | None, depth: int
+    ) -> Floats:
+        u = super().memberships(patch, seen, model, None, self.radius)
+        out = patch.neighbour_mean(u, self.radius, with_own=True)
+        p, q = np.float32(self.p), np.float32(self.q)
+        patch.kernels.reweight(patch.tiles(), patch.inside, u, p, q, out)
+        return out
 
 
 @dataclass(frozen=True, kw_only=True)
 class SKFCM(Classifier):
-    """SKFCM."""
+    """Spatial kernel FCM (Zhang and Chen 2004): a Gaussian kernel, and a penalty from neighbours.
+
+    u = U[1 − κ + α ⟨(1 − u)^m⟩] and v = V[u^m κ, x], for κ = exp(−d / σ²).
+    """
 
     id = "skfcm"
     title = "SKFCM"
+    feedback = 3
+
+    sigma: float = parameter(0.6, "Kernel width, in scaled intensity.", low=0.01, high=10)
+    alpha: float = parameter(0.2, "Weight of the neighbours' penalty.", low=0, high=10)
+    radius: int = radius_parameter(1)
+
+    def memberships(
+        self, patch: Patch, seen: Features, model: Model, previous: Floats | None, depth: int
+    ) -> Floats:
+        if previous is None:
+            return super().memberships(patch, seen, model, None, depth)
+        doubt = patch.buffer("t", len(previous), zeroed=True)
+        wider, m = patch.tiles(depth + self.radius), np.float32(self.m)
+        patch.kernels.complement(wider, patch.inside, previous, m, doubt)
+        around = patch.neighbour_mean(doubt, self.radius, depth)
+        d = patch.distances(seen, model, depth)
+        sigma, alpha = np.float32(self.sigma), np.float32(self.alpha)
+        patch.kernels.kernelise(patch.tiles(depth), sigma, alpha, around, d)
+        return patch.to_memberships(d, self.m, depth)
+
+    def update(self, sample: SamplePatch, seen: Features, model: Model, u: Floats) -> Model:
+        kappa = sample.buffer("around", len(u))  # where `kernelise` left it
+        return model.moved(sample.sums(u, self.m, seen, kappa))
+
+
+@dataclass(frozen=True, kw_only=True)
+class FCM_S1(Classifier):
+    """FCM with a mean filter (Chen and Zhang 2004): the local mean counts beside the voxel.
+
+    u = U[d + α (x̄ − v)²] and v = V[u^m, (x + α x̄) / (1 + α)], for x̄ = ⟨x⟩⁺.
+    """
+
+    id = "fcm_s1"
+    title = "FCM_S1"
+
+    alpha: float = parameter(1.0, "Weight of the local mean.", low=0, high=100)
+    radius: int = radius_parameter(1)
+
+    def observe(self, patch: Patch, model: Model) -> Features:
+        return patch.blend_neighbours(patch.x, self.alpha, self.radius, of_mean=True)
+
+
+@dataclass(frozen=True, kw_only=True)
+class FRBS(Classifier):
+    """Fuzzy rules after FCM, in our own form (after Tolias and Panas 1998).
+
+    A uniform neighbourhood imposes its mean, and a mixed one changes nothing:
+    u ← H ⟨u⟩ + (1 − H) u, normalised, for H = 1 − 4 (⟨u²⟩ − ⟨u⟩²). It runs once, on FCM's result.
+    """
+
+    id = "frbs"
+    title = "FRBS"
+
+    radius: int = radius_parameter(1)
+
+    def label(self, patch: Patch, model: Model) -> Floats:
+        u = self.memberships(patch, Features(patch.x), model, None, self.radius)
+        squares = patch.buffer("t", len(u), zeroed=True)
+        patch.kernels.square(patch.tiles(self.radius), u, squares)
+        squares = patch.neighbour_mean(squares, self.radius, into="squares")
+        out = patch.neighbour_mean(u, self.radius)
+        patch.kernels.impose_mean(patch.tiles(), patch.inside, u, squares, out)
+        return out
+
+
+@dataclass(frozen=True, kw_only=True)
+class HMRF(Classifier):
+    """A Gaussian mixture with class priors and a Markov field, fitted by mean-field EM.
+
+    u ∝ π exp(−d / 2σ² + β ⟨u⟩) and v = V[u, x]. The classes share σ², as with one each a class
+    can collapse. The priors enter as offsets, −2σ² ln π. m only shapes the FCM that it starts from.
+    """
+
+    id = "hmrf"
+    title = "HMRF"
+    feedback = 2
+
+    beta: float = parameter(2.0, "Strength of the Markov field.", low=0, high=20)
+    radius: int = radius_parameter(1)
+
+    def begin(self, sample: SamplePatch, fcm: Model) -> Model:
+        sample = sample.fork()
+        seen = Features(sample.x)
+        u = sample.to_memberships(sample.distances(seen, fcm), self.m)
+        return replace(fcm, spread=self._variance(sample, seen, fcm, u, self.m))
+
+    @staticmethod
+    def _variance(sample: SamplePatch, seen: Features, model: Model, u: Floats, m: float) -> Floats:
+        d = sample.distances(seen, Model.at(model.centers), into="t")
+        variance = sample.sums(u, m, seen, d)[1].sum() / sample.sums(u, m, seen)[1].sum()
+        return np.full(len(u), variance / len(seen.z))
+
+    def memberships(
+        self, patch: Patch, seen: Features, model: Model, previous: Floats | None, depth: int
+    ) -> Floats:
+        around = None if previous is None else patch.neighbour_mean(previous, self.radius, depth)
+        u = patch.distances(seen, model, depth)
+        variance, beta = np.float32(model.spread[0]), np.float32(self.beta)
+        pull = patch.optional(around)
+        patch.kernels.posteriors(patch.tiles(depth), patch.inside, variance, beta, pull, u)
+        return u
+
+    def update(self, sample: SamplePatch, seen: Features, model: Model, u: Floats) -> Model:
+        sums = sample.sums(u, 1, seen)
+        model = model.moved(sums)
+        variance = self._variance(sample, seen, model, u, 1)
+        priors = np.maximum(sums[1, :, 0] / sums[1, :, 0].max(), 1e-6)
+        return replace(model, spread=variance, offsets=-2 * variance * np.log(priors))

@@ -21,6 +21,7 @@ Box = tuple[slice, ...]
 CHUNK_VOXELS = 2**22
 """The size of a Dask chunk: enough work to hide the scheduler's cost, with 80 MB of outputs."""
 
+_SLAB = 64
 _POINTWISE_VOXELS = 2**19
 _MERGED_AT_ONCE = 32
 
@@ -141,6 +142,25 @@ def map_voxels(
     halo = (0,) * first.ndim
     outputs, summary = map_blocks(function, views, dtypes, shape=shape, halo=halo, merge=merge)
     return [array.transpose(np.argsort(order).tolist())[forwards] for array in outputs], summary
+
+
+def tidy_chunks(arrays: Sequence[Array]) -> list[Array]:
+    """3-D arrays, with any lazy ones in chunks that suit a pass with a halo.
+
+    Slivers would be mostly halo, and small chunks mostly scheduling. New chunks are whole
+    multiples or fractions of the old, and stay short along an axis that is stored slice by slice.
+    """
+    model = next(filter(is_lazy, arrays), None)
+    if model is None:
+        return list(arrays)
+    chunks, room = list(model.chunksize), CHUNK_VOXELS
+    for rank, axis in enumerate(sorted(range(3), key=lambda i: (model.shape[i] > 1, chunks[i]))):
+        old, wanted = chunks[axis], max(round(room ** (1 / (3 - rank))), 1)
+        wanted = min(wanted, _SLAB) if rank == 0 and old < _SLAB / 4 else wanted
+        new = old * round(wanted / old) if old < wanted else -(-old // round(old / wanted))
+        chunks[axis] = min(new, model.shape[axis])
+        room //= chunks[axis]
+    return [array.rechunk(chunks) if is_lazy(array) else array for array in arrays]
 
 
 def _map_chunks(

@@ -1,0 +1,166 @@
+"""Fit every member on the sample."""
+
+import itertools
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from napari_quorum.arrays import Floats, Integers
+from napari_quorum.classifiers import CLIC, FCM, Classifier
+from napari_quorum.classifiers.bias import FieldClassifier
+from napari_quorum.classifiers.layout import REACH
+from napari_quorum.classifiers.model import Field, Model
+from napari_quorum.classifiers.patch import SamplePatch
+from napari_quorum.engine.filtering import TUNE, design_filter, measure_noise, purity
+from napari_quorum.engine.prepare import Preparation, as_boxes, flat_rows
+from napari_quorum.engine.sample import spread_evenly, take_boxes, take_lattice, whole_box
+from napari_quorum.engine.scan import Scan
+from napari_quorum.settings import Settings
+
+Progress = Callable[[str, float], None]
+
+_FIELD_POINTS = 32_000
+_STRATA = 64
+_MERGED = 0.02
+
+
+class Fit(NamedTuple):
+    """One fitted member."""
+
+    classifier: Classifier
+    model: Model
+    flags: tuple[str, ...]
+
+
+class Fits(NamedTuple):
+    """All that labelling needs besides the image. It is small, whatever the image's size."""
+
+    preparation: Preparation
+    members: Mapping[str, Fit]
+    notes: tuple[str, ...]
+
+
+def fit_members(scan: Scan, settings: Settings, progress: Progress) -> Fits:
+    """Sample the image, settle its preparation, and fit each classifier of ``settings``."""
+    progress("Sampling", 0.0)
+    c, notes = settings.n_classes, []
+    lattice = take_lattice(scan, c)
+    points, extent, is_whole = lattice.points, lattice.extent, lattice.is_whole
+    preparation = Preparation.for_values(points.values, lattice.zero_background)
+    few = as_boxes(points.where(spread_evenly(points.values.shape[1], _FIELD_POINTS)))
+
+    if settings.bias_correction and preparation.has_true_zero.any():
+        progress("Estimating the gain", 0.1)
+        sparse = preparation.sample_of(few, scan.spacing, extent)
+        preparation = replace(preparation, ungain=_shared_gain(sparse, c))
+
+    boxes = whole_box(scan, lattice) if is_whole else take_boxes(scan, lattice, c)
+    sample = sparse = preparation.sample_of(boxes, scan.spacing, extent)
+    if not is_whole:
+        sparse = preparation.sample_of(few, scan.spacing, extent)
+        _match_histogram(sample, preparation.sample_of(as_boxes(points), scan.spacing, extent))
+    denoise = settings.bias_correction if settings.denoise is None else settings.denoise
+    if denoise:
+        noise = measure_noise(sample)
+        TUNE["noise"] = noise
+        preparation = replace(preparation, filter=design_filter(sample, noise, True, True))
+        preparation.smooth(sample, REACH, flat_rows(sample.layout, len(sample.x)))
+        if TUNE["purity"]:
+            sample.weight *= purity(sample)
+
+    classifiers = {name: member for name, member in settings.members.items() if member is not None}
+    fitter, members = _Fitter(sample, sparse, c), {}
+    for done, (name, classifier) in enumerate(classifiers.items()):
+        progress(f"Fitting {name}", 0.2 + 0.2 * done / len(classifiers))
+        model = fitter.fit(classifier)
+        model = model.reordered(_class_order(model.centers, fitter.fcm(classifier.m).centers))
+        members[name] = Fit(classifier, model, _flags(sample, classifier, model))
+    return Fits(preparation, members, tuple(notes))
+
+
+def _shared_gain(sparse: SamplePatch, n_classes: int) -> Field | None:
+    model = CLIC(sigma=TUNE.get("sigma", 15)).fit_field(sparse, FCM().fit_afresh(sparse, n_classes))
+    assert model.field is not None
+    return Field(model.field.mesh, model.field.nodes[: len(sparse.x)])
+
+
+def _match_histogram(sample: SamplePatch, lattice: SamplePatch) -> None:
+    """Weight the boxes' voxels so that their histogram is the lattice's.
+
+    A few hundred boxes miss the image's mix of classes by chance; the lattice hardly does.
+    """
+    counted = np.flatnonzero(sample.weight > 0)
+    own, wanted = sample.x[:, counted], lattice.layout.boxes(lattice.x).reshape(len(sample.x), -1)
+    bins = max(round(_STRATA ** (1 / len(own) ** 0.6)), 1) if len(own) <= 6 else _STRATA
+    low, high = own.min(axis=1), own.max(axis=1)
+
+    def strata(values: Floats) -> Integers:
+        number = np.zeros(values.shape[1], np.intp)
+        for row, a, b in zip(values[: 6 if len(own) <= 6 else 1], low, high, strict=False):
+            along = ((row - a) * np.float32(bins / max(b - a, 1e-9))).clip(0, bins - 1)
+            number = number * bins + along.astype(np.intp)
+        return number
+
+    own_strata = strata(own)
+    have = np.bincount(own_strata)
+    want = (
+        np.bincount(strata(wanted), minlength=len(have))[: len(have)]
+        * len(counted)
+        / wanted.shape[1]
+    )
+    sample.weight[counted] = ((want + 0.5) / (have + 0.5))[own_strata]
+
+
+class _Fitter:
+    """Fits members on one sample. They share the FCM that they start from."""
+
+    def __init__(self, sample: SamplePatch, sparse: SamplePatch, n_classes: int) -> None:
+        self.sample, self.sparse, self.n_classes = sample, sparse, n_classes
+        self._starts: dict[float, Model] = {}
+
+    def fcm(self, m: float) -> Model:
+        if m not in self._starts:
+            self._starts[m] = FCM(m=m).fit_afresh(self.sample, self.n_classes)
+        return self._starts[m]
+
+    def fit(self, classifier: Classifier) -> Model:
+        fcm = self.fcm(classifier.m)
+        if classifier == FCM(m=classifier.m):
+            return fcm
+        start = classifier.begin(self.sample, fcm)
+        if not isinstance(classifier, FieldClassifier):
+            return classifier.fit(self.sample, start)
+        rough = classifier.fit_field(self.sparse, start)
+        if self.sparse is self.sample:
+            return rough
+        model = classifier.fit(self.sample, rough)
+        reason = model.stop_reason if rough.stop_reason == "converged" else rough.stop_reason
+        return replace(model, sweeps=rough.sweeps + model.sweeps, stop_reason=reason)
+
+
+def _class_order(centers: Floats, fcm: Floats) -> Integers:
+    """By rising centre. With several channels, as the nearest of FCM's classes rise in the first."""
+    if centers.shape[1] == 1:
+        return np.argsort(centers[:, 0], kind="stable")
+    from scipy.optimize import linear_sum_assignment
+
+    rising = fcm[np.argsort(fcm[:, 0], kind="stable")]
+    order: Integers = linear_sum_assignment(np.square(rising[:, None] - centers).sum(axis=2))[1]
+    return order
+
+
+def _flags(sample: SamplePatch, classifier: Classifier, model: Model) -> tuple[str, ...]:
+    flags = [
+        f"the centres of classes {i + 1} and {j + 1} merged"
+        for i, j in itertools.combinations(range(len(model.centers)), 2)
+        if np.linalg.norm(model.centers[i] - model.centers[j]) < _MERGED
+    ]
+    patch = sample.fork()
+    labels = patch.vote(
+        classifier.memberships(patch, classifier.observe(patch, model), model, None, 0)
+    )
+    core = patch.layout.boxes(labels)[patch.layout.core]
+    empty = [i for i in range(1, len(model.centers) + 1) if not (core == i).any()]
+    return (*flags, *(f"class {i} is empty" for i in empty))

@@ -1,0 +1,236 @@
+"""Choose the voxels that stand for an image in the fits. The choice depends on the data alone.
+
+A lattice of single voxels gives the intensity scale and the smooth fields. Small boxes, which have
+neighbourhoods, give the centres. A small image is its own sample.
+"""
+
+import math
+from collections.abc import Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from napari_quorum.arrays import Array, Floats, Integers, Mask
+from napari_quorum.classifiers.layout import REACH, Layout
+from napari_quorum.engine.blocks import Block, compute, map_blocks
+from napari_quorum.engine.scan import Scan, inside
+
+OWN_SAMPLE = 70_000
+"""An image with no more voxels than this in its mask is fitted whole."""
+_OWN_SAMPLE_BOX = 2**21
+_LATTICE_MOST, _LATTICE_LEAST, _LATTICE_LIMIT = 300_000, 30_000, 4_000_000
+_BOX_VOXELS_PER_CLASS = 8_000
+_MOST_BOXES = 1024
+_CORE = {1: 64, 2: 12, 3: 6}
+"""A box's edge, without its margin, by the number of axes that have neighbours."""
+_MARGIN = 2 * REACH
+"""For the filter, and then for a classifier's neighbourhood."""
+_CLUMPED = 0.65
+
+
+class Points(NamedTuple):
+    """Single voxels, in the order of the image."""
+
+    positions: Integers
+    """(3, n)"""
+    values: Floats
+    """(arrays, n), float32, in the input's units."""
+
+    def where(self, chosen: Mask | Integers) -> "Points":
+        """Some of them."""
+        index = np.flatnonzero(chosen) if chosen.dtype == bool else chosen
+        return Points(self.positions.take(index, axis=1), self.values.take(index, axis=1))
+
+
+class Lattice(NamedTuple):
+    """The in-mask voxels at every ``step`` along each axis."""
+
+    points: Points
+    step: int
+    zero_background: bool
+
+    @property
+    def extent(self) -> list[slice]:
+        """The box that the points span."""
+        low, high = self.points.positions.min(axis=1), self.points.positions.max(axis=1)
+        return [slice(int(a), int(b) + 1, self.step) for a, b in zip(low, high, strict=True)]
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether these are all the voxels, and few enough to be fitted as they lie."""
+        box = math.prod(part.stop - part.start for part in self.extent)
+        return (
+            self.step == 1 and self.points.values.shape[1] <= OWN_SAMPLE and box <= _OWN_SAMPLE_BOX
+        )
+
+
+class Boxes(NamedTuple):
+    """Voxels with their neighbours, shaped like `Layout.boxes`."""
+
+    layout: Layout
+    values: Sequence[Array]
+    inside: Mask
+    positions: Sequence[Integers]
+
+
+def spread_evenly(n: int, most: int) -> Integers:
+    """At most ``most`` rising indices below ``n``, with no period for an image to beat against."""
+    if n <= most:
+        return np.arange(n)
+    strata = np.arange(most)
+    return ((strata + strata * 0.6180339887498949 % 1) * (n / most)).astype(np.int64)
+
+
+def take_lattice(scan: Scan, n_classes: int) -> Lattice:
+    """The lattice, made finer until it holds enough voxels and values. Raises if there are none."""
+    step = 1
+    while math.prod(-(-n // step) for n in scan.shape) > _LATTICE_MOST:
+        step += 1
+    points = _points_at(scan, step, zero_background=False)
+    zero = ~points.values.any(axis=0)
+    # A background's zeros lie together, unlike those of dropouts or of water in CT.
+    zero_background = scan.mask is None and (zero[1:] & zero[:-1]).sum() > _CLUMPED * zero.sum()
+    lattice = Lattice(points.where(~zero) if zero_background else points, step, zero_background)
+    lattice = _refine(scan, lattice, n_classes)
+    if zero_background and _n_distinct(lattice.points.values, n_classes) < n_classes:
+        lattice = _refine(scan, Lattice(points, step, False), n_classes)  # 0 must be a class
+
+    distinct = _n_distinct(lattice.points.values, n_classes)
+    if distinct == 0:
+        if scan.mask is None:
+            raise ValueError("The image has no finite voxel; check that it was saved correctly.")
+        raise ValueError("The mask is empty, or covers no finite voxel; give another, or none.")
+    where = "" if scan.mask is None else " inside the mask"
+    if distinct == 1:
+        raise ValueError(f"The image is constant{where}; check that it is the scan that you meant.")
+    if distinct < n_classes:
+        raise ValueError(
+            f"The image has only {distinct} distinct values{where}, fewer than the {n_classes} "
+            f"classes; ask for at most {distinct}, or check that it is not a label map."
+        )
+    return lattice
+
+
+def _refine(scan: Scan, lattice: Lattice, n_classes: int) -> Lattice:
+    n_axes = sum(n > 1 for n in scan.shape)
+    while lattice.step > 1:
+        n = lattice.points.values.shape[1]
+        if n * lattice.step**n_axes <= 1.2 * OWN_SAMPLE and n > 100:
+            step = 1
+        elif n < _LATTICE_LEAST:
+            step = max(int(lattice.step * (max(n, 100) / _LATTICE_LEAST / 1.2) ** (1 / n_axes)), 1)
+        elif n < _LATTICE_LIMIT / 8 and _n_distinct(lattice.points.values, n_classes) < n_classes:
+            step = lattice.step // 2
+        else:
+            break
+        points = _points_at(scan, step, lattice.zero_background)
+        lattice = Lattice(points, step, lattice.zero_background)
+    return lattice
+
+
+def _n_distinct(values: Floats, enough: int) -> int:
+    """The number of distinct columns; exact unless it is at least ``enough``."""
+    quick = len(np.unique(values[0, :: max(values.shape[1] // 200, 1)]))
+    if quick >= enough:
+        return quick
+    return len(np.unique(values[0]) if len(values) == 1 else np.unique(values.T, axis=0))
+
+
+def _points_at(scan: Scan, step: int, zero_background: bool) -> Points:
+    first = [(n - 1) % step // 2 for n in scan.shape]
+    views = [array[tuple(slice(at, None, step) for at in first)] for array in scan.arrays]
+    positions, values = _gather(views, len(scan.channels), zero_background)
+    return Points(positions * step + np.array(first, np.int32)[:, None], values)
+
+
+def take_strokes(scan: Scan, zero_background: bool) -> tuple[Points, Floats]:
+    """The painted voxels inside the mask, and what each was painted as."""
+    n = len(scan.channels)
+    positions, values = _gather([*scan.arrays, scan.strokes], n, zero_background, with_last=True)
+    return Points(positions, values[:n]), values[n]
+
+
+def _gather(
+    arrays: Sequence[Array], n_channels: int, zero_background: bool, with_last: bool = False
+) -> Points:
+    """The voxels of the channels, and perhaps of the last array, where all masks allow."""
+    rows = [*range(n_channels), *([-1] if with_last else [])]
+    function = partial(_gather_block, rows=rows, n=n_channels, zero_background=zero_background)
+    shape = (max(2**21 // math.prod(arrays[0].shape[1:]), 1), *arrays[0].shape[1:])
+    _, points = map_blocks(function, arrays, [], shape=shape, halo=(0, 0, 0), merge=_in_order)
+    gathered: Points = compute(points)[0]
+    return gathered
+
+
+def _gather_block(block: Block, rows: Sequence[int], n: int, zero_background: bool) -> Points:
+    inputs = [np.ascontiguousarray(array) for array in block.inputs]
+    chosen = inside(inputs, n, zero_background)
+    axes = np.indices(chosen.shape, np.int32, sparse=True)
+    positions = [
+        np.broadcast_to(a + o, chosen.shape)[chosen]
+        for a, o in zip(axes, block.origin, strict=True)
+    ]
+    values = np.array([inputs[row][chosen] for row in rows])
+    limit = np.finfo(np.float32).max
+    values = values.clip(-limit, limit) if values.dtype == np.float64 else values
+    return Points(np.array(positions), values.astype(np.float32))
+
+
+def _in_order(parts: list[Points]) -> Points:
+    if len(parts) == 1:
+        return parts[0]
+    points = Points(*(np.concatenate(arrays, axis=1) for arrays in zip(*parts, strict=True)))
+    return points.where(np.lexsort(points.positions[::-1]))
+
+
+def whole_box(scan: Scan, lattice: Lattice) -> Boxes:
+    """One box that holds a lattice which `is_whole`."""
+    extent = lattice.extent
+    layout = Layout.padded([part.stop - part.start for part in extent], scan.axes)
+    at = tuple(p - part.start for p, part in zip(lattice.points.positions, extent, strict=True))
+    values = np.zeros((len(scan.channels), *layout.shape, 1), np.float32)
+    chosen = np.zeros(values.shape[1:], bool)
+    values[:, *at, 0], chosen[at] = lattice.points.values, True
+    return Boxes(
+        layout, list(values), chosen, _positions(layout, [[part.start for part in extent]])
+    )
+
+
+def take_boxes(scan: Scan, lattice: Lattice, n_classes: int) -> Boxes:
+    """An even spread of the cells of a fixed tiling that the mask touches, with their margins."""
+    used = np.array(scan.axes)
+    edge, margin = np.where(used, _CORE[int(used.sum())], 1), used * _MARGIN
+    edge = np.minimum(edge, scan.shape)
+    tiling = -(-np.array(scan.shape) // edge)
+    z, y, x = (lattice.points.positions[i] // np.int32(edge[i]) for i in range(3))
+    cells = np.sort((z.astype(np.int64) * tiling[1] + y) * tiling[2] + x)
+    cells = cells[np.diff(cells, prepend=-1) > 0]
+    in_mask = lattice.points.values.shape[1] * lattice.step ** sum(n > 1 for n in scan.shape)
+    per_cell = min(in_mask / len(cells), edge.prod())
+    wanted = min(_BOX_VOXELS_PER_CLASS * max(n_classes, 3) / per_cell, _MOST_BOXES)
+    cells = cells[spread_evenly(len(cells), math.ceil(wanted / 32) * 32)]
+    corners = np.column_stack(np.unravel_index(cells, tiling)) * edge - margin
+
+    shape = edge + 2 * margin
+    core = tuple(slice(int(a), int(a + b)) for a, b in zip(margin, edge, strict=True))
+    layout = Layout(tuple(shape.tolist()), core, scan.axes, len(cells))
+    starts, stops = np.maximum(corners, 0), np.minimum(corners + shape, scan.shape)
+    reads = [tuple(map(slice, a, b)) for a, b in zip(starts.tolist(), stops.tolist(), strict=True)]
+    offsets = zip((starts - corners).tolist(), (stops - corners).tolist(), strict=True)
+    writes = [tuple(map(slice, a, b)) for a, b in offsets]
+    pieces = iter(compute(*(array[read] for array in scan.arrays for read in reads)))
+    stacks = [np.zeros((len(cells), *shape), array.dtype) for array in scan.arrays]
+    in_image = np.zeros((len(cells), *shape), bool)
+    for stack in [*stacks, in_image]:
+        for box, write in zip(stack, writes, strict=True):
+            box[write] = True if stack is in_image else next(pieces)
+    n = len(scan.channels)
+    chosen = inside([*stacks, in_image], n, lattice.zero_background)
+    values = [np.moveaxis(stack, 0, -1) for stack in stacks[:n]]
+    return Boxes(layout, values, np.moveaxis(chosen, 0, -1), _positions(layout, corners))
+
+
+def _positions(layout: Layout, corners: Sequence[Sequence[int]] | Integers) -> list[Integers]:
+    axes = np.indices((*layout.shape, 1), sparse=True)
+    return [axis + corner for axis, corner in zip(axes, np.transpose(corners), strict=False)]
