@@ -1,5 +1,6 @@
 """Find the head in a coarse scan, tell whether it has a skull, and find the brain inside it."""
 
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -28,14 +29,14 @@ class Window(NamedTuple):
 WINDOWS = {
     "T1": Window(0.62, 0.65, 1.6, dark_csf=True),
     "T2": Window(0.65, 0.6, np.inf, dark_csf=False),
-    "PD": Window(0.75, 0.7, 1.5, dark_csf=False),
+    "PD": Window(0.8, 0.7, 1.5, dark_csf=False),
     "FLAIR": Window(0.62, 0.65, 2.5, dark_csf=True),
 }
 
 _BONE = 0.4
 """Darker than this, beside the brain, is bone rather than CSF."""
 
-_ATTEMPTS = ((3, 1.0), (4, 1.0), (5, 1.1), (5, 1.2), (6.5, 1.25), (8, 1.3))
+_ATTEMPTS = ((3, 1.0), (4, 1.0), (5, 1.1), (5, 1.2), (6.5, 1.25), (8, 1.3), (8, 1.6))
 """Ever harsher cuts between brain and scalp: a radius in mm, and a factor on the threshold."""
 
 
@@ -48,14 +49,15 @@ class Head:
         self.image, self.mm = image, 1 / voxel
         foreground = image > threshold_otsu(image.ravel()[::7]) / 2
         self.outline = wrap(main_parts(foreground, 0.02), 6 * self.mm)
-        interior = self.deeper_than(20)
+        self.interior = self.deeper_than(22)
         if self.outline.mean() > 0.93:
             raise NoBrainError("nothing in it stands out from a darker background")
-        if not interior.any():
+        if not self.interior.any():
             raise NoBrainError("nothing in it is as large as a brain")
-        self.level = float(np.median(image[interior]))
+        self.level = float(np.median(image[self.interior]))
         if self.level <= 0:
             raise NoBrainError("the largest object in it is hollow")
+        self.dark = image < 0.65 * self.level
 
     def deeper_than(self, depth: float) -> Mask:
         """What lies more than ``depth`` under the outline."""
@@ -63,11 +65,9 @@ class Head:
 
     def has_skull(self) -> bool:
         """Whether, going inwards, a dark layer lies between two brighter ones."""
-        dark = self.image < 0.65 * self.level
         depths = [self.outline, *map(self.deeper_than, range(3, 28, 3))]
-        sizes = -np.diff([np.count_nonzero(inside) for inside in depths])
-        shares = -np.diff([np.count_nonzero(inside & dark) for inside in depths])
-        shares = shares[sizes > 0] / sizes[sizes > 0]
+        shells = [outer & ~inner for outer, inner in pairwise(depths)]
+        shares = np.array([self.dark[shell].mean() for shell in shells if shell.any()])
         outside = np.minimum.accumulate(shares)
         inside = np.minimum.accumulate(shares[::-1])[::-1]
         # Heads measure 0.2 to 0.9, and stripped brains less than 0.1.
@@ -79,6 +79,18 @@ class Head:
         length = max(spans, default=0) / self.mm
         if not 80 <= length <= 225:
             raise NoBrainError(f"what it holds is {length:.0f} mm long")
+
+    def check_enclosed(self, brain: Mask) -> None:
+        """Refuse a mask whose surface runs through tissue, and not along the dark skull."""
+        surface = brain & ~erode(brain, 1)
+        if dilate(self.dark & ~brain, 4 * self.mm)[surface].mean() < 0.6:
+            raise NoBrainError("no skull encloses what looks like one")
+
+    def check_alone(self) -> None:
+        """Refuse an object that runs out of the picture, as a neck does and a brain does not."""
+        long_axes = np.argsort(self.outline.shape, kind="stable")[-2:].tolist()
+        if max(self.outline.take(end, a).mean() for a in long_axes for end in (0, -1)) > 0.25:
+            raise NoBrainError("it shows neither a skull nor a brain on its own")
 
     def check_folds(self) -> None:
         """Refuse an object whose texture is not a cortex's, whatever the contrast.
@@ -98,11 +110,15 @@ class Head:
         mm = self.mm
         _, rough = self._break_bridges(self.image / self.level, window)
         relative = self.image / self._local_level(rough)
+        if not window.dark_csf:
+            # Bright CSF bleeds into the thin bone beside it. Deepen the valleys again.
+            valleys = np.minimum(relative - ndimage.gaussian_filter(relative, 2 * mm), 0)
+            relative += valleys * ~self.interior
         core, rough = self._break_bridges(relative, window)
 
         # Erosion loses thin gyri. Flooding from both sides gives them back, up to the dark skull.
         seed = main_parts(core & self.deeper_than(18), 0.2)
-        beyond = ~(dilate(rough, 10 * mm) & self.deeper_than(4))
+        beyond = ~(dilate(rough, 14 * mm) & self.deeper_than(6))
         markers = np.where(seed, 1, np.where(beyond, 2, 0))
         basin = seed | (watershed(-relative, markers, mask=dilate(markers == 0, 1)) == 1)
         tissue = basin & (relative > window.edge) & (relative < window.fat)
@@ -115,8 +131,11 @@ class Head:
 
     def _break_bridges(self, relative: Floats, window: Window) -> tuple[Mask, Mask]:
         """Erode the tissue until its bulk parts from the skin; return that, and it grown back."""
+        # Where white matter is the darkest tissue, a higher threshold would hollow the brain out.
+        white_matter = self.interior & (relative > window.solid) & (relative < window.fat)
+        white_matter &= not window.dark_csf
         for radius, boost in _ATTEMPTS:
-            tissue = (relative > window.solid * boost) & (relative < window.fat)
+            tissue = (relative > window.solid * boost) & (relative < window.fat) | white_matter
             skin = ~self.deeper_than(radius + 3)
             core = main_parts(erode(tissue, radius * self.mm), 0.5)
             if np.count_nonzero(core & skin) < 0.0005 * np.count_nonzero(core):

@@ -37,9 +37,12 @@ def mask_for_contrast(volume: Volume, contrast: str) -> Array | None:
         if head.has_skull():
             brain = head.brain(WINDOWS[contrast])
             head.check_size(brain)
+            head.check_enclosed(brain)
             return coarse.on_source(brain)
         head.check_size(head.outline)
         head.check_folds()
+        if coarse.fill is None:
+            head.check_alone()
     except NoBrainError as cause:
         remedy = "give a mask"
         if volume.spacing is None:

@@ -42,8 +42,9 @@ def add_gain(
     image: ArrayLike, strength: float, *, mask: ArrayLike | None = None, seed: int = 0
 ) -> Floats:
     """``image`` times `smooth_gain`, as float32."""
-    image = np.asarray(image, np.float32)
-    return image * smooth_gain(image.shape, strength, mask=mask, seed=seed)
+    gain = smooth_gain(np.shape(image), strength, mask=mask, seed=seed)
+    gain *= np.asarray(image, np.float32)
+    return gain
 
 
 def add_rician_noise(
