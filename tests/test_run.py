@@ -1,0 +1,71 @@
+"""The set-up script, with its commands recorded instead of run."""
+
+import importlib.util
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+
+@pytest.fixture
+def script(tmp_path):
+    spec = importlib.util.spec_from_file_location("run", Path(__file__).parents[1] / "run.py")
+    script = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(script)
+    script.ROOT, script.VENV, script.commands, script.failing = tmp_path, tmp_path, [], None
+    (tmp_path / "pyproject.toml").write_text("one")
+
+    def record(*command, **options):
+        script.commands.append(" ".join(map(str, command)))
+        if script.failing in command:
+            raise subprocess.CalledProcessError(1, command)
+
+    script.run, script.program = record, lambda name, venv=None: tmp_path / name
+    (tmp_path / "python").touch()
+    return script
+
+
+def installs(script):
+    return sum("--editable" in command for command in script.commands)
+
+
+def test_the_environment_is_reused_until_the_dependencies_change(script):
+    script.install_project("dev")
+    script.install_project("dev")
+    assert installs(script) == 1
+    (script.ROOT / "pyproject.toml").write_text("two")
+    script.install_project("dev")
+    assert installs(script) == 2
+
+
+def test_a_failed_install_is_tried_again(script):
+    script.failing = "install"
+    for _ in range(2):
+        with pytest.raises(subprocess.CalledProcessError):
+            script.install_project("dev")
+    assert installs(script) == 2
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="system packages are installed only on Linux")
+def test_system_packages_are_installed_by_root_and_named_to_others(script, monkeypatch):
+    packages = {"here": "libm.so.6", "library": "libabsent.so.1", "tool": "absent"}
+    monkeypatch.setattr(script.shutil, "which", {"apt-get": "/usr/bin/apt-get"}.get)
+    line = "apt-get install -y --no-install-recommends library tool"
+    monkeypatch.setattr(script.os, "geteuid", lambda: 1000)
+    with pytest.raises(SystemExit, match=f"sudo {line}$"):
+        script.install_system_packages(packages)
+    assert not script.commands
+    monkeypatch.setattr(script.os, "geteuid", lambda: 0)
+    script.install_system_packages(packages)
+    assert line in script.commands[-1]
+
+
+@pytest.mark.parametrize(("failing", "status"), [(None, 0), ("format", 1), ("wheel", 1)])
+def test_any_failed_check_fails_the_run_and_stops_no_other(script, failing, status):
+    script.failing, script.is_installed = failing, lambda proof: True
+    script.check_install = lambda source, log: script.run(source)
+    with pytest.raises(SystemExit) as end:
+        script.test([])
+    assert end.value.code == status
+    assert any(command.endswith("pytest -q") for command in script.commands)
