@@ -1,0 +1,59 @@
+"""The largest connected unhealthy regions: where to look first."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from scipy import ndimage
+
+from napari_quorum.analysis.whole import whole
+from napari_quorum.arrays import Array, Mask
+from napari_quorum.engine.blocks import Box, compute
+from napari_quorum.ensemble.diversity import UNHEALTHY
+from napari_quorum.result import Result
+
+
+class Hotspot(NamedTuple):
+    """Unhealthy voxels that share faces."""
+
+    voxels: int
+    ml: float
+    """NaN where the voxel size is not known."""
+    mean_diversity: float
+    classes: tuple[str, ...]
+    """The two answers with the most votes there, the leading one first."""
+    voxel: tuple[int, ...]
+    """The index of its voxel nearest to its centre. The centre of a shell would lie outside it."""
+
+
+def find_hotspots(result: Result, count: int = 20) -> list[Hotspot]:
+    """The ``count`` largest unhealthy regions, largest first."""
+    (regions,) = whole("Ranking the unhealthy regions", [result.regions])
+    unhealthy = regions == UNHEALTHY
+    # Labelling is several times faster along the order in memory.
+    order = np.argsort(-np.abs(unhealthy.strides), kind="stable")
+    numbers = ndimage.label(unhealthy.transpose(order))[0]
+    boxes = ndimage.find_objects(numbers)
+    sizes = np.bincount(numbers[unhealthy.transpose(order)], minlength=1)[1:]
+    back = np.argsort(order)
+    hotspots = []
+    for i in np.argsort(-sizes, kind="stable")[:count]:
+        inside = (numbers[boxes[i]] == i + 1).transpose(back)
+        hotspots.append(_describe(result, tuple(boxes[i][axis] for axis in back), inside))
+    return hotspots
+
+
+def _describe(result: Result, box: Box, inside: Mask) -> Hotspot:
+    maps: list[Array] = [result.diversity, *(member.labels for member in result.members.values())]
+    diversity, *votes = (crop[inside] for crop in compute(*(each[box] for each in maps)))
+    support = np.bincount(np.concatenate(votes))
+    names = ("background", *result.class_names)
+    points = np.argwhere(inside) + [side.start for side in box]
+    offsets = (points - points.mean(axis=0)) * (result.grid.spacing or 1)
+    return Hotspot(
+        voxels=len(points),
+        ml=len(points) * (result.grid.voxel_ml or math.nan),
+        mean_diversity=float(diversity.mean(dtype=float)),
+        classes=tuple(names[label] for label in np.argsort(-support, kind="stable")[:2]),
+        voxel=tuple(points[np.square(offsets).sum(axis=1).argmin()].tolist()),
+    )

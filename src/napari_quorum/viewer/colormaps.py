@@ -1,0 +1,96 @@
+"""The palette as napari's colormaps."""
+
+import uuid
+from typing import Any
+
+import numpy as np
+from napari.layers import Image
+from napari.utils.colormaps import Colormap, DirectLabelColormap
+
+from napari_quorum import palette
+from napari_quorum.arrays import Floats
+from napari_quorum.ensemble.diversity import HEALTHY, NON_DIVERSE, OUTSIDE, UNHEALTHY
+
+BACKGROUND_VOTE = 255
+"""Stands for a label of 0 where that must be seen."""
+ERROR_COLOR, MASK_COLOR = "#ff9500", "#39e6c3"
+
+_TABLE = 1024
+"""The number of colours that the GPU holds for a layer."""
+_CLEAR, _BLACK = (0, 0, 0, 0), (0, 0, 0, 1)
+
+
+def labelled(colors: dict[int, str]) -> DirectLabelColormap:
+    """Fixed colours for some labels; the rest are not drawn."""
+    return DirectLabelColormap(color_dict={None: _CLEAR, **colors})
+
+
+def classes() -> DirectLabelColormap:
+    """One colour for each class, the same in every layer."""
+    return labelled({**dict(enumerate(palette.CLASS_COLORS, 1)), BACKGROUND_VOTE: palette.NEUTRAL})
+
+
+def categorical(anatomy: bool) -> dict[str, Any]:
+    """Arguments of the layer of regions. Non-diverse voxels are clear for ``anatomy``, or black."""
+    colors = np.zeros((4, 4))
+    for region in (HEALTHY, UNHEALTHY) if anatomy else (OUTSIDE, NON_DIVERSE, HEALTHY, UNHEALTHY):
+        colors[region] = palette.rgba(palette.REGION_COLORS.get(region, "#000000"))
+    name = "regions" if anatomy else "regions on black"
+    colormap = Colormap(colors, name=name, interpolation="zero")
+    return {"colormap": colormap, "contrast_limits": (-0.5, 3.5)}
+
+
+def continuous(theta: float, anatomy: bool) -> dict[str, Any]:
+    """Arguments of the layer of D."""
+    colors, limits = _stepped(theta)
+    # napari shares colormaps of one name between layers, and `recolor` changes this one in place.
+    name = f"diversity {uuid.uuid4().hex[:6]}"
+    low = _CLEAR if anatomy else _BLACK
+    colormap = Colormap(colors, name=name, interpolation="zero", low_color=low)
+    return {"colormap": colormap, "contrast_limits": limits}
+
+
+def recolor(layer: Image, theta: float, anatomy: bool) -> None:
+    """Move the step of a layer of D, unless the user has given it another colormap.
+
+    A new colormap for each move of a slider would stay in napari's list for good.
+    """
+    if is_stepped(layer):
+        layer.colormap.colors, layer.contrast_limits = _stepped(theta)
+        layer.colormap.low_color = _CLEAR if anatomy else _BLACK
+        layer.gamma = 1
+        layer.events.colormap()
+
+
+def is_stepped(layer: Image) -> bool:
+    """Whether the layer has a colormap from `continuous`."""
+    return bool(layer.colormap.name.startswith("diversity "))
+
+
+def _stepped(theta: float) -> tuple[Floats, tuple[float, float]]:
+    """Colours, and contrast limits that put θ on an edge between two entries of the GPU's table.
+
+    The edge lies a hair below θ, since a D equal to θ is unhealthy.
+    """
+    edge = theta * (1 - 1e-5)
+    n_healthy = int(np.clip(_TABLE * edge, 1, _TABLE - 1))
+    top = _TABLE * edge / n_healthy
+    middles = (np.arange(_TABLE) + 0.5) * top / _TABLE
+    return palette.diversity_colors(middles, theta), (0, top)
+
+
+def uncertainty() -> dict[str, Any]:
+    """Arguments of the layer of uncertainty, in colours that the other maps do not use."""
+    colors = ["#1b0c41", "#781c6d", "#cf4446", "#fb9b06", "#fcffa4"]
+    colormap = Colormap(colors, name="uncertainty", low_color=_CLEAR)
+    return {"colormap": colormap, "contrast_limits": (0, 1)}
+
+
+def in_3d(key: str, theta: float) -> dict[str, Any]:
+    """Arguments of the 3-D view's layers: the mask as "brain", and D as "unhealthy"."""
+    look = {"name": f"{key} in 3-D", "rgb": False, "blending": "translucent_no_depth"}
+    if key == "brain":
+        return look | {"rendering": "average", "contrast_limits": (0, 1), "opacity": 0.6}
+    colormap = Colormap(list(palette.UNHEALTHY_RAMP), name="unhealthy", low_color=_CLEAR)
+    limits = (theta * (1 - 1e-5), 1)
+    return look | {"colormap": colormap, "contrast_limits": limits, "interpolation3d": "nearest"}

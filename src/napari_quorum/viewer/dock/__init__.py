@@ -1,0 +1,1 @@
+"""The metrics dock: a page for each question about a result."""

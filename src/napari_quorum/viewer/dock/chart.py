@@ -1,0 +1,80 @@
+"""A matplotlib chart in napari's theme, which exports as PNG or SVG."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import matplotlib
+from matplotlib.backends.backend_qtagg import FigureCanvasQTAgg
+from matplotlib.figure import Figure
+from napari.components import ViewerModel
+from napari.utils.theme import get_theme
+from qtpy.QtCore import QTimer
+from qtpy.QtGui import QWheelEvent
+from qtpy.QtWidgets import QFileDialog
+
+from napari_quorum.io.atomic import staged
+from napari_quorum.viewer.dock.section import Section
+
+_REDRAW_MS = 150
+"""A chart takes longer to draw than the canvas, so it follows a slider at this pace."""
+
+
+class _Canvas(FigureCanvasQTAgg):
+    def wheelEvent(self, event: QWheelEvent) -> None:
+        event.ignore()  # so that the page scrolls
+
+
+class Chart(Section):
+    """Shows what a function draws on a figure."""
+
+    def __init__(self, title: str, viewer: ViewerModel, height: int) -> None:
+        self.figure = Figure(layout="constrained")
+        self.canvas, self._viewer = _Canvas(self.figure), viewer
+        super().__init__(title, self.canvas, {"PNG/SVG": self._ask_to_export})
+        self._draw: Callable[[Figure], Any] | None = None
+        self._timer = QTimer(self)
+        self._timer.setSingleShot(True)
+        self._timer.timeout.connect(self.redraw)
+        self.canvas.setFixedHeight(height)
+        self.figure.set_facecolor(self._style()["figure.facecolor"])
+        viewer.events.theme.connect(self.redraw)
+        self.hide()
+
+    def plot(self, draw: Callable[[Figure], Any] | None) -> None:
+        """Show what ``draw`` draws, soon; with None, the chart is hidden."""
+        self._draw = draw
+        self.setVisible(draw is not None)
+        if not self._timer.isActive():
+            self._timer.start(_REDRAW_MS)
+
+    def redraw(self) -> None:
+        """Draw now."""
+        self._timer.stop()
+        self.figure.clear()
+        if self._draw is not None:
+            with matplotlib.rc_context(style := self._style()):
+                self.figure.set_facecolor(style["figure.facecolor"])
+                self._draw(self.figure)
+                self.canvas.draw()
+
+    def export(self, path: str | Path) -> None:
+        """Write the chart on white, for a paper, in the format of the path's suffix."""
+        figure = Figure(1.4 * self.figure.get_size_inches(), layout="constrained")
+        if self._draw is not None:
+            self._draw(figure)
+        with staged(Path(path)) as draft:
+            figure.savefig(draft, dpi=200)
+
+    def _ask_to_export(self) -> None:
+        kinds = "PNG (*.png);;SVG (*.svg)"
+        path, kind = QFileDialog.getSaveFileName(self, "Export", f"{self.title}.png", kinds)
+        if path:
+            self.export(path if Path(path).suffix else f"{path}.{kind[:3].lower()}")
+
+    def _style(self) -> dict[Any, Any]:
+        theme = get_theme(self._viewer.theme)
+        ink, paper = theme.text.as_hex(), theme.background.as_hex()
+        inked = ("text.color", "axes.labelcolor", "axes.edgecolor", "xtick.color", "ytick.color")
+        papered = ("figure.facecolor", "axes.facecolor")
+        return {"font.size": 8, **dict.fromkeys(inked, ink), **dict.fromkeys(papered, paper)}

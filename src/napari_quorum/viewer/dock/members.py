@@ -1,0 +1,103 @@
+"""The page on which the ensemble is changed."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+from magicgui.widgets import ComboBox
+from qtpy.QtCore import Qt
+from qtpy.QtWidgets import QTableWidgetItem
+from superqt.utils import signals_blocked
+
+from napari_quorum.analysis.members import consensus_agreement, leave_one_out, pairwise_agreement
+from napari_quorum.charts.ensemble import draw_agreement, draw_histogram
+from napari_quorum.result import Member, Result
+from napari_quorum.settings import MEMBERSHIP_RULES, VOTE_RULES
+from napari_quorum.viewer.dock.chart import Chart
+from napari_quorum.viewer.dock.page import Page
+from napari_quorum.viewer.dock.table import Table
+from napari_quorum.viewer.view import ResultView
+from napari_quorum.viewer.widgets.background import Background, plain_label
+from napari_quorum.viewer.widgets.layout import row
+from napari_quorum.viewer.workspace import Workspace
+
+
+def _member_row(name: str, member: Member, agreement: float | None) -> dict[str, Any]:
+    centers = () if member.centers is None else member.centers
+    return {
+        "member": name,
+        "agrees": agreement,
+        "centres": "  ".join("/".join(f"{x:.4g}" for x in np.atleast_1d(each)) for each in centers),
+        "sweeps": member.sweeps if member.classifier else None,
+        "stopped": member.stop_reason,
+        "flags": " ".join(member.flags),
+    }
+
+
+class MembersPage(Page):
+    """Tick members in and out, choose the rule, and see who agrees with whom."""
+
+    def __init__(self, workspace: Workspace) -> None:
+        super().__init__(workspace)
+        self.rule = ComboBox(choices=VOTE_RULES + MEMBERSHIP_RULES, name="rule")
+        self.members, self.flags = Table("Members: untick to leave out"), plain_label()
+        self.histogram = Chart("Histogram of D", workspace.viewer, 140)
+        self.matrix = Chart("Who agrees with whom", workspace.viewer, 270)
+        self.effects, self.leaving_out = Table("Effect of leaving one out"), Background()
+        self.flags.setStyleSheet(Background.ERROR_STYLE)
+        self.arrange(
+            *(row(plain_label("Rule"), self.rule, stretch=(0, 1)), self.members, self.flags),
+            *(self.matrix, self.histogram, self.effects, self.leaving_out),
+        )
+        self.rule.changed.connect(self._recombine)
+        self.members.cells.itemChanged.connect(self._recombine)
+        self.members.cells.itemDoubleClicked.connect(self._show_member)
+
+    def refresh(self) -> None:
+        view, result = self.view, self.view.result
+        if not self.background.busy:  # or the ticks would jump back while a change is worked out
+            self._show_choices(view)
+        flagged = {name: member.flags for name, member in view.full.members.items() if member.flags}
+        self.flags.setText("\n".join(f"{name}: {' '.join(why)}" for name, why in flagged.items()))
+        self.flags.setVisible(bool(flagged))
+        matrix, names = pairwise_agreement(result), list(result.members)
+        self.matrix.plot(partial(draw_agreement, matrix=matrix, names=names))
+        self.histogram.plot(partial(draw_histogram, tally=result.tally, theta=result.theta))
+        if result.settings.rule in MEMBERSHIP_RULES:  # each row would cost a labelling pass
+            self.leaving_out.cancel()
+            self.effects.fill([])
+        else:
+            self.leaving_out.start("", lambda _: leave_one_out(result), self.effects.fill)
+
+    def _show_choices(self, view: ResultView) -> None:
+        agreement, members = consensus_agreement(view.result), view.full.members
+        with self.rule.changed.blocked(), signals_blocked(self.members.cells):
+            self.rule.value = view.result.settings.rule
+            self.members.fill(
+                [_member_row(*item, agreement.get(item[0])) for item in members.items()]
+            )
+            for index, name in enumerate(members):
+                state = Qt.CheckState.Checked if name in agreement else Qt.CheckState.Unchecked
+                self.members.cells.item(index, 0).setCheckState(state)
+            self.members.cells.resizeColumnToContents(0)
+
+    def _recombine(self) -> None:
+        view, rule, cells = self.view, self.rule.value, self.members.cells
+        states = (cells.item(index, 0).checkState() for index in range(cells.rowCount()))
+        ticked = zip(view.full.members, states, strict=True)
+        names = [name for name, state in ticked if state == Qt.CheckState.Checked]
+        self.background.start(
+            "Combining…",
+            lambda _: view.recombine(names, rule),
+            partial(self._apply, view, view.full),
+            failed=partial(self._show_choices, view),
+        )
+
+    def _apply(self, view: ResultView, run: Result, result: Result) -> None:
+        if view.full is run and view in self.workspace.views:  # not run again or closed meanwhile
+            view.set_result(result)
+        elif self.workspace.current is not None:
+            self.refresh()
+
+    def _show_member(self, item: QTableWidgetItem) -> None:
+        self.view.show_member(list(self.view.full.members)[item.row()])

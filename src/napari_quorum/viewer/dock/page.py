@@ -1,0 +1,35 @@
+"""What the pages of the dock share."""
+
+from typing import Any
+
+from qtpy.QtWidgets import QVBoxLayout, QWidget
+
+from napari_quorum.viewer.view import ResultView
+from napari_quorum.viewer.widgets.background import Background
+from napari_quorum.viewer.widgets.layout import column, scrolling
+from napari_quorum.viewer.workspace import Workspace
+
+
+class Page(QWidget):
+    """One tab. It holds no result, and is filled only while it is in front."""
+
+    def __init__(self, workspace: Workspace) -> None:
+        super().__init__()
+        self.workspace, self.background = workspace, Background()
+
+    def arrange(self, *widgets: Any) -> None:
+        """Lay the page out."""
+        layout = QVBoxLayout(self)
+        layout.setContentsMargins(2, 4, 0, 0)
+        layout.addWidget(scrolling(column(*widgets, stretch=True)))
+        layout.addWidget(self.background)
+
+    @property
+    def view(self) -> ResultView:
+        """The result that the dock shows. Without one, the pages cannot be reached."""
+        assert self.workspace.current is not None
+        return self.workspace.current
+
+    def refresh(self) -> None:
+        """Show the current result."""
+        raise NotImplementedError

@@ -1,0 +1,70 @@
+"""The page of the metrics inside a painted region."""
+
+from typing import Any
+
+import numpy as np
+from magicgui.widgets import PushButton
+from napari.layers import Labels
+
+from napari_quorum.analysis.whole import check_whole
+from napari_quorum.ensemble.metrics import METRIC_NAMES
+from napari_quorum.viewer import colormaps
+from napari_quorum.viewer.dock.page import Page
+from napari_quorum.viewer.dock.summary import figure_rows
+from napari_quorum.viewer.dock.table import Table
+from napari_quorum.viewer.widgets.background import plain_label
+from napari_quorum.viewer.widgets.choices import layer_choice, users_layers
+from napari_quorum.viewer.widgets.layout import row
+from napari_quorum.viewer.workspace import Workspace
+
+
+class RegionPage(Page):
+    """Choose or paint a Labels layer, and get the metrics where it is not 0."""
+
+    def __init__(self, workspace: Workspace) -> None:
+        super().__init__(workspace)
+        self.region = layer_choice(
+            workspace, users_layers(workspace, Labels), "none", name="region"
+        )
+        self.paint, self.metrics = (
+            PushButton(text="Paint a new one"),
+            Table("Metrics in the region"),
+        )
+        self.hint = plain_label("Choose or paint a layer to get the metrics inside it.")
+        controls = row(plain_label("Region"), self.region, self.paint, stretch=(0, 1))
+        self.arrange(controls, self.hint, self.metrics)
+        self.region.changed.connect(self._on_change)
+        self.paint.clicked.connect(self._add_layer)
+
+    def refresh(self) -> None:
+        layer, result = self.region.value, self.view.result
+        self.hint.setVisible(layer is None)
+        if layer is None:
+            self.background.cancel()
+            self.metrics.fill([])
+            return
+        for event in (layer.events.paint, layer.events.data):
+            event.connect(self._on_change)
+        with self.background.reporting():
+            voxels = self.view.voxels(layer, "region")
+            self.background.start(
+                "",
+                lambda _: figure_rows(result.metrics_in(voxels), METRIC_NAMES),
+                self.metrics.fill,
+            )
+
+    def _on_change(self, _event: Any = None) -> None:
+        if self.workspace.current is not None:
+            self.refresh()
+
+    def _add_layer(self) -> None:
+        with self.background.reporting():
+            check_whole("A layer to paint on", self.view.result.labels)
+            self.region.value = layer = self.workspace.add_editable(
+                np.zeros(self.view.result.grid.shape, np.uint8),
+                self.view.layers.placement,
+                name="region",
+                colormap=colormaps.labelled({1: colormaps.MASK_COLOR}),
+                opacity=0.3,
+            )
+            layer.mode = "paint"

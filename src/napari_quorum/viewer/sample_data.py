@@ -1,0 +1,28 @@
+"""The entries of File > Open Sample."""
+
+from typing import Any
+
+from napari_quorum import samples
+from napari_quorum.viewer import colormaps
+from napari_quorum.viewer.scans import N_CLASSES, LayerData, scan_layer
+
+
+def phantom_2d(**options: Any) -> list[LayerData]:
+    """The four-class phantom and its truth."""
+    return _layers(samples.phantom_2d(**options))
+
+
+def phantom_3d(**options: Any) -> list[LayerData]:
+    """The phantom with noise and bias, and its truth."""
+    return _layers(samples.phantom_3d(**options))
+
+
+def brain(**options: Any) -> list[LayerData]:
+    """The brain simulated from the MNI152 template, and its truth."""
+    return _layers(samples.brain(**options))
+
+
+def _layers(sample: samples.Sample) -> list[LayerData]:
+    image = scan_layer(sample.image)
+    image[1]["metadata"][N_CLASSES] = sample.n_classes
+    return [image, scan_layer(sample.truth, "labels", visible=False, colormap=colormaps.classes())]

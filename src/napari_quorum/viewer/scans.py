@@ -1,0 +1,103 @@
+"""From a Volume to a layer, and from layers back to the channels of a run."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from napari.layers import Image
+
+from napari_quorum.arrays import Array, is_lazy
+from napari_quorum.viewer.placement import Placement, voxels_of
+from napari_quorum.volume import Volume
+
+LayerData = tuple[Any, dict[str, Any], str]
+"""Data, arguments and layer type, as napari takes them from a plugin."""
+
+PATH = "quorum_path"
+"""The key of a layer's metadata that holds the file that it was read from."""
+N_CLASSES = "quorum_classes"
+"""The key that tells the Run widget how many classes a sample has."""
+
+
+def scan_layer(volume: Volume, kind: str = "image", **arguments: Any) -> LayerData:
+    """The layer that shows a scan, or with ``kind="labels"`` a label map."""
+    placement = Placement.of_grid(volume.grid)
+    levels = [placement.to_layer(level) for level in (volume.data, *volume.coarser)]
+    state = {**placement.arguments(), "name": volume.name, "multiscale": len(levels) > 1}
+    state["metadata"][PATH] = volume.path
+    if volume.is_rgb:
+        levels = [np.moveaxis(level, 0, -1) for level in levels]
+    if extra := levels[0].ndim - len(volume.grid.shape) - volume.is_rgb:
+        for key in ("rotate", "shear", "affine"):
+            del state[key]
+        for key, value in {"scale": 1, "translate": 0, "units": "pixel"}.items():
+            state[key] = (*[value] * extra, *state[key])
+        state["axis_labels"] = (*["volume"] * extra, *state["axis_labels"])
+    if kind == "image":
+        state["rgb"] = volume.is_rgb
+        if not volume.is_rgb:
+            state["contrast_limits"] = _window(middle_slice(volume))
+    return (levels if len(levels) > 1 else levels[0]), state | arguments, kind
+
+
+def middle_slice(volume: Volume) -> Array:
+    """Voxels that are cheap to read and typical: slices from the middle of the coarsest level."""
+    data = (volume.data, *volume.coarser)[-1]
+    if not is_lazy(data):
+        return data[:: max(len(data) // 16, 1)]
+    return np.asarray(data[len(data) // 2] if len(volume.grid.shape) > 2 else data)
+
+
+def _window(voxels: Array) -> tuple[float, float] | None:
+    """Contrast limits that one very bright voxel cannot spoil."""
+    finite = voxels[np.isfinite(voxels)]
+    if not finite.size:
+        return None
+    low, high = np.percentile(finite, [0.1, 99.9]).tolist()
+    return (low, high) if low < high else None
+
+
+def count_volumes(layer: Image) -> int:
+    """How many volumes a series has. The colours of an RGB layer do not count."""
+    return int(np.prod(layer.data.shape[: layer.ndim - len(Placement.of_layer(layer).shape)]))
+
+
+def channels_of(layer: Image, position: Sequence[float] | None = None) -> list[Volume]:
+    """A layer's channels on its own grid: red, green and blue, or the volumes of a series.
+
+    With the viewer's ``position``, a series gives only the volume that lies there.
+    """
+    placement, data = Placement.of_layer(layer), voxels_of(layer)
+    extra = layer.ndim - len(placement.shape)
+    if extra and position is not None:
+        index = np.round(layer.world_to_data(position)[:extra]).astype(int)
+        data = data[tuple(np.clip(index, 0, np.array(data.shape[:extra]) - 1).tolist())]
+    if layer.rgb:
+        data = np.moveaxis(data[..., :3], -1, 0)
+    series = Volume(
+        placement.from_layer(data), placement.grid, layer.name, layer.metadata.get(PATH)
+    )
+    return [series.volume(index) for index in range(series.n_volumes)]
+
+
+def shows(layer: Image, scan: Volume) -> bool:
+    """Whether a layer holds the very voxels of ``scan``. Names and grids are often shared."""
+    grid = Placement.of_layer(layer).grid
+    if grid.shape != scan.grid.shape or not np.array_equal(grid.affine, scan.grid.affine):  # type: ignore[arg-type]
+        return False
+    return any(_same_voxels(channel, scan) for channel in channels_of(layer))
+
+
+def _same_voxels(one: Volume, other: Volume) -> bool:
+    if is_lazy(one.data) and is_lazy(other.data) and one.data.name == other.data.name:
+        return True
+    if is_lazy(one.data) or is_lazy(other.data):
+        return one.path is not None and one.path == other.path
+    return np.array_equal(one.data, other.data, equal_nan=True)
+
+
+def with_channel(scan: Volume, placement: Placement, layer: Image) -> Volume:
+    """Another layer as a further channel of ``scan``."""
+    data = placement.take(layer, "channel")
+    return replace(scan, data=data, name=layer.name, path=layer.metadata.get(PATH))

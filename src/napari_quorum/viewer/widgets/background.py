@@ -1,0 +1,145 @@
+"""Work that must not freeze the window."""
+
+import logging
+from collections.abc import Callable, Iterator
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass
+from threading import Event
+from typing import Any
+
+from qtpy.QtCore import Qt, QTimer
+from qtpy.QtWidgets import QLabel, QProgressBar, QVBoxLayout, QWidget
+
+Progress = Callable[[str, float], None]
+
+_POLL_MS = 5
+
+
+def plain_label(text: str = "") -> QLabel:
+    """A label that wraps, and that takes no name of a file or a layer for HTML."""
+    label = QLabel(text)
+    label.setTextFormat(Qt.TextFormat.PlainText)
+    label.setWordWrap(True)
+    return label
+
+
+@dataclass
+class _Job:
+    """What a worker and the window share. The worker never touches Qt, which may be gone."""
+
+    stage: str
+    done: Callable[[Any], object] | None
+    failed: Callable[[], None] | None
+    closed: Event
+    fraction: float = 0
+    cancelled: bool = False
+
+    def progress(self, stage: str, fraction: float) -> None:
+        if self.cancelled or self.closed.is_set():
+            raise CancelledError
+        self.stage, self.fraction = stage, fraction
+
+
+class Background(QWidget):
+    """Runs one job at a time in a thread, and shows its progress or its error.
+
+    A new job cancels the one before it, so only the last of a burst of changes is worked out.
+    """
+
+    ERROR_STYLE = "color: #e8743b;"
+    """Legible on the dark and the light theme."""
+
+    def __init__(self, *, show_bar: bool = False) -> None:
+        super().__init__()
+        self.message, self.bar = plain_label(), QProgressBar()
+        self._show_bar = show_bar
+        self._pool = ThreadPoolExecutor(1, "quorum")
+        self._running: tuple[_Job, Future[Any]] | None = None
+        self._steps: Iterator[None] | None = None
+        self._closed = Event()
+        self._timer = QTimer(self)
+        self._timer.setInterval(_POLL_MS)
+        self._timer.timeout.connect(self._poll)
+        self.destroyed.connect(self._closed.set)
+        self.bar.setTextVisible(False)
+        self.bar.setFixedHeight(6)
+        layout = QVBoxLayout(self)
+        layout.setContentsMargins(0, 0, 0, 0)
+        layout.addWidget(self.message)
+        layout.addWidget(self.bar)
+        self.bar.hide()
+        self.say("")
+
+    @property
+    def busy(self) -> bool:
+        """Whether a job is waiting, running, or being shown."""
+        return self._running is not None or self._steps is not None
+
+    def start(
+        self,
+        stage: str,
+        work: Callable[[Progress], Any],
+        done: Callable[[Any], object] | None = None,
+        failed: Callable[[], None] | None = None,
+    ) -> None:
+        """Run ``work(progress)`` in the thread, then ``done(its value)`` in the window's.
+
+        ``done`` may return an iterator, between whose steps the window redraws.
+        """
+        self.cancel()
+        job = _Job(stage, done, failed, self._closed)
+        self._running = job, self._pool.submit(work, job.progress)
+        self.bar.setVisible(self._show_bar)
+        self.say(stage)
+        self._timer.start()
+
+    def cancel(self, message: str = "") -> None:
+        """Drop the job. Its thread stops when it next reports progress."""
+        if self._running is not None:
+            job, future = self._running
+            job.cancelled = True
+            future.cancel()
+            self._running = None
+            self.bar.hide()
+            self.say(message)
+
+    def say(self, text: str, *, is_error: bool = False) -> None:
+        """Show a message; an empty one takes no room."""
+        if (style := self.ERROR_STYLE if is_error else "") != self.message.styleSheet():
+            self.message.setStyleSheet(style)
+        self.message.setText(text)
+        self.message.setVisible(bool(text))
+
+    @contextmanager
+    def reporting(self) -> Iterator[None]:
+        """Show an error of the block as a message."""
+        try:
+            yield
+        except (ValueError, OSError, ImportError) as error:
+            self.say(str(error), is_error=True)
+        except Exception as error:
+            logging.getLogger(__name__).exception("A job failed")
+            self.say(f"{type(error).__name__}: {error}", is_error=True)
+
+    def _poll(self) -> None:
+        if self._steps is not None:
+            steps, self._steps = self._steps, None
+            with self.reporting():
+                self._steps = steps if next(steps, True) is None else None
+        elif self._running is None:
+            self._timer.stop()
+        elif self._running[1].done():
+            (job, future), self._running = self._running, None
+            self.bar.hide()
+            self.say("")
+            with self.reporting():
+                if job.failed and future.exception():
+                    job.failed()
+                value = future.result()
+                outcome = job.done(value) if job.done else None
+                self._steps = outcome if isinstance(outcome, Iterator) else None
+        else:
+            job = self._running[0]
+            self.say(job.stage)
+            self.bar.setValue(round(100 * job.fraction))

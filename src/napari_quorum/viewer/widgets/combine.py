@@ -1,0 +1,109 @@
+"""The Combine widget: an ensemble of any Labels layers."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import TYPE_CHECKING, Any
+from weakref import ref
+
+from magicgui.widgets import CheckBox, ComboBox, Container, PushButton
+from napari.components import ViewerModel
+from napari.layers import Labels
+
+import napari_quorum as nq
+from napari_quorum.settings import VOTE_RULES
+from napari_quorum.viewer.placement import Placement
+from napari_quorum.viewer.widgets.background import Background, Progress, plain_label
+from napari_quorum.viewer.widgets.choices import layer_selection
+from napari_quorum.viewer.widgets.layout import row
+from napari_quorum.viewer.workspace import Workspace
+from napari_quorum.volume import Volume
+
+if TYPE_CHECKING:
+    from napari_quorum.result import Result
+    from napari_quorum.viewer.view import ResultView
+
+
+class CombineWidget(Container[Any]):
+    """Choose Labels layers, and make them an ensemble or add them to the current one."""
+
+    def __init__(self, napari_viewer: ViewerModel) -> None:
+        self.workspace = Workspace.of(napari_viewer)
+        self.maps = layer_selection(self.workspace, self._labels_layers, name="maps")
+        self.align = CheckBox(value=True, text="Match class numbers by overlap")
+        self.align.tooltip = "Untick it if a number means the same class in every layer."
+        self.rule = ComboBox(choices=VOTE_RULES, name="rule")
+        self.combine_button = PushButton(text="Combine")
+        self.join_button = PushButton(text="Add to the current ensemble")
+        self.background = Background()
+        self._last: ref[ResultView] | None = None
+        super().__init__(widgets=[self.maps, self.align], labels=False)
+        layout = self.native.layout()
+        layout.insertWidget(0, plain_label("Click the segmentations of one image:"))
+        layout.addWidget(row(plain_label("Rule"), self.rule, stretch=(0, 1)))
+        layout.addWidget(self.background)
+        layout.addWidget(row(self.combine_button, self.join_button))
+        self.combine_button.clicked.connect(self.combine)
+        self.join_button.clicked.connect(self.join)
+        self.workspace.viewer.layers.events.removed.connect(self._on_removed)
+
+    def combine(self) -> None:
+        """Make an ensemble of the chosen layers, in place of the last one on that grid."""
+        with self.background.reporting():
+            placement = Placement.of_layer(self._chosen()[0])
+            maps, options = (
+                self._maps(placement),
+                {"align": self.align.value, "rule": self.rule.value},
+            )
+            last = self._last and self._last()
+            self.background.start(
+                "Combining",
+                lambda _: _counted(nq.combine(maps, **options)),
+                partial(self._show, placement, last),
+            )
+
+    def join(self) -> None:
+        """Add the chosen layers to the result that the metrics dock shows."""
+        with self.background.reporting():
+            if (view := self.workspace.current) is None:
+                raise ValueError("There is no ensemble to add to; press Run or Combine first.")
+            placement = view.layers.placement
+            work = partial(_join, view.full, self._maps(placement), self.align.value)
+            self.background.start("Combining", work, partial(self._show, placement, view))
+
+    def _labels_layers(self) -> list[Labels]:
+        return [layer for layer in self.workspace.viewer.layers if isinstance(layer, Labels)]
+
+    def _chosen(self) -> list[Labels]:
+        if not self.maps.value:
+            raise ValueError("No layer is chosen; click the Labels layers in the list.")
+        return [layer for layer in self._labels_layers() if layer in self.maps.value]
+
+    def _maps(self, placement: Placement) -> dict[str, Volume]:
+        return {
+            layer.name: Volume(placement.take(layer, "label map"), placement.grid, layer.name)
+            for layer in self._chosen()
+        }
+
+    def _show(
+        self, placement: Placement, into: "ResultView | None", result: "Result"
+    ) -> Iterator[None]:
+        is_new = into is None or not placement.is_like(into.layers.placement)
+        view = self.workspace.place(result, placement=placement, into=None if is_new else into)
+        if view.full.fitted is None and (is_new or into is not view):
+            self._last = ref(view)
+        return self.workspace.complete(view)
+
+    def _on_removed(self) -> None:
+        if not self.workspace.viewer.layers:  # as when the window closes
+            self.background.cancel()
+
+
+def _join(result: "Result", maps: dict[str, Volume], align: bool, _: Progress) -> "Result":
+    from napari_quorum.combining import join
+
+    return _counted(join(result, maps, align=align))
+
+
+def _counted(result: "Result") -> "Result":
+    result.compute_with()
+    return result

@@ -1,0 +1,204 @@
+"""Forms that follow from the declared parameters."""
+
+import html
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from magicgui.widgets import (
+    CheckBox,
+    ComboBox,
+    Container,
+    FloatSpinBox,
+    PushButton,
+    SpinBox,
+)
+from psygnal import Signal
+from qtpy.QtWidgets import QGridLayout, QWidget
+from superqt import QCollapsible
+
+from napari_quorum.classifiers import CLASSIFIERS, Classifier, unused_name
+from napari_quorum.parameters import Parameter, parameters_of, values_of
+from napari_quorum.settings import Settings
+from napari_quorum.viewer.widgets.background import plain_label
+from napari_quorum.viewer.widgets.choices import narrow
+
+_LABELS = {"n_classes": "Classes", "theta": "θ"}
+_HIGHEST = 1e6
+_COLUMNS = 3
+
+
+def tooltip(text: str) -> str:
+    """Text as a tooltip that wraps. Qt would take users' names for HTML."""
+    return f"<p>{html.escape(text)}</p>"
+
+
+def folded(title: str, *widgets: QWidget) -> QCollapsible:
+    """Widgets under a heading that opens on a click."""
+    box = QCollapsible(title)
+    box.setDuration(0)
+    for layout in (box.layout(), box.content().layout()):
+        layout.setContentsMargins(0, 0, 0, 0)
+    for widget in widgets:
+        box.addWidget(widget)
+    return box
+
+
+def _control(name: str, declared: Parameter) -> Any:
+    label = _LABELS.get(name, name.replace("_", " ").capitalize() if len(name) > 1 else name)
+    about: dict[str, Any] = {"name": name, "label": label, "tooltip": tooltip(declared.help)}
+    is_optional = declared.default is None
+    if declared.choices or (declared.kind is bool and is_optional):
+        choices: list[Any] = [(c, c) for c in declared.choices] or [("on", True), ("off", False)]
+        none = [("not stated" if declared.choices else "automatic", None)] * is_optional
+        return ComboBox(choices=[*none, *choices], **about)
+    if declared.kind is bool:
+        return CheckBox(**about)
+    low, high = max(declared.low, -_HIGHEST), min(declared.high, _HIGHEST)
+    step = 1 if declared.kind is int else 0.01
+    low += step * (declared.above_low - is_optional)
+    box = (SpinBox if declared.kind is int else FloatSpinBox)(min=low, max=high, step=step, **about)
+    if is_optional:  # one step below the range stands for None
+        box.native.setSpecialValueText("automatic")
+    return box
+
+
+class Form(Container[Any]):
+    """A control for each parameter. A value that was not edited keeps all its digits."""
+
+    edited = Signal()
+
+    def __init__(self, declared: Mapping[str, Parameter]) -> None:
+        super().__init__(widgets=[_control(*item) for item in declared.items()])
+        self.margins = (0, 0, 0, 0)
+        self._declared = declared
+        self.values: dict[str, Any] = {}
+        self.fill({name: each.default for name, each in declared.items()})
+        for control in self:
+            control.changed.connect(self._on_edit)
+
+    def fill(self, values: Mapping[str, Any]) -> None:
+        """Show those of ``values`` that have a control here."""
+        for control in self:
+            value = self.values[control.name] = values[control.name]
+            if isinstance(control, SpinBox | FloatSpinBox):
+                value = control.min if value is None else min(max(value, control.min), control.max)
+            with control.changed.blocked():
+                control.value = value
+
+    def _on_edit(self, value: Any) -> None:
+        control = Signal.sender()
+        is_lowest = isinstance(control, SpinBox | FloatSpinBox) and value == control.min
+        is_none = is_lowest and self._declared[control.name].default is None
+        self.values[control.name] = None if is_none else value
+        self.edited.emit()
+
+
+class MembersForm(Container[Any]):
+    """A tick for each classifier, with the parameters of each folded away."""
+
+    edited = Signal()
+
+    def __init__(self) -> None:
+        super().__init__(labels=False)
+        self.margins = (0, 0, 0, 0)
+        self.ticks: dict[str, CheckBox] = {}
+        self._members: dict[str, tuple[type[Classifier], dict[str, Any]]] = {}
+        self._order: list[str] = []
+        self._grid = QGridLayout()
+        self.which = ComboBox(choices=lambda _: list(self._members), name="member")
+        self.copy = PushButton(text="Add a copy", tooltip="Use it again with other parameters.")
+        self.parameters = Form({})
+        self._editor = Container(widgets=[self.which, self.parameters, self.copy], labels=False)
+        self._editor.margins = (0, 0, 0, 0)
+        narrow(self.which.native)
+        self.native.layout().addWidget(plain_label("Members"))
+        self.native.layout().addLayout(self._grid)
+        self.native.layout().addWidget(folded("Members' parameters", self._editor.native))
+        for name, kind in CLASSIFIERS.items():
+            self._add(name, kind())
+        self.which.changed.connect(self._edit)
+        self.copy.clicked.connect(self._add_copy)
+
+    def chosen(self) -> dict[str, Classifier]:
+        """The ticked members. Those last filled in keep their order, which breaks ties."""
+        names = dict.fromkeys([*self._order, *self._members])
+        return {name: self._build(name) for name in names if self.ticks[name].value}
+
+    def fill(self, members: Mapping[str, Classifier | None]) -> None:
+        """Tick these members, with their parameters. A label map from elsewhere is left out."""
+        fitted = {name: each for name, each in members.items() if each is not None}
+        self._order = list(fitted)
+        for name, classifier in fitted.items():
+            self._add(name, classifier)
+        for name, tick in self.ticks.items():
+            tick.value = name in fitted
+        self._edit()
+
+    def _build(self, name: str) -> Classifier:
+        kind, values = self._members[name]
+        return kind(**values)
+
+    def _add(self, name: str, classifier: Classifier) -> None:
+        self._members[name] = type(classifier), values_of(classifier)
+        if name not in self.ticks:
+            tick = CheckBox(text=name.replace("&", "&&"), name=name)
+            tick.changed.connect(self._on_edit)
+            self._grid.addWidget(tick.native, *divmod(len(self.ticks), _COLUMNS))
+            self.ticks[name] = tick
+            self.which.reset_choices()
+        summary = (classifier.__doc__ or "").splitlines()[0]
+        self.ticks[name].tooltip = tooltip(f"{classifier.title}: {summary}")
+
+    def _add_copy(self) -> None:
+        kind, values = self._members[self.which.value]
+        name = unused_name(kind.id, self._members)
+        self._add(name, kind())
+        self._members[name][1].update(values)
+        self.ticks[name].value, self.which.value = True, name
+
+    def _edit(self) -> None:
+        kind, values = self._members[self.which.value]
+        self._editor.remove(self.parameters)
+        self.parameters = Form(parameters_of(kind))
+        self.parameters.fill(values)
+        self.parameters.values = values
+        self.parameters.edited.connect(self._on_edit)
+        self._editor.insert(1, self.parameters)
+
+    def _on_edit(self) -> None:
+        self.edited.emit()
+
+
+class SettingsForm(Container[Any]):
+    """All of `Settings`: the two that every run needs thought for, the members, and the rest."""
+
+    edited = Signal()
+
+    def __init__(self) -> None:
+        rest = parameters_of(Settings)
+        self.basic = Form({name: rest.pop(name) for name in ("n_classes", "contrast")})
+        self.members, self.advanced = MembersForm(), Form(rest)
+        super().__init__(widgets=[self.basic, self.members], labels=False)
+        self.margins = (0, 0, 0, 0)
+        self.native.layout().addWidget(folded("More options", self.advanced.native))
+        self.fill(Settings())
+        for part in (self.basic, self.members, self.advanced):
+            part.edited.connect(self.edited)
+
+    def settings(self) -> Settings:
+        """The settings that the form shows, or ValueError with what is wrong."""
+        values = self.basic.values | self.advanced.values
+        settings = Settings(members=self.members.chosen(), **values)
+        weights = self._weights or {}
+        if settings.rule == "weighted" and weights.keys() >= settings.members.keys():
+            return replace(settings, weights={name: weights[name] for name in settings.members})
+        return settings
+
+    def fill(self, settings: Settings) -> None:
+        """Show ``settings``."""
+        self._weights = settings.weights
+        self.basic.fill(values_of(settings))
+        self.advanced.fill(values_of(settings))
+        self.members.fill(settings.members)
+        self.edited.emit()

@@ -1,0 +1,164 @@
+"""The layers that a run reads, and the buttons that make a mask and strokes."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from magicgui.widgets import CheckBox, ComboBox, Container, FileEdit, PushButton
+from napari.layers import Image, Labels
+
+import napari_quorum as nq
+from napari_quorum.analysis.whole import check_whole, is_large, whole
+from napari_quorum.arrays import Array, is_lazy
+from napari_quorum.viewer import colormaps
+from napari_quorum.viewer.placement import Placement, voxels_of
+from napari_quorum.viewer.scans import channels_of, count_volumes, with_channel
+from napari_quorum.viewer.widgets.background import Background
+from napari_quorum.viewer.widgets.choices import layer_choice, layer_selection, narrow, users_layers
+from napari_quorum.viewer.workspace import Workspace
+from napari_quorum.volume import Volume
+
+
+class Inputs(NamedTuple):
+    """What a run reads, taken from the layers at one moment."""
+
+    layer: Image
+    placement: Placement
+    channels: list[Volume]
+    mask: Array | None
+    strokes: Array | None
+
+    @property
+    def is_large(self) -> bool:
+        """Whether the result would not fit in memory."""
+        return any(is_large(channel.data) for channel in self.channels)
+
+    def arguments(self) -> dict[str, Any]:
+        """The arguments of `segment`. What is lazy but small is read, so call this in a worker."""
+        channels, extras = self.channels, [self.mask, self.strokes]
+        if not self.is_large:
+            *voxels, extras[0], extras[1] = whole("A run", [*(c.data for c in channels), *extras])
+            channels = [
+                Volume(v, c.grid, c.name, c.path) for c, v in zip(channels, voxels, strict=True)
+            ]
+        return {"image": channels, "mask": extras[0], "strokes": extras[1]}
+
+
+class InputsForm(Container[Any]):
+    """Image, mask and strokes. The other rows appear only where they apply."""
+
+    def __init__(self, workspace: Workspace, background: Background) -> None:
+        self._workspace, self._background = workspace, background
+        self._images = users_layers(workspace, Image)
+        self.image = layer_choice(workspace, self._images, name="image", label="Image")
+        self.series = ComboBox(
+            choices=[("the volume on screen", False), ("all, as channels", True)], label="Series"
+        )
+        self.several = CheckBox(text="Add co-registered contrasts")
+        self.channels = layer_selection(workspace, self._other_images, label="Channels")
+        self.mask = layer_choice(workspace, self._masks, "automatic", name="mask")
+        self.mask.tooltip = "Automatic leaves out a background of zeros."
+        self.brain = PushButton(text="Find brain", tooltip="Make a brain mask that you can edit.")
+        self.strokes = layer_choice(
+            workspace, users_layers(workspace, Labels), "none", name="strokes"
+        )
+        self.strokes.tooltip = "A few voxels painted with the number of their class."
+        self.paint = PushButton(
+            text="Paint", tooltip="Add a layer for strokes, and take the brush."
+        )
+        self.folder = FileEdit(mode="w", label="Save as", tooltip="A new folder for the result.")
+        rows = [
+            Container(widgets=pair, layout="horizontal", labels=False, label=label)
+            for label, pair in {
+                "Mask": [self.mask, self.brain],
+                "Strokes": [self.strokes, self.paint],
+            }.items()
+        ]
+        super().__init__(
+            widgets=[self.image, self.series, self.several, self.channels, *rows, self.folder]
+        )
+        for part in (self, *rows):
+            part.margins = (0, 0, 0, 0)
+        for row in rows:
+            row.native.layout().setStretch(0, 1)
+            row[1].min_width = 76
+        narrow(self.series.native)
+        self.channels.max_height = 64
+        self.image.changed.connect(self._on_image)
+        self.several.changed.connect(self._show_what_applies)
+        workspace.layers_changed.connect(self._show_what_applies)
+        self.brain.clicked.connect(self.find_brain)
+        self.paint.clicked.connect(self.add_strokes)
+        self._show_what_applies()
+
+    def read(self) -> Inputs:
+        """The chosen layers' voxels, or ValueError with what is wrong."""
+        layer, placement, channels = self._scan()
+        if self.several.value:
+            channels += [with_channel(channels[0], placement, one) for one in self.channels.value]
+        mask, strokes = (
+            None if box.value is None else placement.take(box.value, box.name)
+            for box in (self.mask, self.strokes)
+        )
+        if strokes is not None and not is_lazy(strokes) and not strokes.any():
+            strokes = None
+        return Inputs(layer, placement, channels, mask, strokes)
+
+    def find_brain(self) -> None:
+        """Make a brain mask in a worker, and choose its layer as the mask."""
+
+        def add(mask: Array) -> None:
+            self.mask.value = self._workspace.add_editable(
+                np.array(mask, np.uint8),
+                placement,
+                name="brain mask",
+                colormap=colormaps.labelled({1: colormaps.MASK_COLOR}),
+                opacity=1,
+            )
+            self.mask.value.contour = 1
+
+        with self._background.reporting():
+            layer, placement, channels = self._scan()
+            check_whole("A brain mask", channels[0].data)
+            scan = Inputs(layer, placement, channels[:1], None, None)
+            self._background.start(
+                "Finding the brain", lambda _: nq.brain_mask(scan.arguments()["image"][0]), add
+            )
+
+    def add_strokes(self) -> None:
+        """Choose a layer for strokes, a new one if there is none, and take the brush."""
+        with self._background.reporting():
+            if self.strokes.value is None:
+                _, placement, channels = self._scan()
+                check_whole("A layer to paint on", channels[0].data)
+                empty = np.zeros(placement.grid.shape, np.uint8)
+                self.strokes.value = self._workspace.add_editable(
+                    empty, placement, name="strokes", colormap=colormaps.classes(), opacity=1
+                )
+                self.strokes.value.brush_size = 3
+            self._workspace.viewer.layers.selection.active = self.strokes.value
+            self.strokes.value.mode = "paint"
+            self._background.say("Paint a few voxels of a class with its number, then press Run.")
+
+    def _scan(self) -> tuple[Image, Placement, list[Volume]]:
+        if (layer := self.image.value) is None:
+            raise ValueError("There is no image; open a scan, or try File > Open Sample > Quorum.")
+        position = None if self.series.value else self._workspace.viewer.dims.point
+        return layer, Placement.of_layer(layer), channels_of(layer, position)
+
+    def _other_images(self) -> list[Image]:
+        return [layer for layer in self._images() if layer is not self.image.value]
+
+    def _masks(self) -> list[Any]:
+        return [*users_layers(self._workspace, Labels)(), *self._other_images()]
+
+    def _on_image(self) -> None:
+        self.channels.reset_choices()
+        self.mask.reset_choices()
+        self._show_what_applies()
+
+    def _show_what_applies(self) -> None:
+        layer, others = self.image.value, bool(self._other_images())
+        self.series.visible = layer is not None and count_volumes(layer) > 1
+        self.several.visible = others
+        self.channels.visible = others and self.several.value
+        self.folder.visible = layer is not None and is_large(voxels_of(layer))

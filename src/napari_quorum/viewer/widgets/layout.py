@@ -1,0 +1,65 @@
+"""Rows, columns and scroll areas, of magicgui's widgets or Qt's."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from qtpy.QtCore import QEvent, QObject, Qt
+from qtpy.QtWidgets import QBoxLayout, QFrame, QHBoxLayout, QScrollArea, QVBoxLayout, QWidget
+
+DOCK_WIDTH = 350
+"""Leaves half of a 1366-pixel screen to the canvas."""
+
+
+def row(*widgets: Any, stretch: Sequence[int] = ()) -> QWidget:
+    """Widgets side by side; ``stretch`` shares out the spare width."""
+    layout = QHBoxLayout()
+    box = _filled(layout, widgets)
+    for index, share in enumerate(stretch):
+        layout.setStretch(index, share)
+    return box
+
+
+def column(*widgets: Any, stretch: bool = False) -> QWidget:
+    """Widgets one above the other; with ``stretch`` the spare height goes beneath them."""
+    layout = QVBoxLayout()
+    box = _filled(layout, widgets)
+    if stretch:
+        layout.addStretch(1)
+    return box
+
+
+def _filled(layout: QBoxLayout, widgets: Sequence[Any]) -> QWidget:
+    box = QWidget()
+    box.setLayout(layout)
+    layout.setContentsMargins(0, 0, 0, 0)
+    layout.setSpacing(4)
+    for widget in widgets:
+        layout.addWidget(getattr(widget, "native", widget))
+    return box
+
+
+def scrolling(content: QWidget) -> QScrollArea:
+    """``content``, which then never makes the window taller than the screen."""
+    area = QScrollArea()
+    area.setWidget(content)
+    area.setWidgetResizable(True)
+    area.setFrameShape(QFrame.Shape.NoFrame)
+    area.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
+    area.setMinimumWidth(DOCK_WIDTH - 12)
+    return area
+
+
+def on_hide(widget: QWidget, action: Callable[[], None]) -> None:
+    """Call ``action`` when ``widget`` is hidden, as it is when its dock is closed."""
+    widget.installEventFilter(_HideFilter(widget, action))
+
+
+class _HideFilter(QObject):
+    def __init__(self, parent: QWidget, action: Callable[[], None]) -> None:
+        super().__init__(parent)
+        self._action = action
+
+    def eventFilter(self, watched: QObject | None, event: QEvent | None) -> bool:
+        if event is not None and event.type() == QEvent.Type.Hide and not event.spontaneous():
+            self._action()
+        return False

@@ -1,0 +1,71 @@
+"""The slice on screen, segmented while the parameters change."""
+
+from functools import partial
+from typing import TYPE_CHECKING
+
+import napari_quorum as nq
+from napari_quorum.settings import Settings
+from napari_quorum.viewer.layers import Layers, array_of, look_of
+from napari_quorum.viewer.placement import Placement
+from napari_quorum.viewer.widgets.background import Background
+from napari_quorum.viewer.widgets.inputs import Inputs
+from napari_quorum.viewer.workspace import Workspace
+
+if TYPE_CHECKING:
+    from napari_quorum.result import Result
+
+
+class Preview:
+    """Two layers one slice thick, the consensus and the regions, which stand in for the results."""
+
+    def __init__(self, workspace: Workspace, background: Background) -> None:
+        self._workspace, self._background = workspace, background
+
+    def start(self, inputs: Inputs, settings: Settings) -> None:
+        """Label the slice on screen in a worker."""
+        dims, placement = self._workspace.viewer.dims, inputs.placement
+        if len(placement.shape) == 2:
+            self._background.start(
+                "Previewing",
+                lambda progress: nq.segment(
+                    **inputs.arguments(), settings=settings, progress=progress
+                ),
+                partial(self._show, placement),
+            )
+            return
+        if (slicing := placement.slicing(dims.displayed, dims.ndim)) is None:
+            raise ValueError("The preview shows a slice; return to the 2-D view.")
+        axis = slicing[0]
+        index = min(max(placement.voxel_at(dims.point)[axis], 0), placement.grid.shape[axis] - 1)
+        self._background.start(
+            "Previewing",
+            lambda progress: nq.preview(
+                **inputs.arguments(), axis=axis, index=index, settings=settings, progress=progress
+            ),
+            partial(self._show, placement.of_slice(axis, index)),
+        )
+
+    def stop(self) -> None:
+        """Take the preview away."""
+        self._background.cancel()
+        if (layers := self._workspace.preview) is not None:
+            self._workspace.preview = None
+            layers.remove(*layers)
+            self._workspace.stage.restore()
+
+    def _show(self, placement: Placement, result: "Result") -> None:
+        workspace = self._workspace
+        if workspace.preview is None:
+            workspace.preview = Layers(workspace.viewer, placement)
+        layers = workspace.preview
+        workspace.stage.hide(layer for view in workspace.views for layer in view.layers.values())
+        layers.move(placement)
+        for key in ("consensus", "regions"):
+            if key not in layers:
+                look, kind = look_of(result, key)
+                look |= {"name": f"preview of {key}", "visible": True}
+                with workspace.keeping_selection():
+                    layers.add(key, array_of(result, key), (look, kind))
+            layers.update(key, array_of(result, key))
+        flagged = [name for name, member in result.members.items() if member.flags]
+        self._background.say(f"Flagged: {', '.join(flagged)}." if flagged else "")

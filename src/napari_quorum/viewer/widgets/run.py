@@ -1,0 +1,157 @@
+"""The Run widget."""
+
+from collections.abc import Iterator
+from functools import partial
+from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from magicgui.widgets import CheckBox, Container, PushButton
+from napari.components import ViewerModel
+from napari.layers import Labels, Layer
+from qtpy.QtWidgets import QFileDialog
+
+import napari_quorum as nq
+from napari_quorum.io.limits import describe_shape
+from napari_quorum.settings import Settings
+from napari_quorum.store.record import load_settings
+from napari_quorum.viewer.scans import N_CLASSES, LayerData
+from napari_quorum.viewer.widgets.background import Background, Progress
+from napari_quorum.viewer.widgets.forms import SettingsForm
+from napari_quorum.viewer.widgets.inputs import Inputs, InputsForm
+from napari_quorum.viewer.widgets.layout import column, on_hide, row, scrolling
+from napari_quorum.viewer.widgets.preview import Preview
+from napari_quorum.viewer.workspace import Workspace
+
+if TYPE_CHECKING:
+    from napari_quorum.result import Result
+
+
+class RunWidget(Container[Any]):
+    """Choose layers and settings, and segment in a worker."""
+
+    def __init__(self, napari_viewer: ViewerModel) -> None:
+        super().__init__(labels=False)
+        self.workspace = workspace = Workspace.of(napari_viewer)
+        self.background, self.compiling = Background(show_bar=True), Background()
+        self.previewing = Background()
+        self.inputs, self.form = InputsForm(workspace, self.background), SettingsForm()
+        self.load = PushButton(text="Use a saved run's settings…")
+        self.preview = CheckBox(text="Preview the slice on screen")
+        self.run_button, self.cancel_button = PushButton(text="Run"), PushButton(text="Cancel")
+        self._preview = Preview(workspace, self.previewing)
+        self.margins = (4, 4, 4, 4)
+        for part in (
+            scrolling(column(self.inputs, self.form, self.load, stretch=True)),
+            *(self.compiling, self.previewing, self.background, self.preview.native),
+            row(self.run_button, self.cancel_button, stretch=(2, 1)),
+        ):
+            self.native.layout().addWidget(part)
+
+        self.run_button.clicked.connect(self.run)
+        self.cancel_button.clicked.connect(self.cancel)
+        self.load.clicked.connect(self._ask_for_settings)
+        self.inputs.image.changed.connect(self._on_image)
+        for change in (self.preview.changed, self.form.edited, self.inputs.changed):
+            change.connect(self._refresh_preview)
+        dims = workspace.viewer.dims
+        for event in (dims.events.point, dims.events.order):
+            event.connect(self._refresh_preview)
+        workspace.viewer.layers.events.removed.connect(self._on_removed)
+        on_hide(self.native, partial(self.preview.native.setChecked, False))
+        self._running_on: int | None = None
+        self._on_image()
+        self.compiling.start("Compiling the classifiers in the background…", _warm_up)
+
+    def run(self) -> None:
+        """Start a run, in place of one that is under way."""
+        with self.background.reporting():
+            self.preview.value = False
+            inputs, settings = self.inputs.read(), self.form.settings()
+            self._running_on = id(inputs.layer)
+            if inputs.is_large:
+                work = partial(_stream, inputs, settings, self._folder_for(inputs))
+                self.background.start("Starting", work, partial(self._open, inputs))
+            else:
+                work = partial(_segment, inputs, settings)
+                self.background.start("Starting", work, partial(self._show, inputs))
+
+    def cancel(self) -> None:
+        """Stop the run. The layers stay as they were."""
+        self.background.cancel("Cancelled.")
+
+    def apply_settings(self, folder: str | Path) -> None:
+        """Fill the form with the settings of a saved run."""
+        with self.background.reporting():
+            settings = load_settings(folder)
+            self.form.fill(settings)
+            imported = ", ".join(name for name, each in settings.members.items() if each is None)
+            left_out = f" Its label maps are left out: {imported}." if imported else ""
+            self.background.say(f"Using the settings of {Path(folder).name}.{left_out}")
+
+    def _ask_for_settings(self) -> None:
+        if folder := QFileDialog.getExistingDirectory(self.native, "Choose a saved result"):
+            self.apply_settings(folder)
+
+    def _folder_for(self, inputs: Inputs) -> Path:
+        if not (text := self.inputs.folder.line_edit.value.strip()):
+            raise ValueError(
+                f"The result for {describe_shape(inputs.placement.shape)} voxels is too large for "
+                "memory; name a folder under 'Save as', and it is written there chunk by chunk."
+            )
+        return Path(text)
+
+    def _show(self, inputs: Inputs, result: "Result") -> Iterator[None]:
+        self._running_on = None
+        return self.workspace.complete(self.workspace.place(result, source=inputs.layer))
+
+    def _open(self, inputs: Inputs, layers: list[LayerData]) -> Iterator[None]:
+        self._running_on, workspace = None, self.workspace
+        for view in [view for view in workspace.views if view.source is inputs.layer]:
+            view.close()
+        for data in layers:
+            if inputs.layer not in workspace.viewer.layers:  # the window has been closed
+                return
+            if view := workspace.owner(workspace.viewer.add_layer(Layer.create(*data))):  # type: ignore[assignment]
+                view.source = inputs.layer
+            yield
+
+    def _on_image(self) -> None:
+        if (layer := self.inputs.image.value) is not None and N_CLASSES in layer.metadata:
+            self.form.basic["n_classes"].value = layer.metadata[N_CLASSES]
+
+    def _on_removed(self, event: Any) -> None:
+        if id(event.value) == self._running_on:
+            self.background.cancel("Cancelled, as the image was closed.")
+
+    def _refresh_preview(self) -> None:
+        if not self.preview.value or self.inputs.image.value is None:
+            self._preview.stop()
+            return
+        with self.previewing.reporting():
+            self._preview.start(self.inputs.read(), self.form.settings())
+
+
+def _warm_up(_: Progress) -> None:
+    """Load now what the first run would otherwise wait for."""
+    import_module("napari_quorum.segmentation").warm_up()
+    import_module("napari_quorum.viewer.dock.panel")
+    Labels(np.zeros((2, 2), np.uint8))  # napari loads its own kernels with the first of these
+
+
+def _segment(inputs: Inputs, settings: Settings, progress: Progress) -> "Result":
+    result = nq.segment(**inputs.arguments(), settings=settings, progress=progress)
+    import_module("napari_quorum.viewer.dock.panel")
+    return result
+
+
+def _stream(
+    inputs: Inputs, settings: Settings, folder: Path, progress: Progress
+) -> list[LayerData]:
+    """Segment into a folder. Layers that read it are quick, as layers that compute would not be."""
+    from napari_quorum.store.save import save_result
+    from napari_quorum.viewer.saved import result_layers
+
+    saved = save_result(_segment(inputs, settings, progress), folder, progress=progress)
+    return result_layers(saved, inputs.placement)

@@ -1,0 +1,290 @@
+"""The one object in each viewer that knows its results."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
+from typing import TYPE_CHECKING, Any, Self
+
+from napari.components import ViewerModel
+from napari.layers import Image, Labels, Layer
+from napari.utils.notifications import show_info
+from psygnal import Signal
+
+from napari_quorum.arrays import Array
+from napari_quorum.viewer.layers import Layers
+from napari_quorum.viewer.placement import Placement
+from napari_quorum.viewer.scans import scan_layer, shows
+from napari_quorum.viewer.stage import Stage
+
+if TYPE_CHECKING:
+    from napari_quorum.result import Result
+    from napari_quorum.viewer.display import Display
+    from napari_quorum.viewer.view import ResultView
+
+SAVED = "quorum_saved"
+"""The key of a layer's metadata under which the reader hands over (result, the layer's key)."""
+
+PLUGIN = "napari-quorum"
+
+
+class Workspace:
+    """The results in a viewer, and which of them the metrics dock shows."""
+
+    changed = Signal()
+    """Another result is current, or a result's figures have changed."""
+    displayed = Signal()
+    """Another map, member or style is shown."""
+    layers_changed = Signal()
+    """A layer was added, removed or renamed, and the results know of it."""
+    hovered = Signal()
+
+    def __init__(self, viewer: ViewerModel) -> None:
+        self.viewer = viewer
+        self.stage = Stage(viewer)
+        self.views: list[ResultView] = []
+        self.current: ResultView | None = None
+        self.preview: Layers | None = None
+        self._presenting = self._selecting = False
+        viewer.layers.events.inserted.connect(self._on_inserted)
+        viewer.layers.events.removed.connect(self._on_removed)
+        viewer.layers.events.renamed.connect(self._on_renamed)
+        viewer.layers.selection.events.active.connect(self._on_selected)
+        viewer.canvas.grid.events.enabled.connect(self._on_layout)
+        viewer.dims.events.ndisplay.connect(self._on_layout)
+        viewer.dims.events.ndisplay.connect(self._before_3d, position="first")
+        # napari holds a method weakly but a partial strongly: this ties our life to the viewer's.
+        viewer.cursor.events.position.connect(partial(Workspace._on_cursor, self))
+        for key, by in {",": -1, ".": 1}.items():
+            with suppress(ValueError):  # the user has bound it to something else
+                viewer.bind_key(key, partial(_step, by=by))
+        for layer in list(viewer.layers):
+            self._adopt(layer)
+
+    @classmethod
+    def of(cls, viewer: ViewerModel) -> Self:
+        """The workspace of a viewer, or of the proxy for it that napari gives to widgets."""
+        viewer = getattr(viewer, "__wrapped__", viewer)
+        for callback in viewer.cursor.events.position.callbacks:
+            if isinstance(callback, partial) and callback.func is cls._on_cursor:
+                found: Self = callback.args[0]
+                return found
+        return cls(viewer)
+
+    def show(self, result: "Result", **where: Any) -> "ResultView":
+        """Show a result with all its layers and the dock; ``where`` is as for `place`."""
+        view = self.place(result, **where)
+        for _ in self.complete(view):
+            pass
+        return view
+
+    def place(
+        self,
+        result: "Result",
+        *,
+        source: Layer | None = None,
+        placement: Placement | None = None,
+        into: "ResultView | None" = None,
+    ) -> "ResultView":
+        """Put a result's first map on the canvas, in place of an earlier run of that scan.
+
+        ``source`` is the layer of the scan, which is found or added if the result has its scan.
+        ``into`` names the view to be replaced, where no scan tells.
+        """
+        if into is None and source is None and result.source is not None:
+            source = self._layer_of(result)
+        if source is not None:
+            placement = placement or Placement.of_layer(source)
+        view = into if into in self.views else self._view_of(result, source)
+        if view is not None and view.full.grid.shape != result.grid.shape:
+            view = view.close()  # type: ignore[func-returns-value]
+        if view is None:
+            view = self._new_view(result, placement or Placement.of_grid(result.grid), source)
+            view.show("diversity")
+            self.viewer.layers.selection.active = view.layers["diversity"]
+        else:
+            view.set_run(result, placement)
+        return view
+
+    def complete(self, view: "ResultView") -> Iterator[None]:
+        """Open the dock and add the other layers, with pauses in which a window can redraw."""
+        yield
+        if view in self.views:
+            self.open_dock()
+        for key in view.missing_layers():
+            yield
+            if view in self.views and key in view.missing_layers():
+                view.layer(key)
+
+    def open_dock(self) -> None:
+        """Bring the metrics dock to the front, if the viewer has a window."""
+        if hasattr(self.viewer, "window"):
+            dock, _ = self.viewer.window.add_plugin_dock_widget(PLUGIN, "Metrics")
+            dock.show()
+            dock.raise_()
+
+    def present(self, view: "Display", layers: Sequence[Layer]) -> None:
+        """Make ``layers`` the only ones of any result on the canvas, as ``view`` wants them."""
+        others = [each for v in self.views for each in v.layers.values() if each not in layers]
+        was_3d = any(
+            layer.visible for v in self.views if (layer := v.layers.get("unhealthy")) is not None
+        )
+        self._presenting = True
+        try:
+            if was_3d and view.showing == "3-D" and all(layer.visible for layer in layers):
+                return
+            self.stage.leave_grid()
+            for layer in others:
+                if layer.visible:
+                    layer.visible = False
+            if was_3d or view.showing == "grid":
+                self.viewer.dims.ndisplay = 2
+            if view.showing == "grid":
+                self.stage.show_grid(layers)
+            elif view.showing == "3-D":
+                self.stage.show_volume(layers)
+            else:
+                self.stage.restore(keep_hidden=others)
+                for layer in layers:
+                    layer.visible = True
+        finally:
+            self._presenting = False
+        self._set_current(next((each for each in self.views if each is view), None))
+        self.annotate()
+
+    def annotate(self, _event: Any = None) -> None:
+        """Caption the topmost visible layer of any result."""
+        if self._presenting:
+            return
+        for layer in reversed(self.viewer.layers):
+            if layer.visible and (view := self.owner(layer)) is not None:
+                view.annotate(layer)
+                return
+        self.stage.caption("")
+        self.stage.legend([])
+
+    def owner(self, layer: Layer) -> "ResultView | None":
+        """The view that a layer belongs to."""
+        return next((view for view in self.views if view.layers.key_of(layer)), None)
+
+    def is_ours(self, layer: Layer) -> bool:
+        """Whether a layer belongs to a result or to the preview, and not to the user."""
+        return bool(self.owner(layer) or (self.preview and self.preview.key_of(layer)))
+
+    def add_editable(self, labels: Array, placement: Placement, **look: Any) -> Labels:
+        """Add a Labels layer that is the user's own, from an array on a grid."""
+        return self.viewer.add_labels(placement.to_layer(labels), **placement.arguments(), **look)
+
+    @contextmanager
+    def keeping_selection(self) -> Iterator[None]:
+        """Undo napari's selecting of each new layer."""
+        selection = self.viewer.layers.selection
+        selected, self._selecting = selection.active, True
+        try:
+            yield
+            if selected in self.viewer.layers:
+                selection.active = selected
+        finally:
+            self._selecting = False
+
+    def drop(self, view: "ResultView") -> None:
+        """Forget a view, and with it its arrays."""
+        if view in self.views:
+            self.views.remove(view)
+            if view.showing in ("grid", "3-D"):
+                self.stage.leave_grid()
+                self.stage.restore()
+        if view is self.current:
+            self._set_current(self.views[-1] if self.views else None)
+
+    def _new_view(
+        self, result: "Result", placement: Placement, source: Layer | None
+    ) -> "ResultView":
+        from napari_quorum.viewer.view import ResultView  # which loads Numba
+
+        view = ResultView(self, result, placement)
+        view.source = source
+        self.views.append(view)
+        return view
+
+    def _view_of(self, result: "Result", source: Layer | None) -> "ResultView | None":
+        for view in self.views:
+            if (source is not None and view.source is source) or result in (view.full, view.result):
+                return view
+        return None
+
+    def _layer_of(self, result: "Result") -> Layer:
+        """The layer of a result's scan, which is added if no layer shows it."""
+        assert result.source is not None
+        for layer in reversed(self.viewer.layers):
+            if isinstance(layer, Image) and not self.is_ours(layer) and shows(layer, result.source):
+                return layer
+        return self.viewer.add_layer(Layer.create(*scan_layer(result.source)))
+
+    def _set_current(self, view: "ResultView | None") -> None:
+        if view is not self.current:
+            self.current = view
+            self.changed.emit()
+
+    def _adopt(self, layer: Layer) -> None:
+        if SAVED not in layer.metadata:
+            return
+        result, key = layer.metadata.pop(SAVED)
+        view = self._view_of(result, None) or self._new_view(
+            result, Placement.of_layer(layer), None
+        )
+        view.adopt(key, layer)
+        if key == "diversity":  # the last to arrive
+            view.show(key)
+            self.open_dock()
+
+    def _on_inserted(self, event: Any) -> None:
+        self._adopt(event.value)
+        self.layers_changed.emit()
+
+    def _on_renamed(self) -> None:
+        self.layers_changed.emit()
+
+    def _on_removed(self, event: Any) -> None:
+        layer = event.value
+        self.stage.forget(layer)
+        for view in list(self.views):
+            if view.source is layer:
+                view.source = None
+            if view.truth is layer:
+                view.truth = view.evaluation = None
+                self.changed.emit()
+            if (key := view.layers.key_of(layer)) is not None:
+                view.layers.forget(key)
+                if not view.layers:
+                    self.drop(view)
+        if self.preview and (key := self.preview.key_of(layer)) is not None:
+            self.preview.forget(key)
+        self.annotate()
+        self.layers_changed.emit()
+
+    def _on_selected(self, event: Any) -> None:
+        layer = event.value
+        if layer is not None and not self._selecting:
+            views = [self.owner(layer), *(view for view in self.views if view.source is layer)]
+            self._set_current(next(filter(None, views), self.current))
+
+    def _on_layout(self) -> None:
+        """Follow napari's own buttons out of the grid and out of 3-D."""
+        is_on = {"grid": self.viewer.canvas.grid.enabled, "3-D": self.viewer.dims.ndisplay == 3}
+        for view in () if self._presenting else self.views:
+            if not is_on.get(view.showing, True):
+                view.show_slices()
+
+    def _before_3d(self) -> None:
+        for view in self.views if self.viewer.dims.ndisplay == 3 else ():
+            for layer in view.layers.too_large_for_3d():
+                layer.visible = False
+                show_info("A result that is too large for a 3-D view has been hidden.")
+
+    def _on_cursor(self, _event: Any = None) -> None:
+        self.hovered.emit()
+
+
+def _step(viewer: ViewerModel, by: int) -> None:
+    if (view := Workspace.of(viewer).current) is not None:
+        view.step(by)

@@ -1,0 +1,37 @@
+"""napari's way out: one Image or Labels layer, in the voxel order of the scan that it lies on."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+import napari
+
+from napari_quorum.arrays import Array
+from napari_quorum.io.inputs import as_volume
+from napari_quorum.io.write import write_image
+from napari_quorum.viewer.placement import GRID, Placement
+from napari_quorum.volume import Grid
+
+
+def write_layer(path: str, data: Array, state: Mapping[str, Any]) -> list[str]:
+    """Write NIfTI or OME-Zarr, by the suffix. napari has asked about overwriting by now."""
+    if state.get("rgb"):
+        raise ValueError("A colour layer cannot be saved as a scan; split it into channels first.")
+    placement = Placement.of_state(data, state)
+    voxels = as_volume(data[0] if state["multiscale"] else data).data
+    on_scan = placement.from_layer(voxels), placement.grid
+    if placement.grid is not state["metadata"].get(GRID):
+        on_scan = _on_scan_beneath(placement, voxels, state["name"]) or on_scan
+    return [str(write_image(path, *on_scan, overwrite=True))]
+
+
+def _on_scan_beneath(placement: Placement, voxels: Array, name: str) -> tuple[Array, Grid] | None:
+    """The voxels on the grid of the scan that they were drawn over, if there is one."""
+    viewer = napari.current_viewer()
+    scans = [layer for layer in (viewer.layers[::-1] if viewer else ()) if GRID in layer.metadata]
+    # napari names a new layer after the one that was selected.
+    for layer in sorted(scans, key=lambda layer: not name.startswith(f"{layer.name} - ")):
+        scan = Placement.of_layer(layer)
+        with suppress(ValueError):
+            return scan.line_up(placement, voxels, "layer"), scan.grid
+    return None
