@@ -134,9 +134,11 @@ def evaluate(
 
     shape = (len(values) + 1, c + 1)
     overlap = overlap_table(code, winners, shape, counts * inside)
-    # Among label maps alone the background is a vote, so a false positive must count.
+    # Among label maps alone the background is a vote, so a false positive must count. There the
+    # truth's 0 is that background, unless the maps label most of it.
     imported = not any(member.classifier for member in result.members.values())
-    classes = match_truth(overlap, values, align, not imported and score_background is not False)
+    may_be_class = not imported or 2 * overlap[0].sum() > counts[code == 0].sum()
+    classes = match_truth(overlap, values, align, may_be_class and score_background is not False)
     if score_background is None:
         score_background = imported or bool(classes[0])
     scored = (code > 0) | (inside & score_background)

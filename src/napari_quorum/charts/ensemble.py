@@ -58,8 +58,8 @@ def draw_agreement(figure: FigureBase, matrix: Floats, names: Sequence[str]) -> 
     axes, percent = figure.add_subplot(), 100 * matrix
     # The diagonal stays empty: it says nothing, and would use up half the colours.
     np.fill_diagonal(percent, np.nan)
-    high = np.nanmax(percent, initial=1)
-    low = np.nanmin(percent, initial=high - 1)
+    high = float(np.nanmax(percent, initial=1))
+    low = float(np.nanmin(percent, initial=high - 1))
     image = axes.imshow(percent, cmap="viridis", vmin=low, vmax=high, aspect="auto")
     set_names(axes.xaxis, names, rotation=45, ha="right", rotation_mode="anchor")
     set_names(axes.yaxis, names)
