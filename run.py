@@ -83,10 +83,11 @@ def install_project(extra):
     wanted = hashlib.sha256(bytes(ROOT) + (ROOT / "pyproject.toml").read_bytes()).hexdigest()
     if program("python").exists() and stamp.exists() and stamp.read_text() == wanted:
         return
-    print("Installing into .venv. The first time, this takes a minute or two.", flush=True)
+    print("Installing into .venv. The first time, this takes a few minutes.", flush=True)
     if not program("python").exists():
         run(sys.executable, "-m", "venv", VENV)
-    run(program("python"), "-m", "ensurepip")  # an environment made by another tool may lack it
+    if not program("pip3").exists():  # an environment made by another tool may lack it
+        run(program("python"), "-m", "ensurepip")
     run(*pip("install", "--no-compile", "--editable", f".[{extra}]"))
     stamp.write_text(wanted)
 
