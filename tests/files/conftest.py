@@ -1,3 +1,5 @@
+import csv
+
 import nibabel as nib
 import numpy as np
 import pytest
@@ -5,6 +7,7 @@ from scipy.spatial.transform import Rotation
 
 from napari_quorum import samples
 from napari_quorum.cli import main
+from napari_quorum.engine.blocks import compute
 
 
 @pytest.fixture
@@ -58,3 +61,31 @@ def command(capsys):
         return printed
 
     return run
+
+
+@pytest.fixture
+def assert_same():
+    """Checks that two results have the same maps and metrics."""
+
+    def check(result, expected):
+        def maps(r):
+            labels = [member.labels for member in r.members.values()]
+            return compute(r.labels, r.diversity, r.regions, r.uncertainty, *labels)
+
+        assert list(result.members) == list(expected.members)
+        for ours, theirs in zip(maps(result), maps(expected), strict=True):
+            np.testing.assert_array_equal(ours, theirs, strict=True)
+        np.testing.assert_equal(dict(result.metrics), dict(expected.metrics))
+
+    return check
+
+
+@pytest.fixture
+def table(out):
+    """Reads the cohort's table, by scan."""
+
+    def read():
+        with (out / "metrics.csv").open(encoding="utf-8-sig", newline="") as file:
+            return {row["scan"]: row for row in csv.DictReader(file)}
+
+    return read

@@ -16,7 +16,7 @@ from napari_quorum.classifiers import unused_name
 from napari_quorum.cli.method import given, read_method
 from napari_quorum.cli.parser import COMBINE_SETTINGS
 from napari_quorum.cohort.jobs import TABLE, distinct_names, plan_jobs
-from napari_quorum.cohort.run import evaluation_figures, run_cohort
+from napari_quorum.cohort.run import run_cohort
 from napari_quorum.cohort.summary import Outcome
 from napari_quorum.io.names import absolute, files_of
 from napari_quorum.store.record import REPORT
@@ -79,8 +79,7 @@ def combine(options: Namespace) -> int:
     names = ("n_classes", "align", "spacing", "mask", "weights", *COMBINE_SETTINGS)
     with _cluster(options.scheduler):
         result = nq.combine(maps, **given(options, names))
-        extra = {"evaluation": options.truth and evaluation_figures(result, options.truth)}
-        folder = save_result(result, options.out, overwrite=options.overwrite, extra=extra)
+        folder = save_result(result, options.out, overwrite=options.overwrite, truth=options.truth)
     if not options.quiet:
         _announce(result, folder)
     return 0

@@ -64,11 +64,13 @@ def plan_jobs(
     ``{name}`` stand for the scan's folder and name.
     """
     paths = [absolute(scan) for scan in scans]
-    masks = ["brain"] * len(paths) if list(mask) == ["brain"] else _pair(paths, mask, "mask")
+    masks: list[Any] = (
+        ["brain"] * len(paths) if list(mask) == ["brain"] else _pair(paths, mask, "mask")
+    )
     truths, brushes = _pair(paths, truth, "truth"), _pair(paths, strokes, "strokes")
     contrasts = [_pair(paths, given, "channel") for given in channels]
     voters = {name: _pair(paths, [given], name) for name, given in (maps or {}).items()}
-    fields = {}
+    fields: dict[tuple[Any, ...], dict[str, Any]] = {}
     for i, path in enumerate(paths):
         with suppress(OSError):  # a missing file fails its own job, and no other
             path = files_of(path)[0]

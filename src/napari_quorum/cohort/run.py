@@ -93,9 +93,8 @@ def run_job(
         from napari_quorum.store.save import check_place, save_result
 
         check_place(folder, overwrite, inputs)
-        result, figures = _segment(job, settings, progress)
-        extra = {"job": mark, "evaluation": figures}
-        save_result(result, folder, overwrite=overwrite, progress=progress, extra=extra)
+        result, truth = _segment(job, settings, progress)
+        save_result(result, folder, overwrite=overwrite, progress=progress, truth=truth, job=mark)
     except Exception as error:
         return Outcome(job.name, "failed", explain(error))
     return Outcome(job.name, "done")
@@ -125,19 +124,7 @@ def _segment(job: Job, settings: Settings, progress: Progress | None) -> tuple[A
         progress=progress,
         **({"members": {**settings.members, **job.maps}} if job.maps else {}),
     )
-    return result, None if truth is None else evaluation_figures(result, truth)
-
-
-def evaluation_figures(result: Any, truth: Any) -> dict[str, Any]:
-    """What a saved run keeps of its evaluation."""
-    evaluation = result.evaluate(truth)
-    return {
-        "figures": dict(evaluation),
-        "classes": evaluation.classes,
-        "members": {name: member["SA"] for name, member in evaluation.members.items()},
-        "match": list(evaluation.match.items()),
-        "notes": evaluation.notes,
-    }
+    return result, truth
 
 
 def explain(error: BaseException) -> str:

@@ -1,5 +1,6 @@
 """The table and the chart of all results in a cohort's folder."""
 
+from codecs import BOM_UTF8
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -8,7 +9,7 @@ from typing import Any, Literal, NamedTuple
 from napari_quorum.cohort.jobs import CHART, TABLE
 from napari_quorum.io.atomic import staged
 from napari_quorum.io.tables import to_csv
-from napari_quorum.store.record import open_record
+from napari_quorum.store.record import RECORD, open_record
 
 
 class Outcome(NamedTuple):
@@ -24,9 +25,9 @@ def check_summary(out: Path) -> None:
     table, chart = out / TABLE, out / CHART
     if out.exists() and not out.is_dir():
         raise FileExistsError(f"{out} is a file; give a folder for the results.")
-    is_ours = table.is_file() and b"status" in table.read_bytes()[:16]
-    for file in (table, chart):
-        if file.exists() and not is_ours:
+    is_ours = table.is_file() and table.read_bytes().lstrip(BOM_UTF8).startswith(b"scan,status")
+    for file, may_go in ((table, is_ours), (chart, is_ours or any(out.glob(f"*/{RECORD}")))):
+        if file.exists() and not may_go:
             raise FileExistsError(
                 f"{file} is not from an earlier run; move it, or use another folder."
             )
@@ -59,6 +60,8 @@ def write_summary(out: Path, outcomes: Sequence[Outcome]) -> None:
 
         with staged(out / CHART) as draft:
             save_ranking(ratios, draft)
+    else:
+        (out / CHART).unlink(missing_ok=True)  # it would show results that are gone
 
 
 def _figures(record: Mapping[str, Any]) -> dict[str, Any]:

@@ -4,10 +4,11 @@ import glob
 import shutil
 import uuid
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from napari_quorum.io.names import AnyPath, absolute, files_of
+from napari_quorum.io.names import AnyPath, files_of
+from napari_quorum.io.read import check_image
 
 
 @contextmanager
@@ -51,8 +52,10 @@ def restore(target: Path) -> None:
 
 def protect(inputs: Iterable[AnyPath | None], targets: Iterable[Path]) -> None:
     """Refuse to write where that would change one of ``inputs``."""
-    paths = [absolute(path) for path in inputs if path is not None]
-    files = [file.resolve() for path in paths if path.exists() for file in files_of(path)]
+    files = []
+    for path in filter(None, inputs):
+        with suppress(OSError):  # what is no image is refused where it is read
+            files += [file.resolve() for file in files_of(check_image(path))]
     for target in (target.resolve() for target in targets):
         for file in files:
             is_same = target.exists() and target.samefile(file)

@@ -121,8 +121,8 @@ def write_nifti(path: Path, data: Any, grid: Grid) -> None:
     if len(grid.shape) == 2 < data.ndim:  # a series is the fourth axis, also of a single slice
         data = data[:, :, None]
     is_wide = grid.header.get("nifti2") or max(data.shape) > np.iinfo(np.int16).max
-    kind = nib.Nifti2Image if is_wide else nib.Nifti1Image
-    image: Any = kind(data, None, dtype=data.dtype)
+    kind: Any = nib.Nifti2Image if is_wide else nib.Nifti1Image
+    image = kind(data, None, dtype=data.dtype)
     header = image.header
     if "nifti" in grid.header:
         for key in _GEOMETRY_FIELDS:

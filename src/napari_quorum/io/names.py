@@ -1,5 +1,6 @@
 """The names of image files: their suffixes, the files that belong together, and safe names."""
 
+import glob
 import os
 import re
 from collections.abc import Iterable
@@ -35,8 +36,8 @@ def sibling(path: Path, suffix: str) -> Path | None:
     name, own = split_name(path)
     if own == suffix:
         return path
-    found = (other for other in path.parent.iterdir() if split_name(other) == (name, suffix))
-    return min(found, default=None)
+    namesakes = path.parent.glob(f"{glob.escape(name)}.*")
+    return min((other for other in namesakes if split_name(other) == (name, suffix)), default=None)
 
 
 def files_of(path: Path) -> list[Path]:

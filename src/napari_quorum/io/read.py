@@ -28,11 +28,8 @@ def can_load(path: AnyPath) -> bool:
     return is_zarr(Path(path)) or split_name(path)[1] in MEDICAL_SUFFIXES + TIFF_SUFFIXES
 
 
-def load(path: AnyPath) -> Volume:
-    """Read a scan, with its spatial axes first and in the file's own order.
-
-    Zarr is opened as a Dask array; the other formats are read whole.
-    """
+def check_image(path: AnyPath) -> Path:
+    """The absolute path, if all of an image in a known format is there. Nothing is read."""
     path = absolute(path)
     files_of(path)
     if not can_load(path):
@@ -40,6 +37,15 @@ def load(path: AnyPath) -> Volume:
             f"{path.name} is not an image in a known format; give NIfTI, Analyze, MGH, MINC, AFNI, "
             "PAR/REC, TIFF or Zarr (dcm2niix converts DICOM)."
         )
+    return path
+
+
+def load(path: AnyPath) -> Volume:
+    """Read a scan, with its spatial axes first and in the file's own order.
+
+    Zarr is opened as a Dask array; the other formats are read whole.
+    """
+    path = check_image(path)
     # Each library takes a while to import, and a run needs only one.
     if is_zarr(path):
         from napari_quorum.io.ome_zarr import read_zarr as read

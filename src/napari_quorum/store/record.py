@@ -15,6 +15,7 @@ from napari_quorum.io.names import AnyPath, absolute, safe_names
 from napari_quorum.settings import Settings
 
 if TYPE_CHECKING:
+    from napari_quorum.analysis.evaluation import Evaluation
     from napari_quorum.result import Member, Result
 
 FORMAT, FORMAT_VERSION = "napari-quorum result", 1
@@ -49,6 +50,17 @@ def _describe_member(member: "Member") -> dict[str, Any]:
         "stop_reason": member.stop_reason,
         "flags": member.flags,
         "label_values": member.label_values and list(member.label_values.items()),
+    }
+
+
+def describe_evaluation(evaluation: "Evaluation") -> dict[str, Any]:
+    """What a record keeps of the scores against a truth."""
+    return {
+        "figures": dict(evaluation),
+        "classes": evaluation.classes,
+        "members": {name: member["SA"] for name, member in evaluation.members.items()},
+        "match": list(evaluation.match.items()),
+        "notes": evaluation.notes,
     }
 
 

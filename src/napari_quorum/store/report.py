@@ -76,7 +76,7 @@ def _colors(plane: Plane, key: str, planes: Sequence[Plane], theta: float) -> Fl
         low, high = _window(planes)
         grey = np.nan_to_num((plane.maps["anatomy"] - low) / (high - low or 1)).clip(0, 1)
     if key == "anatomy":
-        return grey[..., None].repeat(3, axis=-1)
+        return np.stack([grey] * 3, axis=-1)
     colors = palette.diversity_colors(plane.maps["diversity"], theta)
     return np.where(colors[..., 3:] > 0, colors[..., :3], 0.45 * grey[..., None])
 

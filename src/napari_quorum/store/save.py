@@ -15,6 +15,7 @@ from napari_quorum.io.medical import write_nifti
 from napari_quorum.io.names import AnyPath, absolute
 from napari_quorum.result import Result
 from napari_quorum.store import record as run
+from napari_quorum.store.load import load_result
 from napari_quorum.store.planes import cut_planes
 from napari_quorum.store.report import draw_report
 from napari_quorum.store.scans import remember
@@ -27,12 +28,14 @@ def save_result(
     overwrite: bool = False,
     inputs: Iterable[AnyPath | None] = (),
     progress: Callable[[str, float], object] | None = None,
-    extra: Mapping[str, Any] | None = None,
+    truth: Any = None,
+    job: str | None = None,
 ) -> Path:
     """Write the maps, as NIfTI or for a lazy result as OME-Zarr, with their record and report.
 
-    ``inputs`` are further files that must stay as they are, and ``extra`` joins the record. An
-    exception from ``progress`` ends the save, and leaves nothing of it.
+    ``inputs`` are further files that must stay as they are. The record also takes the scores
+    against ``truth``, and a cohort's fingerprint of the ``job``. An exception from ``progress``
+    ends the save, and leaves nothing of it.
     """
     folder = absolute(folder)
     channels = () if result.fitted is None else result.fitted.channels
@@ -47,7 +50,13 @@ def save_result(
         write(result, {draft / files[key]: maps[key] for key in maps}, draft / run.REPORT, advance)
         np.savez_compressed(draft / run.PATTERNS, **result.patterns._asdict())
         scan = channels and channels[0].path and remember(channels[0].path)
-        run.write_record(draft, {**run.describe(result), "scan": scan or None, **(extra or {})})
+        run.write_record(
+            draft, record := {**run.describe(result), "scan": scan or None, "job": job}
+        )
+        if truth is not None:
+            # Reading a streamed result back is far quicker than labelling it again.
+            evaluation = (load_result(draft) if result.is_lazy else result).evaluate(truth)
+            run.write_record(draft, {**record, "evaluation": run.describe_evaluation(evaluation)})
         # Another process may have saved here in the meantime.
         check_place(folder, overwrite)
         if run.is_result(folder):

@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from napari_quorum.io.names import AnyPath, files_of
-from napari_quorum.io.read import load
+from napari_quorum.io.read import check_image, load
 from napari_quorum.store.record import open_record
 from napari_quorum.volume import Volume
 
@@ -18,7 +18,7 @@ from napari_quorum.volume import Volume
 def fingerprint(path: Path) -> str:
     """A hash of a scan's bytes. For Zarr, which can be huge, of its files' sizes and times."""
     digest = hashlib.sha256()
-    if path.is_dir():
+    if check_image(path).is_dir():
         for file in sorted(filter(Path.is_file, path.rglob("*"))):
             status = file.stat()
             digest.update(f"{file.relative_to(path)!a} {status.st_size} {status.st_mtime}".encode())

@@ -1,0 +1,65 @@
+"""Whole processes on BrainWeb 1 mm, beside a script that runs scikit-fuzzy once; then the parts."""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from functools import partial
+from pathlib import Path
+
+from common import BRAINWEB, print_table, seconds
+
+import napari_quorum as nq
+from napari_quorum.store.planes import cut_planes
+from napari_quorum.store.report import draw_report
+
+COHORT = 11
+
+PEER = """
+import sys, nibabel as nib, numpy as np, skfuzzy
+scan = nib.load(sys.argv[1])
+image = scan.get_fdata()
+inside = image > 0
+memberships = skfuzzy.cmeans(image[inside][None], 3, 2, error=0.005, maxiter=1000, seed=0)[1]
+labels = np.zeros(image.shape, np.uint8)
+labels[inside] = memberships.argmax(axis=0) + 1
+nib.save(nib.Nifti1Image(labels, scan.affine), sys.argv[2])
+"""
+
+
+def python(*arguments):
+    subprocess.run([sys.executable, *arguments], check=True)
+
+
+def main(folder):
+    scans = [shutil.copyfile(BRAINWEB, folder / f"s{i}.nii.gz") for i in range(COHORT)]
+
+    def segment(scans, out=None):
+        out = out or tempfile.mkdtemp(dir=folder)
+        python("-m", "napari_quorum", "segment", *scans, "-o", out, "--quiet")
+
+    peer = seconds(partial(python, "-c", PEER, BRAINWEB, folder / "peer.nii.gz"), 3, warm=False)
+    one = seconds(partial(segment, scans[:1]), 5)
+    many = seconds(partial(segment, scans), 3, warm=False)
+    result = nq.segment(BRAINWEB)
+    times = {
+        "scikit-fuzzy script": peer,
+        "`segment`, one scan": one,
+        f"`segment`, each further scan of {COHORT}": (many - one) / (COHORT - 1),
+        f"`segment`, rerun of {COHORT} finished scans": seconds(
+            partial(segment, scans, folder / "done"), 3
+        ),
+        "`nq.load`": seconds(partial(nq.load, BRAINWEB)),
+        "`result.save`": seconds(partial(result.save, folder / "run", overwrite=True)),
+        "its report": seconds(lambda: draw_report(result, cut_planes(result), folder / "a.png")),
+        "`nq.load_result`": seconds(partial(nq.load_result, folder / "run")),
+    }
+    rows = [(name, f"{time:.2f}", f"{peer / time:.1f}") for name, time in times.items()]
+    print_table(("Step", "Seconds", "Times faster than the script"), rows)
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        os.environ["NAPARI_QUORUM_CACHE"] = scratch
+        main(Path(scratch))

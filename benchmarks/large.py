@@ -1,0 +1,116 @@
+"""How time, memory and the task graph grow with the volume.
+
+The volumes repeat the BrainWeb head, whose background is noise, so every voxel is labelled.
+``python benchmarks/large.py 1024`` adds a cube of that side, for which it needs 10 GB of disk.
+"""
+
+import itertools
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import cloudpickle
+import dask
+import numpy as np
+import zarr
+from common import BRAINWEB_HEAD, print_table, seconds
+
+import napari_quorum as nq
+
+USUAL, TENFOLD = (181, 217, 181), (362, 434, 453)
+
+
+def tiled(head, box):
+    return head[np.ix_(*(np.arange(s.start, s.stop) % n for s, n in zip(box, USUAL, strict=True)))]
+
+
+def make_store(path, head, shape, chunks=(128, 128, 128)):
+    store = zarr.create_array(path, shape=shape, chunks=chunks, dtype=np.uint16)
+    for start in itertools.product(*map(range, (0, 0, 0), shape, chunks)):
+        box = tuple(map(slice, start, np.minimum(np.add(start, chunks), shape).tolist()))
+        store[box] = tiled(head, box)
+    return path
+
+
+def run_command(store, out):
+    """Seconds and peak MiB of the whole process."""
+    line = [sys.executable, "-m", "napari_quorum", "segment", store, "-o", out, "--quiet"]
+    start = time.perf_counter()
+    _, status, usage = os.wait4(subprocess.Popen(line).pid, 0)
+    if status:
+        sys.exit("The command failed.")
+    return time.perf_counter() - start, usage.ru_maxrss / 1024
+
+
+def growth(head, folder):
+    rows = []
+    for kind in ("In memory", "Zarr to OME-Zarr"):
+        costs = []
+        for shape in (USUAL, TENFOLD):
+            if kind == "In memory":
+                image = np.asfortranarray(tiled(head, [slice(0, n) for n in shape]))
+                taken = seconds(lambda image=image: nq.segment(image).metrics, 3)
+            else:
+                store = make_store(folder / f"{shape[0]}.zarr", head, shape)
+                taken = seconds(
+                    lambda s=store: nq.segment(s).save(folder / "run", overwrite=True), 3
+                )
+            costs.append(1e9 * taken / np.prod(shape))
+        rows.append((kind, *(f"{cost:.0f}" for cost in costs), f"{costs[1] / costs[0]:.2f}"))
+    print_table(("Input", "ns a voxel, 7 million", "ns a voxel, 71 million", "Ratio"), rows)
+
+
+def graph_costs(store, folder):
+    """What the client does alone, from which the docs work out a run on a cluster."""
+    graphs = []
+
+    def record(graph, keys, **options):
+        tasks = graph.__dask_graph__()
+        start = time.perf_counter()
+        computed = dask.threaded.get(tasks, keys, **options)
+        graphs.append((len(tasks), time.perf_counter() - start, len(cloudpickle.dumps(graph))))
+        return computed
+
+    nq.segment(store)
+    with dask.config.set(scheduler=record):
+        start = time.perf_counter()
+        result = nq.segment(store)
+        result.save(folder / "counted")
+        total = time.perf_counter() - start
+    tasks, parallel, size = np.sum(graphs, axis=0)
+    chunks = result.labels.npartitions
+    header = ("Chunks", "Graphs", "Tasks a chunk", "Largest graph, tasks a chunk", "Pickled, MB")
+    row = (
+        chunks,
+        len(graphs),
+        f"{tasks / chunks:.0f}",
+        f"{max(graphs)[0] / chunks:.0f}",
+        f"{size / 1e6:.1f}",
+    )
+    print_table(
+        (*header, "Seconds in tasks", "Seconds outside"),
+        [(*row, f"{parallel:.1f}", f"{total - parallel:.2f}")],
+    )
+
+
+def main(folder, sides):
+    head = nq.load(BRAINWEB_HEAD).data
+    head = (head * (4000 / head.max()) + 1).astype(np.uint16)
+    rows = []
+    # These come first: a child's peak memory counts that of its parent.
+    for side in sides:
+        store = make_store(folder / f"cube{side}.zarr", head, (side,) * 3)
+        taken, peak = run_command(store, folder / "out")
+        rows.append((f"{side}³", f"{taken:.0f}", f"{1e9 * taken / side**3:.0f}", f"{peak:.0f}"))
+    print_table(("Command line, uint16", "Seconds", "ns a voxel", "Peak MiB"), rows)
+    graph_costs(folder / "cube512.zarr", folder)
+    growth(head, folder)
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        os.environ["NAPARI_QUORUM_CACHE"] = scratch
+        main(Path(scratch), sorted({512, *map(int, sys.argv[1:])}))

@@ -1,0 +1,138 @@
+import json
+import os
+from collections import Counter
+
+import cloudpickle
+import dask.array as da
+import numpy as np
+import pytest
+import zarr
+from distributed import Client, LocalCluster
+
+import napari_quorum as nq
+from napari_quorum import samples
+from napari_quorum.io import ome_zarr
+from napari_quorum.store.load import load_pyramids
+from napari_quorum.store.save import save_result
+
+MEMBERS = ["fcm", "sfcm"]
+
+
+@pytest.fixture(scope="module")
+def image():
+    return samples.phantom_3d((40, 44, 36)).image.data
+
+
+@pytest.fixture
+def store(image, tmp_path, monkeypatch):
+    monkeypatch.setattr(ome_zarr, "CHUNK_VOXELS", 1)
+    zarr.create_array(tmp_path / "big.zarr", data=image, chunks=(20, 22, 18))
+    return tmp_path / "big.zarr"
+
+
+def counted(image, chunks):
+    """A Dask array, and how often each of its chunks was read."""
+    reads = Counter()
+
+    def read(block, block_id=None):
+        reads[block_id] += 1
+        return block
+
+    return da.from_array(image, chunks).map_blocks(read, meta=image[:0, :0, :0], name="read"), reads
+
+
+@pytest.mark.parametrize(
+    "chunks", [(1, -1, -1), ((7, 30, 3), (43, 1), (15, 21)), (2, 25, 19)], ids=str
+)
+def test_saving_reads_each_chunk_once(chunks, image, out, assert_same):
+    source, reads = counted(image, chunks)
+    result = nq.segment(source, members=MEMBERS)
+    reads.clear()
+    result.save(out)
+    assert result.metrics["N"] > 0
+    assert list(reads.values()) == [1] * source.npartitions
+    loaded = nq.load_result(out)
+    assert loaded.is_lazy
+    assert_same(loaded, nq.segment(image, members=MEMBERS))
+
+
+def test_scoring_while_saving_labels_nothing_twice(image, out):
+    source, reads = counted(image, 20)
+    expected = nq.segment(image, members=MEMBERS)
+    result = nq.segment(source, members=MEMBERS)
+    reads.clear()
+    save_result(result, out, truth=expected.labels)
+    assert set(reads.values()) == {1}
+    assert json.loads((out / "run.json").read_text())["evaluation"]["figures"]["SA"] == 1
+
+
+def test_a_flipped_grid_with_a_pyramid(image, oblique, out, monkeypatch, assert_same):
+    monkeypatch.setattr(ome_zarr, "_COARSEST", 8)
+    grid = nq.Grid(image.shape, (1.5, 2, 3), oblique)
+    nq.segment(nq.Volume(da.from_array(image, 17), grid), members=MEMBERS).save(out)
+    expected = nq.segment(nq.Volume(image, grid), members=MEMBERS)
+    assert_same(nq.load_result(out), expected)
+    np.testing.assert_array_equal(load_pyramids(out)["labels"][3], expected.labels[::8, ::8, ::8])
+
+
+def test_opening_a_streamed_result_reads_no_voxel(command, store, out, monkeypatch, table):
+    command("segment", store, "-o", out, "--spacing", 1, 1, 2, "--members", *MEMBERS)
+    monkeypatch.setattr(ome_zarr, "_read_chunk", pytest.fail)
+    result = nq.load_result(out / "big").with_threshold(theta=1)
+    assert result.metrics["DA"] == int(table()["big"]["DA"]) > 0
+    assert result.grid.spacing == (1, 1, 2)
+
+
+def test_cancelling_a_stream_leaves_nothing(image, out):
+    def cancel(stage, fraction):
+        if fraction > 0.5:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        save_result(nq.segment(da.from_array(image, 20), members=MEMBERS), out, progress=cancel)
+    assert not out.exists()
+
+
+def test_no_volume_travels_in_the_graph(tmp_path, image):
+    big = np.tile(image, (4, 4, 4))
+    zarr.create_array(tmp_path / "a.zarr", data=big, chunks=(80, 88, 72))
+    graph = nq.segment(tmp_path / "a.zarr", members=MEMBERS).labels.dask
+    assert len(cloudpickle.dumps(graph)) < big.nbytes / 10
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 50}
+    with LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster:
+        yield cluster
+
+
+def test_a_cluster_runs_a_volume_and_a_cohort(cluster, command, store, scan, out, assert_same):
+    options = ("--members", *MEMBERS, "--scheduler", cluster.scheduler_address)
+    with Client(cluster, set_as_default=False) as client:
+        client.get_task_stream()
+        printed = command("segment", store, scan, "gone.nii", "-o", out, *options, status=1)
+        names = [str(task["key"]) for task in client.get_task_stream()]
+    assert "no file" in printed
+    assert sum("run_job" in name for name in names) == 2
+    assert sum("quorum" in name for name in names) >= 8
+    assert_same(nq.load_result(out / "big"), nq.segment(store, members=MEMBERS))
+    assert_same(nq.load_result(out / "t1"), nq.segment(scan, members=MEMBERS))
+
+
+def test_a_worker_may_die_midway(cluster, store, out, tmp_path, assert_same):
+    fuse = tmp_path / "fuse"
+
+    def die_once(block, block_id=None):
+        if block_id == (1, 1, 0) and fuse.exists():
+            fuse.unlink()
+            os._exit(9)
+        return block
+
+    source = nq.load(store).data
+    with Client(cluster):
+        result = nq.segment(source.map_blocks(die_once, meta=source), members=MEMBERS)
+        fuse.touch()
+        result.save(out)
+    assert not fuse.exists()
+    assert_same(nq.load_result(out), nq.segment(store, members=MEMBERS))
