@@ -76,7 +76,7 @@ def _experiment(output, name, image, truth, ensembles, printed):
     output.table(f"al_taie_{name}_ensembles", comparison.table(), digits=4)
     with output.figure(f"al_taie_{name}_charts", 7, 8) as figure:
         draw_comparison(figure, comparison)
-    with output.figure(f"al_taie_{name}_maps", 12, 5.4) as figure:
+    with output.figure(f"al_taie_{name}_maps", 15, 6.2) as figure:
         _draw_maps(figure, image, results)
 
     rules = VOTE_RULES + MEMBERSHIP_RULES

@@ -14,7 +14,10 @@ from napari_quorum.engine.blocks import Block, compute, map_blocks
 from napari_quorum.volume import Volume
 
 _WIDEST_SCAN = 520
-"""In mm. It bounds the memory of the copy, and no scanner images a head in a wider field."""
+"""In mm. No scanner images a head in a wider field."""
+
+_LARGEST_SAMPLE = 400**3
+"""In voxels of about 1 mm. It holds the memory that a lazy volume needs to about 1 GB."""
 
 _BLOCK = (64, 256, 256)
 
@@ -43,14 +46,14 @@ class Coarse:
     def of(cls, volume: Volume) -> "Coarse":
         """Read ``volume`` once. Without a spacing its voxels are taken to be 1 mm."""
         scan, spacing = volume.grid.to_canonical(volume.data), _spacing(volume)
-        width = max(np.multiply(scan.shape, spacing))
-        if not width <= _WIDEST_SCAN:
-            raise NoBrainError(f"it is {width:.0f} mm wide, far more than a head")
         if sum(n > 1 for n in scan.shape) < 2:
             raise NoBrainError("it is a single row of voxels")
-        steps = tuple(max(int(1 / size), 1) for size in spacing)
-        (sample,) = compute(scan[tuple(slice(None, None, step) for step in steps)])
-        sample = np.ascontiguousarray(sample, np.float32)
+        steps = tuple(max(round(1 / size), 1) for size in spacing)
+        sample = scan[tuple(slice(None, None, step) for step in steps)]
+        width = max(np.multiply(scan.shape, spacing))
+        if width > _WIDEST_SCAN or sample.size > _LARGEST_SAMPLE:
+            raise NoBrainError(f"it is {width:.0f} mm wide, far more than a head")
+        sample = np.ascontiguousarray(compute(sample)[0], np.float32)
         fill = _fill_value(sample)
         voxel = 1.0 if 1 in sample.shape else 2.0
         image = _normalize(sample, fill)

@@ -15,7 +15,7 @@ def dilate(mask: Mask, radius: float) -> Mask:
     This is a distance transform that stops at the radius, one axis at a time and in bytes.
     SciPy's exact transform is too slow for the two dozen calls that a head needs.
     """
-    distance = np.where(mask, np.uint8(0), np.uint8(_FAR + 1))
+    distance = np.where(np.ascontiguousarray(mask), np.uint8(0), np.uint8(_FAR + 1))
     for axis in range(mask.ndim):
         before = np.moveaxis(distance.copy(), axis, 0)
         after = np.moveaxis(distance, axis, 0)
@@ -44,7 +44,7 @@ def wrap(mask: Mask, radius: float) -> Mask:
     gaps = np.pad(~np.moveaxis(closed, across, 0), [(0, 0), (1, 1), (1, 1)], constant_values=True)
     in_plane = np.pad(ndimage.generate_binary_structure(2, 1)[None], [(1, 1), (0, 0), (0, 0)])
     parts, _ = ndimage.label(gaps, in_plane)
-    return np.asarray(np.moveaxis(parts[:, 1:-1, 1:-1] != parts[:, :1, :1], 0, across))
+    return np.ascontiguousarray(np.moveaxis(parts[:, 1:-1, 1:-1] != parts[:, :1, :1], 0, across))
 
 
 def main_parts(mask: Mask, share: float) -> Mask:
