@@ -88,6 +88,8 @@ def join(result: Result, label_maps: LabelMaps, *, align: bool = True) -> Result
 
     Classifiers have no opinion outside their mask, so maps that join any are cut to that mask.
     """
+    if result.settings.weights:
+        raise ValueError("The new maps have no weights; join first, then call with_rule.")
     volumes = _open(label_maps, taken=result.members)
     fitted = [member.labels for member in result.members.values() if member.classifier]
     inside = fitted[0] != 0 if fitted else None
@@ -128,6 +130,10 @@ def _open(label_maps: LabelMaps, taken: Iterable[str] = ()) -> dict[str, Volume]
         volume = as_volume(source)
         own = f"map_{number}" if volume.name == Volume.name else volume.name
         name = own if key is None else str(key)
+        if len(volume.grid.shape) not in (2, 3):
+            raise ValueError(
+                f"The label map {name!r} has shape {volume.grid.shape}; give a 2-D or 3-D map."
+            )
         volumes[unused_name(name, [*taken, *volumes])] = volume
     if not volumes:
         raise ValueError("There are no label maps; give at least one.")

@@ -168,6 +168,7 @@ def test_a_stack_is_a_list_of_maps(expected):
     [
         ([], {}, "no label maps"),
         ("labels.nii", {}, "as a list"),
+        (TRUTH[0], {}, "2-D or 3-D map"),
         ([0 * TRUTH], {}, "0 everywhere"),
         (MAPS, {"mask": TRUTH == 0}, "inside the mask"),
         ({"a": TRUTH, "b": TRUTH[1:]}, {}, "'b' lies on another grid"),
@@ -201,6 +202,11 @@ def test_joining_unaligned_uses_the_values_of_the_members(expected):
     plain.assert_same_maps(join(result, maps[4:], align=False), expected)
     with pytest.raises(ValueError, match="value 1, which is none"):
         join(result, MAPS[4:], align=False)
+
+
+def test_a_map_cannot_join_given_weights():
+    with pytest.raises(ValueError, match="join first"):
+        join(nq.combine(MAPS[:2], rule="weighted", weights=[1, 2]), [TRUTH])
 
 
 def test_a_map_joins_classifiers_inside_their_mask():

@@ -11,7 +11,9 @@ from napari_quorum.arrays import Floats
 from napari_quorum.ensemble.patterns import Patterns
 from napari_quorum.ensemble.tally import sum_votes
 
-_TOLERANCE = 1e-7
+_TOLERANCE = 1e-5
+"""The largest change of a probability at which the sweeps stop, as in ITK."""
+
 _MAX_SWEEPS = 1000
 
 
