@@ -1,5 +1,6 @@
 name: napari-quorum
-display_name: Quorum
+# The same as the name: napari titles a dock by one or the other, and would open it twice.
+display_name: napari-quorum
 categories: [Segmentation, Visualization, IO]
 contributions:
   commands:

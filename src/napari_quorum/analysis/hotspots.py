@@ -1,13 +1,14 @@
 """The largest connected unhealthy regions: where to look first."""
 
 import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 from scipy import ndimage
 
 from napari_quorum.analysis.whole import whole
-from napari_quorum.arrays import Array, Mask
+from napari_quorum.arrays import Array, Labels, Mask
 from napari_quorum.engine.blocks import Box, compute
 from napari_quorum.ensemble.diversity import UNHEALTHY
 from napari_quorum.result import Result
@@ -29,18 +30,26 @@ class Hotspot(NamedTuple):
 def find_hotspots(result: Result, count: int = 20) -> list[Hotspot]:
     """The ``count`` largest unhealthy regions, largest first."""
     (regions,) = whole("Ranking the unhealthy regions", [result.regions])
-    unhealthy = regions == UNHEALTHY
+    return [_describe(result, box, inside) for box, inside in _largest(regions, count)]
+
+
+def largest_regions(regions: Labels, count: int) -> Mask:
+    """Where the ``count`` largest unhealthy regions of a map of regions lie."""
+    mask = np.zeros_like(regions, bool)
+    for box, inside in _largest(regions, count):
+        mask[box] |= inside
+    return mask
+
+
+def _largest(regions: Labels, count: int) -> Iterator[tuple[Box, Mask]]:
+    """The box of each region, and its voxels in that box."""
     # Labelling is several times faster along the order in memory.
-    order = np.argsort(-np.abs(unhealthy.strides), kind="stable")
-    numbers = ndimage.label(unhealthy.transpose(order))[0]
-    boxes = ndimage.find_objects(numbers)
-    sizes = np.bincount(numbers[unhealthy.transpose(order)], minlength=1)[1:]
-    back = np.argsort(order)
-    hotspots = []
+    order = np.argsort(-np.abs(regions.strides), kind="stable")
+    unhealthy, back = regions.transpose(order) == UNHEALTHY, np.argsort(order)
+    numbers = ndimage.label(unhealthy)[0]
+    boxes, sizes = ndimage.find_objects(numbers), np.bincount(numbers[unhealthy], minlength=1)[1:]
     for i in np.argsort(-sizes, kind="stable")[:count]:
-        inside = (numbers[boxes[i]] == i + 1).transpose(back)
-        hotspots.append(_describe(result, tuple(boxes[i][axis] for axis in back), inside))
-    return hotspots
+        yield tuple(boxes[i][axis] for axis in back), (numbers[boxes[i]] == i + 1).transpose(back)
 
 
 def _describe(result: Result, box: Box, inside: Mask) -> Hotspot:

@@ -29,7 +29,7 @@ def show(result: Result, viewer: ViewerModel | None = None) -> "ResultView":
 
 
 def launch(what: str | PathLike[str] | Result | None = None) -> None:
-    """Open napari with the Run widget and a scan, a saved result or a Result, until it is closed."""
+    """Run napari with the Run widget and a scan, a saved result or a Result."""
     from napari_quorum.viewer.reader import read
 
     # A file that cannot be read is refused before a window opens.

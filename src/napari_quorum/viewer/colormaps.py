@@ -17,6 +17,8 @@ ERROR_COLOR, MASK_COLOR = "#ff9500", "#39e6c3"
 
 _TABLE = 1024
 """The number of colours that the GPU holds for a layer."""
+_JUST_BELOW = 1 - 1e-5
+"""The step lies a hair below θ, since a D equal to θ is unhealthy."""
 _CLEAR, _BLACK = (0, 0, 0, 0), (0, 0, 0, 1)
 
 
@@ -25,9 +27,10 @@ def labelled(colors: dict[int, str]) -> DirectLabelColormap:
     return DirectLabelColormap(color_dict={None: _CLEAR, **colors})
 
 
-def classes() -> DirectLabelColormap:
-    """One colour for each class, the same in every layer."""
-    return labelled({**dict(enumerate(palette.CLASS_COLORS, 1)), BACKGROUND_VOTE: palette.NEUTRAL})
+def classes(veiled: bool = False) -> DirectLabelColormap:
+    """One colour for each class. ``veiled`` dims the rest, so that scattered voxels stand out."""
+    colors = dict(enumerate(["#0000008c" if veiled else "transparent", *palette.CLASS_COLORS]))
+    return labelled({**colors, BACKGROUND_VOTE: palette.NEUTRAL})
 
 
 def categorical(anatomy: bool) -> dict[str, Any]:
@@ -68,11 +71,8 @@ def is_stepped(layer: Image) -> bool:
 
 
 def _stepped(theta: float) -> tuple[Floats, tuple[float, float]]:
-    """Colours, and contrast limits that put θ on an edge between two entries of the GPU's table.
-
-    The edge lies a hair below θ, since a D equal to θ is unhealthy.
-    """
-    edge = theta * (1 - 1e-5)
+    """Colours, and contrast limits that put θ on an edge between entries of the GPU's table."""
+    edge = theta * _JUST_BELOW
     n_healthy = int(np.clip(_TABLE * edge, 1, _TABLE - 1))
     top = _TABLE * edge / n_healthy
     middles = (np.arange(_TABLE) + 0.5) * top / _TABLE
@@ -86,11 +86,7 @@ def uncertainty() -> dict[str, Any]:
     return {"colormap": colormap, "contrast_limits": (0, 1)}
 
 
-def in_3d(key: str, theta: float) -> dict[str, Any]:
-    """Arguments of the 3-D view's layers: the mask as "brain", and D as "unhealthy"."""
-    look = {"name": f"{key} in 3-D", "rgb": False, "blending": "translucent_no_depth"}
-    if key == "brain":
-        return look | {"rendering": "average", "contrast_limits": (0, 1), "opacity": 0.6}
+def unhealthy(theta: float) -> dict[str, Any]:
+    """Arguments of a layer of D that shows the upper part of the continuous map alone."""
     colormap = Colormap(list(palette.UNHEALTHY_RAMP), name="unhealthy", low_color=_CLEAR)
-    limits = (theta * (1 - 1e-5), 1)
-    return look | {"colormap": colormap, "contrast_limits": limits, "interpolation3d": "nearest"}
+    return {"colormap": colormap, "contrast_limits": (theta * _JUST_BELOW, 1)}

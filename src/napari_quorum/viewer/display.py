@@ -5,16 +5,19 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from napari.layers import Labels, Layer
 
-from napari_quorum import palette
+from napari_quorum.analysis.hotspots import largest_regions
 from napari_quorum.analysis.whole import whole
 from napari_quorum.arrays import Array
 from napari_quorum.engine.blocks import Block, map_voxels
-from napari_quorum.ensemble.diversity import HEALTHY, UNHEALTHY
 from napari_quorum.result import Result
 from napari_quorum.viewer import colormaps
+from napari_quorum.viewer.captions import caption_of, legend_of
 from napari_quorum.viewer.layers import (
+    IN_3D,
     MAPS,
     MEMBER,
+    OPACITY,
+    REGIONS_IN_3D,
     Layers,
     array_of,
     class_features,
@@ -30,15 +33,13 @@ SHOWN = {
     "regions": "Regions",
     "consensus": "Consensus",
     "uncertainty": "Uncertainty",
-    "member": "One member",
-    "differences": "Its differences",
+    "member": "Member",
+    "differences": "Differences",
     "errors": "Errors",
-    "grid": "All members",
-    "3-D": "3-D view",
+    "grid": "Grid",
+    "3-D": "3-D",
 }
 """What a result can show, and the words for it."""
-
-_IN_3D = ("brain", "unhealthy")
 
 
 class Display:
@@ -51,6 +52,8 @@ class Display:
         self.result = result
         """The ensemble as it is shown: the chosen members, rule and θ."""
         self.layers = Layers(self.viewer, placement)
+        self.source: Layer | None = None
+        """The layer of the scan."""
         self.showing = "diversity"
         """A key of `SHOWN`."""
         self.member = next(iter(result.members))
@@ -110,7 +113,7 @@ class Display:
         self.workspace.displayed.emit()
 
     def set_anatomy(self, anatomy: bool) -> None:
-        """Let the anatomy show through the non-diverse voxels of the two maps, or draw them black."""
+        """Show the anatomy in the non-diverse voxels of the two maps, or draw them black."""
         self.anatomy = anatomy
         if "regions" in self.layers:
             self.layers["regions"].colormap = colormaps.categorical(anatomy)["colormap"]
@@ -130,8 +133,8 @@ class Display:
     def annotate(self, layer: Layer) -> None:
         """Write the caption and the legend of one of these layers."""
         key, stage = str(self.layers.key_of(layer)), self.workspace.stage
-        stage.caption("" if self.showing == "grid" else self._caption(key))
-        stage.legend(self._legend(key))
+        stage.caption("" if self.showing == "grid" else caption_of(self, key))
+        stage.legend(legend_of(self, key))
 
     def _known(self, name: str) -> str:
         if name not in self.full.members:
@@ -144,9 +147,9 @@ class Display:
         keys = {
             "member": [MEMBER + self.member],
             "grid": [*(MEMBER + name for name in self.full.members), "consensus"],
-            "3-D": list(_IN_3D),
+            "3-D": list(IN_3D),
         }.get(showing, [showing])
-        for key in set(keys) & {"differences", *_IN_3D} & set(self.layers):
+        for key in set(keys) & {"differences", *IN_3D} & set(self.layers):
             self.layers.update(key, self._array(key))
         layers = [self.layer(key) for key in keys]
         if self.showing not in ("grid", "3-D"):
@@ -158,28 +161,25 @@ class Display:
     def layer(self, key: str) -> Layer:
         """A layer, made anew if it is missing."""
         if key not in self.layers:
-            array = self._array(key)
-            if key in _IN_3D:
-                look = colormaps.in_3d(key, self.result.theta), "image"
-            else:
-                look = look_of(self.full if MEMBER in key else self.result, key, self.anatomy)
-            self._add(key, array, look)
+            self._add(key, self._array(key))
         return self.layers[key]
 
-    def _add(self, key: str, array: Array, look: tuple[dict[str, Any], str]) -> None:
+    def _add(self, key: str, array: Array) -> None:
+        look = look_of(self.full if MEMBER in key else self.result, key, self.anatomy)
         look[0]["name"] += self._suffix
         with self.workspace.keeping_selection():
             self._watch(key, self.layers.add(key, array, look))
 
     def _array(self, key: str) -> Array:
-        if key in _IN_3D:
+        if key in IN_3D:
             regions, diversity = whole("A 3-D view", [self.result.regions, self.result.diversity])
-            return (regions > 0).view(np.uint8) if key == "brain" else diversity
+            if key == "brain":
+                return (regions > 0).view(np.uint8)
+            # All of them would be a fog: single voxels are unhealthy along every boundary.
+            return diversity * largest_regions(regions, REGIONS_IN_3D)
         if key == "differences":
-            other = (
-                array_of(self.full, MEMBER + self.against) if self.against else self.result.labels
-            )
             own = self.full.members[self.member].labels
+            other = self.full.members[self.against].labels if self.against else self.result.labels
             return map_voxels(_where_different, [own, other], [np.uint8])[0][0]
         return array_of(self.full if MEMBER in key else self.result, key)
 
@@ -197,52 +197,15 @@ class Display:
         if isinstance(layer, Labels) and key != "errors":
             layer.features = class_features(self.result)
             if key != "differences" and layer.contour != self.contours:
-                layer.contour, layer.opacity = int(self.contours), 1 if self.contours else 0.6
+                layer.contour, layer.opacity = int(self.contours), 1 if self.contours else OPACITY
 
     def _recolor(self, _event: Any = None) -> None:
         if (layer := self.layers.get("diversity")) is not None:
-            with (
-                layer.events.contrast_limits.blocker(self._recolor),
-                layer.events.gamma.blocker(self._recolor),
-            ):
+            events = layer.events
+            with events.contrast_limits.blocker(self._recolor), events.gamma.blocker(self._recolor):
                 colormaps.recolor(layer, self.result.theta, self.anatomy)
         if (layer := self.layers.get("unhealthy")) is not None:
-            layer.contrast_limits = colormaps.in_3d("unhealthy", self.result.theta)[
-                "contrast_limits"
-            ]
-
-    def _caption(self, key: str) -> str:
-        if key == "differences":
-            return f"{self._introduce(self.member)}\nwhere it differs from {self.against or 'the consensus'}"
-        if key.startswith(MEMBER):
-            return self._introduce(key.removeprefix(MEMBER))
-        return {
-            "diversity": "Diversity D",
-            "regions": "Diversity by region",
-            "errors": "Errors of the consensus",
-            **dict.fromkeys(_IN_3D, "Unhealthy regions, by D"),
-        }.get(key, key.capitalize())
-
-    def _introduce(self, name: str) -> str:
-        names = list(self.full.members)
-        left_out = "" if name in self.result.members else ", left out"
-        title = f"{name} ({names.index(name) + 1} of {len(names)}{left_out})"
-        return "\n".join([title, *self.full.members[name].flags])
-
-    def _legend(self, key: str) -> list[tuple[str, str]]:
-        if key in ("diversity", "regions"):
-            return [
-                (
-                    "healthy: D < θ",
-                    palette.HEALTHY_RAMP[1]
-                    if key == "diversity"
-                    else palette.REGION_COLORS[HEALTHY],
-                ),
-                ("unhealthy: D ≥ θ", palette.REGION_COLORS[UNHEALTHY]),
-            ]
-        if key in ("uncertainty", "errors", *_IN_3D):
-            return []
-        return list(zip(self.result.class_names, palette.CLASS_COLORS, strict=False))
+            layer.contrast_limits = colormaps.unhealthy(self.result.theta)["contrast_limits"]
 
 
 def _where_different(block: Block) -> None:

@@ -26,6 +26,11 @@ MAPS = {
 MEMBER = "members/"
 """With a member's name, the key of its layer."""
 
+IN_3D = ("brain", "unhealthy")
+"""The keys of the 3-D view's layers."""
+REGIONS_IN_3D = 100
+OPACITY = 0.7
+
 
 def array_of(result: "Result", key: str) -> Array:
     """The map or the member's labels that a key stands for."""
@@ -54,8 +59,14 @@ def look_of(result: "Result", key: str, anatomy: bool = True) -> tuple[dict[str,
             return look | image | colormaps.uncertainty(), "image"
         case "errors":
             return look | {"colormap": colormaps.labelled({1: colormaps.ERROR_COLOR})}, "labels"
-    opacity = 1 if key == "differences" else 0.6
-    return look | {"colormap": colormaps.classes(), "opacity": opacity}, "labels"
+        case "differences":
+            return look | {"colormap": colormaps.classes(veiled=True), "opacity": 1}, "labels"
+        case "brain":
+            glass = {"rendering": "average", "contrast_limits": (0, 1.3)}
+            return image | glass | {"name": "brain in 3-D"}, "image"
+        case "unhealthy":
+            return image | colormaps.unhealthy(result.theta) | {"name": "unhealthy in 3-D"}, "image"
+    return look | {"colormap": colormaps.classes(), "opacity": OPACITY}, "labels"
 
 
 def class_features(result: "Result") -> dict[str, Sequence[Any]]:

@@ -50,12 +50,12 @@ def middle_slice(volume: Volume) -> Array:
 
 
 def _window(voxels: Array) -> tuple[float, float] | None:
-    """Contrast limits that one very bright voxel cannot spoil."""
+    """Contrast limits that one very bright voxel cannot spoil, and that leave white to the maps."""
     finite = voxels[np.isfinite(voxels)]
     if not finite.size:
         return None
     low, high = np.percentile(finite, [0.1, 99.9]).tolist()
-    return (low, high) if low < high else None
+    return (low, high + (high - low) / 4) if low < high else None
 
 
 def count_volumes(layer: Image) -> int:

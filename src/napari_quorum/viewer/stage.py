@@ -1,5 +1,6 @@
 """The canvas as a whole: its plane, its grid, 3-D, and the words drawn on it."""
 
+import textwrap
 from collections.abc import Iterable, Sequence
 
 from napari.components import ViewerModel
@@ -9,6 +10,7 @@ from napari.layers import Layer
 from napari_quorum.viewer.placement import GRID, PLANES
 
 _ORDERS = dict(zip(PLANES, [(0, 1, 2), (1, 0, 2), (2, 0, 1)], strict=True))
+_CAPTION_WIDTH = 52
 _SIDES = ("SI", "AP", "RL")
 """The low and the high end of each axis of the viewer."""
 
@@ -41,14 +43,14 @@ class Stage:
             self.viewer.fit_to_view()
 
     def show_volume(self, layers: Sequence[Layer]) -> None:
-        """Render ``layers`` alone in 3-D, seen from the front left and above."""
+        """Render ``layers`` alone in 3-D, seen from the left."""
         self.hide_all_but(layers)
         dims = self.viewer.dims
         dims.order = tuple(range(dims.ndim))  # any other order may be a mirror image
         dims.ndisplay = 3
         for layer in layers:
             layer.visible = True
-        self.viewer.scene.camera.set_view_direction((0.5, 0.6, -0.6), (-1, 0, 0))
+        self.viewer.scene.camera.set_view_direction((0.15, 0.3, -0.95), (-1, 0, 0))
         self.viewer.fit_to_view()
 
     def show_grid(self, layers: Sequence[Layer]) -> None:
@@ -83,13 +85,13 @@ class Stage:
 
     def restore(self, keep_hidden: Sequence[Layer] = ()) -> None:
         """Show again what was hidden."""
-        hidden, self._hidden = self._hidden, []
+        hidden, self._hidden = self._hidden, [one for one in self._hidden if one in keep_hidden]
         for layer in hidden:
             if layer not in keep_hidden:
                 layer.visible = True
 
     def forget(self, layer: Layer) -> None:
-        """Let go of a layer that has left the viewer."""
+        """Let go of a layer, which `restore` then leaves as it is."""
         self._hidden = [other for other in self._hidden if other is not layer]
         self._titled = [other for other in self._titled if other is not layer]
 
@@ -104,11 +106,12 @@ class Stage:
 
     def caption(self, text: str) -> None:
         """Say what is shown."""
-        self._write("caption", text, "top_left")
+        lines = (textwrap.fill(line, _CAPTION_WIDTH) for line in text.splitlines())
+        self._write("caption", "\n".join(lines), "top_left")
 
     def legend(self, entries: Sequence[tuple[str, str]]) -> None:
         """Name the colours that are shown; an entry is words and a colour."""
-        lines = [*reversed(entries), *[("", "white")] * (self._legend_lines - len(entries))]
+        lines = [*entries, *[("", "white")] * (self._legend_lines - len(entries))]
         self._legend_lines = len(lines)
         for line, (words, color) in enumerate(lines):
             self._write(f"legend_{line}", words and f"■ {words}", "bottom_left", color)
@@ -129,7 +132,7 @@ class Stage:
         if name not in overlays:
             if not text:
                 return
-            overlays[name] = TextOverlay(position=position, font_size=11, box_color="black")
+            overlays[name] = TextOverlay(position=position, font_size=10, box_color="black")
         overlay = overlays[name]
         if text:
             overlay.text = text

@@ -20,7 +20,7 @@ from napari_quorum.combining import join
 from napari_quorum.result import Result
 from napari_quorum.viewer import colormaps
 from napari_quorum.viewer.display import Display
-from napari_quorum.viewer.layers import MAPS, MEMBER, class_features, look_of, title_of
+from napari_quorum.viewer.layers import MAPS, MEMBER, OPACITY, class_features, title_of
 from napari_quorum.viewer.placement import Placement
 from napari_quorum.viewer.probe import Probe, probe_voxel
 
@@ -33,8 +33,6 @@ class ResultView(Display):
 
     def __init__(self, workspace: "Workspace", result: Result, placement: Placement) -> None:
         super().__init__(workspace, result, placement)
-        self.source: Layer | None = None
-        """The layer of the scan."""
         self.truth: Any = None
         self.evaluation: Evaluation | None = None
         """The score against `truth`; None once the ensemble has changed."""
@@ -107,11 +105,11 @@ class ResultView(Display):
             self.layers.update(key, self._array(key))
         if result.labels is not old.labels:
             self.layers.update("errors", np.broadcast_to(np.uint8(0), result.grid.shape))
-            if self.showing in ("differences", "3-D"):
-                self._show(self.showing)
             self.workspace.annotate()
         if result.theta != old.theta:
             self._recolor()
+        if self.showing in ("differences", "3-D"):
+            self._show(self.showing)
         self.workspace.changed.emit()
 
     # Places
@@ -183,7 +181,7 @@ class ResultView(Display):
         if "errors" in self.layers:
             self.layers.update("errors", evaluation.error_map())
         else:
-            self._add("errors", evaluation.error_map(), look_of(self.result, "errors"))
+            self._add("errors", evaluation.error_map())
         self.workspace.changed.emit()
 
     def metrics_in(self, region: Any) -> Mapping[str, float]:
@@ -221,7 +219,7 @@ class ResultView(Display):
             name=f"corrected{self._suffix}",
             colormap=colormaps.classes(),
             features=class_features(self.result),
-            opacity=0.6,
+            opacity=OPACITY,
         )
 
     def save(self, folder: str | PathLike[str], *, overwrite: bool = False) -> Path:

@@ -134,6 +134,7 @@ class Workspace:
                 return
             self.stage.leave_grid()
             for layer in others:
+                self.stage.forget(layer)
                 if layer.visible:
                     layer.visible = False
             if was_3d or view.showing == "grid":
@@ -143,9 +144,14 @@ class Workspace:
             elif view.showing == "3-D":
                 self.stage.show_volume(layers)
             else:
-                self.stage.restore(keep_hidden=others)
+                covering = self._scans_over(view)
+                self.stage.restore(keep_hidden=covering)
+                self.stage.hide(covering)
                 for layer in layers:
                     layer.visible = True
+            selection = self.viewer.layers.selection
+            if layers and selection.active in others:  # so that napari's controls are its own
+                selection.active = layers[-1]
         finally:
             self._presenting = False
         self._set_current(next((each for each in self.views if each is view), None))
@@ -219,6 +225,13 @@ class Workspace:
             if isinstance(layer, Image) and not self.is_ours(layer) and shows(layer, result.source):
                 return layer
         return self.viewer.add_layer(Layer.create(*scan_layer(result.source)))
+
+    def _scans_over(self, view: "Display") -> list[Layer]:
+        """The other results' scans that would cover the anatomy of ``view``."""
+        if view.source is None:
+            return []
+        above = self.viewer.layers[self.viewer.layers.index(view.source) + 1 :]
+        return [layer for layer in above if any(other.source is layer for other in self.views)]
 
     def _set_current(self, view: "ResultView | None") -> None:
         if view is not self.current:

@@ -24,7 +24,7 @@ class ComparePage(Page):
         self.name.native.setPlaceholderText("Name (optional)")
         self.pin, self.clear = PushButton(text="Pin"), PushButton(text="Unpin all")
         self.hint = plain_label("Pin this ensemble, then change its members or rule to compare.")
-        self.table = Table("Ensembles")
+        self.table = Table("Ensembles", wide=True)
         self.charts = Chart("Comparison", workspace.viewer, 2 * _CHART_HEIGHT)
         controls = row(self.name, self.pin, self.clear, stretch=(1,))
         self.arrange(controls, self.hint, self.table, self.charts)

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from magicgui.widgets import CheckBox, ComboBox, FloatSlider, PushButton
-from qtpy.QtWidgets import QVBoxLayout, QWidget
+from qtpy.QtWidgets import QDoubleSpinBox, QVBoxLayout, QWidget
 
 from napari_quorum.parameters import parameters_of
 from napari_quorum.settings import Settings
@@ -17,7 +17,7 @@ from napari_quorum.viewer.widgets.choices import narrow
 from napari_quorum.viewer.widgets.layout import row
 from napari_quorum.viewer.workspace import Workspace
 
-_STEP = 0.005
+_STEP = 0.001
 
 
 class Controls(QWidget):
@@ -28,9 +28,7 @@ class Controls(QWidget):
         self._workspace, self._background = workspace, background
         self._is_following = False
         self.shown = ComboBox(choices=[(words, key) for key, words in SHOWN.items()], name="shown")
-        self.anatomy = CheckBox(
-            text="Anatomy", tooltip="Show it where all members agree, or black."
-        )
+        self.anatomy = CheckBox(text="Anatomy", tooltip="Untick for black where all members agree.")
         self.contours = CheckBox(text="Contours", tooltip="Draw classes as outlines.")
         self.previous = PushButton(text="◀", tooltip="Previous member (key ,)")
         self.next = PushButton(text="▶", tooltip="Next member (key .)")
@@ -40,12 +38,14 @@ class Controls(QWidget):
         self.planes = {plane: PushButton(text=plane.capitalize()) for plane in PLANES}
         self.grid = PushButton(text="Grid", tooltip="All members side by side.")
         self.volume = PushButton(text="3-D", tooltip="Unhealthy regions in a translucent brain.")
-        self.measure = ComboBox(
-            choices=[("θ", "theta"), ("Agreement", "agreement")], name="measure"
-        )
+        self.measure = ComboBox(choices=[("θ", "theta"), ("Agreement", "agreement")])
         self.threshold = FloatSlider(min=_STEP, max=1, step=_STEP, name="threshold")
         for box in (self.shown, self.member, self.against):
             narrow(box.native)
+        self.measure.max_width = 108
+        readout = self.threshold.native.findChild(QDoubleSpinBox)
+        readout.setDecimals(3)
+        readout.setFixedWidth(52)
         for button in (self.grid, self.volume):
             button.native.setCheckable(True)
         layout = QVBoxLayout(self)

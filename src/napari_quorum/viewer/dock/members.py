@@ -40,7 +40,7 @@ class MembersPage(Page):
     def __init__(self, workspace: Workspace) -> None:
         super().__init__(workspace)
         self.rule = ComboBox(choices=VOTE_RULES + MEMBERSHIP_RULES, name="rule")
-        self.members, self.flags = Table("Members: untick to leave out"), plain_label()
+        self.members, self.flags = Table("Members: untick to leave out", wide=True), plain_label()
         self.histogram = Chart("Histogram of D", workspace.viewer, 140)
         self.matrix = Chart("Who agrees with whom", workspace.viewer, 270)
         self.effects, self.leaving_out = Table("Effect of leaving one out"), Background()

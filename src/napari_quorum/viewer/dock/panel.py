@@ -45,7 +45,7 @@ class MetricsDock(QWidget):
         self.tabs = QTabWidget()
         for name in ("summary", "members", "places", "compare", "truth", "region"):
             self.tabs.addTab(getattr(self, name), name.capitalize())
-        self.tabs.tabBar().setStyleSheet("QTabBar::tab { padding: 3px 4px; }")
+        self.tabs.tabBar().setStyleSheet("QTabBar::tab { padding: 3px 2px; margin: 0; }")
         self._empty = plain_label("No result yet. Press Run, or drop a saved result on napari.")
         self._body = column(
             row(self.title, self.edit, self.save_button, stretch=(1,)),

@@ -22,7 +22,7 @@ class PlacesPage(Page):
             Chart("By slice: click to go there", workspace.viewer, 130),
             Background(),
         )
-        self.hotspots = Table("Largest unhealthy regions")
+        self.hotspots = Table("Largest unhealthy regions", wide=True)
         self._hotspots: list[Hotspot] = []
         self.arrange(self.slices, self.counting, self.hotspots)
         self.hotspots.cells.cellClicked.connect(self._go_to_hotspot)

@@ -3,6 +3,7 @@
 from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QVBoxLayout, QWidget
 
+from napari_quorum.viewer.dock.section import SMALL_TEXT
 from napari_quorum.viewer.probe import Probe, probe_voxel
 from napari_quorum.viewer.widgets.background import Background, plain_label
 from napari_quorum.viewer.workspace import Workspace
@@ -37,6 +38,8 @@ class Readout(QWidget):
         self._workspace, self._background = workspace, Background()
         self.text = plain_label(describe(None))
         self.text.setAlignment(Qt.AlignmentFlag.AlignTop)
+        self.text.setStyleSheet(SMALL_TEXT)
+        self.text.ensurePolished()
         self.text.setFixedHeight(_LINES * self.text.fontMetrics().lineSpacing())
         layout = QVBoxLayout(self)
         layout.setContentsMargins(2, 2, 0, 0)

@@ -7,6 +7,8 @@ from qtpy.QtWidgets import QPushButton, QVBoxLayout, QWidget
 from napari_quorum.viewer.widgets.background import plain_label
 from napari_quorum.viewer.widgets.layout import row
 
+SMALL_TEXT = "font-size: 8.5pt;"
+
 
 class Section(QWidget):
     """A heading with small buttons, and what it heads."""
@@ -20,7 +22,7 @@ class Section(QWidget):
         heading = plain_label(title)
         heading.setStyleSheet("font-weight: bold;")
         for text, button in self.buttons.items():
-            button.setStyleSheet("font-size: 8pt; padding: 1px 5px; min-height: 12px;")
+            button.setStyleSheet(f"{SMALL_TEXT} padding: 1px 5px; min-height: 12px;")
             button.clicked.connect(actions[text])
         layout = QVBoxLayout(self)
         layout.setContentsMargins(0, 4, 0, 0)

@@ -38,7 +38,7 @@ class SummaryPage(Page):
     def __init__(self, workspace: Workspace) -> None:
         super().__init__(workspace)
         self.regions = Chart("Regions", workspace.viewer, 62)
-        self.volumes = Table("Volumes, and range over members")
+        self.volumes = Table("Volumes, members' range")
         self.metrics, self.notes = Table("Metrics"), plain_label()
         self.arrange(self.regions, self.volumes, self.metrics, self.notes)
 

@@ -8,11 +8,17 @@ from typing import Any
 
 from qtpy.QtCore import Qt
 from qtpy.QtGui import QGuiApplication
-from qtpy.QtWidgets import QAbstractItemView, QFileDialog, QTableWidget, QTableWidgetItem
+from qtpy.QtWidgets import (
+    QAbstractItemView,
+    QFileDialog,
+    QHeaderView,
+    QTableWidget,
+    QTableWidgetItem,
+)
 
 from napari_quorum.io.atomic import staged
 from napari_quorum.io.tables import to_csv
-from napari_quorum.viewer.dock.section import Section
+from napari_quorum.viewer.dock.section import SMALL_TEXT, Section
 from napari_quorum.viewer.widgets.forms import tooltip
 
 Rows = Sequence[Mapping[str, Any]]
@@ -31,10 +37,13 @@ def text_of(value: Any) -> str:
 
 
 class Table(Section):
-    """Rows under a heading, as tall as they need to be."""
+    """Rows under a heading, as tall as they need to be.
 
-    def __init__(self, title: str, most_rows: int = 20) -> None:
-        self.cells, self._most_rows = QTableWidget(), most_rows
+    A ``wide`` table scrolls sideways. In the others, the first column gives way.
+    """
+
+    def __init__(self, title: str, *, wide: bool = False) -> None:
+        self.cells, self._wide = QTableWidget(), wide
         self.rows: Rows = []
         super().__init__(title, self.cells, {"Copy": self.copy, "CSV": self._ask_to_export})
         self.cells.setEditTriggers(QAbstractItemView.EditTrigger.NoEditTriggers)
@@ -45,7 +54,9 @@ class Table(Section):
         self.cells.verticalHeader().hide()
         self.cells.verticalHeader().setMinimumSectionSize(_ROW_HEIGHT)
         self.cells.verticalHeader().setDefaultSectionSize(_ROW_HEIGHT)
-        self.cells.horizontalHeader().setStretchLastSection(True)
+        self.cells.setTextElideMode(Qt.TextElideMode.ElideMiddle)
+        self.cells.setStyleSheet(f"QTableView, QHeaderView {{ {SMALL_TEXT} }}")
+        self.cells.horizontalHeader().setStretchLastSection(wide)
         self.cells.horizontalHeader().setHighlightSections(False)
         self.cells.horizontalScrollBar().rangeChanged.connect(self._fit_height)
         self.hide()
@@ -63,6 +74,8 @@ class Table(Section):
             for j, column in enumerate(columns):
                 self._set_cell(i, j, each.get(column))
         self.cells.resizeColumnsToContents()
+        if rows and not self._wide:
+            self.cells.horizontalHeader().setSectionResizeMode(0, QHeaderView.ResizeMode.Stretch)
         self._fit_height()
         self.setVisible(bool(rows))
 
@@ -92,5 +105,5 @@ class Table(Section):
     def _fit_height(self) -> None:
         bar = self.cells.horizontalScrollBar()
         height = self.cells.horizontalHeader().sizeHint().height() + 2 * self.cells.frameWidth()
-        height += _ROW_HEIGHT * min(len(self.rows), self._most_rows)
+        height += _ROW_HEIGHT * len(self.rows)
         self.cells.setFixedHeight(height + (bar.sizeHint().height() if bar.maximum() else 0))

@@ -32,7 +32,7 @@ class TruthPage(Page):
         super().__init__(workspace)
         self.truth = layer_choice(workspace, self._candidates, "none", name="truth")
         self.errors, self.notes = PushButton(text="Show errors"), plain_label()
-        self.tables = {title: Table(title) for title in _TABLES}
+        self.tables = {title: Table(title, wide=title != "Evaluation") for title in _TABLES}
         controls = row(plain_label("Truth"), self.truth, self.errors, stretch=(0, 1))
         self.arrange(controls, self.notes, *self.tables.values())
         self.truth.changed.connect(self._on_choice)

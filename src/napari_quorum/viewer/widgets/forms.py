@@ -142,7 +142,8 @@ class MembersForm(Container[Any]):
     def _add(self, name: str, classifier: Classifier) -> None:
         self._members[name] = type(classifier), values_of(classifier)
         if name not in self.ticks:
-            tick = CheckBox(text=name.replace("&", "&&"), name=name)
+            tick = CheckBox(name=name)
+            tick.native.setText(name.replace("&", "&&"))
             tick.changed.connect(self._on_edit)
             self._grid.addWidget(tick.native, *divmod(len(self.ticks), _COLUMNS))
             self.ticks[name] = tick

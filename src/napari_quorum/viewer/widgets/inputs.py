@@ -141,7 +141,7 @@ class InputsForm(Container[Any]):
 
     def _scan(self) -> tuple[Image, Placement, list[Volume]]:
         if (layer := self.image.value) is None:
-            raise ValueError("There is no image; open a scan, or try File > Open Sample > Quorum.")
+            raise ValueError("There is no image; open a scan, or try File > Open Sample.")
         position = None if self.series.value else self._workspace.viewer.dims.point
         return layer, Placement.of_layer(layer), channels_of(layer, position)
 

@@ -6,7 +6,7 @@ from typing import Any
 from qtpy.QtCore import QEvent, QObject, Qt
 from qtpy.QtWidgets import QBoxLayout, QFrame, QHBoxLayout, QScrollArea, QVBoxLayout, QWidget
 
-DOCK_WIDTH = 350
+DOCK_WIDTH = 360
 """Leaves half of a 1366-pixel screen to the canvas."""
 
 
