@@ -7,6 +7,7 @@ from .classifiers import CLIC as CLIC
 from .classifiers import FCM as FCM
 from .classifiers import FCM_S1 as FCM_S1
 from .classifiers import FRBS as FRBS
+from .classifiers import HMRF as HMRF
 from .classifiers import HPFCM as HPFCM
 from .classifiers import MFCM as MFCM
 from .classifiers import PCM as PCM
@@ -25,4 +26,3 @@ from .store.load import load_result as load_result
 from .viewer.api import show as show
 from .volume import Grid as Grid
 from .volume import Volume as Volume
-from .classifiers import HMRF as HMRF

@@ -37,7 +37,7 @@ class Settings:
     )
     denoise: bool | None = parameter(
         None,
-        "Filter the image as strongly as its measured noise asks before the members run. "
+        "Filter the image as strongly as its noise asks, and discount partial-volume voxels. "
         "By default it is on with the bias correction and off without it.",
         kind=bool,
     )
@@ -81,6 +81,11 @@ class Settings:
         if not (np.isfinite(values).all() and values.min() >= 0 and values.max() > 0):
             raise ValueError("Weights must be finite and not negative, with at least one above 0.")
         return dict(zip(self.members, values.tolist(), strict=True))
+
+    @property
+    def denoises(self) -> bool:
+        """Whether denoising is in force. Turning the bias correction off gives the papers' set-up."""
+        return self.bias_correction if self.denoise is None else self.denoise
 
     @property
     def threshold(self) -> float:

@@ -132,6 +132,12 @@ class CLIC(FieldClassifier):
     title = "CLIC"
 
     sigma: float = _sigma_parameter(15.0)
+    damping: float = parameter(
+        0.0,
+        "Holds the gain near 1 where squared intensities are not well above this.",
+        low=0,
+        high=1,
+    )
 
     def observe(self, patch: Patch, model: Model) -> Features:
         if model.field is None:
@@ -145,7 +151,7 @@ class CLIC(FieldClassifier):
         sample, v = support.sample, model.centers.T
         sums = sample.class_sums(u, self.m, np.vstack([v, v * v]))
         sums[: len(v)] *= sample.x
-        smooth = support.of_voxels(sums, neutral=1)
+        smooth = support.of_voxels(sums, neutral=1) + np.float32(self.damping) * support.of_one
         gain = (smooth[: len(v)] / smooth[len(v) :]).clip(0.1, 10)
         gain[~sample.has_true_zero] = 1
         mean = support.mean(gain)

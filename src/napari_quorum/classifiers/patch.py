@@ -176,6 +176,11 @@ class SamplePatch(Patch):
         """By channel, whether 0 means no signal. Without that, a gain has no meaning."""
         self._cells: dict[Mesh, Integers] = {}
 
+    @property
+    def values(self) -> Floats:
+        """(channels, n): the intensities of the voxels that count."""
+        return self.x.take(self.counted, axis=1)
+
     def sums(
         self, u: Floats, m: float, seen: Features, factor: Floats | None = None
     ) -> NDArray[np.float64]:

@@ -29,7 +29,7 @@ def evenly_spaced(sample: SamplePatch, n_classes: int) -> Model:
 
     Quantiles would give a large flat region identical centres, which never part.
     """
-    points, middle, axis = sample.x.take(sample.counted, axis=1), np.zeros(1), np.ones(1)
+    points, middle, axis = sample.values, np.zeros(1), np.ones(1)
     if len(points) > 1:
         middle, axis = points.mean(axis=1, dtype=float), np.linalg.eigh(np.cov(points))[1][:, -1]
         axis = axis if axis[0] >= 0 else -axis

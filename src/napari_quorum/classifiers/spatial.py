@@ -151,7 +151,7 @@ class HMRF(Classifier):
     title = "HMRF"
     feedback = 2
 
-    beta: float = parameter(2.0, "Strength of the Markov field.", low=0, high=20)
+    beta: float = parameter(4.0, "Strength of the Markov field.", low=0, high=20)
     radius: int = radius_parameter(1)
 
     def begin(self, sample: SamplePatch, fcm: Model) -> Model:

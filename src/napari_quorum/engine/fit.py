@@ -13,16 +13,27 @@ from napari_quorum.classifiers.bias import FieldClassifier
 from napari_quorum.classifiers.layout import REACH
 from napari_quorum.classifiers.model import Field, Model
 from napari_quorum.classifiers.patch import SamplePatch
-from napari_quorum.engine.filtering import TUNE, design_filter, measure_noise, purity
+from napari_quorum.engine.filtering import design_filter, measure_noise
+from napari_quorum.engine.guide import guide, stroke_classes
 from napari_quorum.engine.prepare import Preparation, as_boxes, flat_rows
-from napari_quorum.engine.sample import spread_evenly, take_boxes, take_lattice, whole_box
+from napari_quorum.engine.sample import (
+    Boxes,
+    spread_evenly,
+    take_boxes,
+    take_lattice,
+    take_strokes,
+    whole_box,
+)
 from napari_quorum.engine.scan import Scan
 from napari_quorum.settings import Settings
 
 Progress = Callable[[str, float], None]
 
+_GAIN = CLIC(damping=0.02)
+"""Undamped, it would take any ripple in a dark region for a strong gain."""
 _FIELD_POINTS = 32_000
 _STRATA = 64
+_PURITY = 10
 _MERGED = 0.02
 
 
@@ -47,43 +58,59 @@ def fit_members(scan: Scan, settings: Settings, progress: Progress) -> Fits:
     progress("Sampling", 0.0)
     c, notes = settings.n_classes, []
     lattice = take_lattice(scan, c)
-    points, extent, is_whole = lattice.points, lattice.extent, lattice.is_whole
-    preparation = Preparation.for_values(points.values, lattice.zero_background)
-    few = as_boxes(points.where(spread_evenly(points.values.shape[1], _FIELD_POINTS)))
+    preparation = Preparation.for_values(lattice.points.values, lattice.zero_background)
+    few = lattice.points.where(spread_evenly(lattice.points.values.shape[1], _FIELD_POINTS))
 
+    def patch_of(boxes: Boxes) -> SamplePatch:
+        return preparation.sample_of(boxes, scan.spacing, lattice.extent)
+
+    if not preparation.has_true_zero.all():
+        notes.append("Negative intensities have no true zero, so no gain was estimated for them.")
     if settings.bias_correction and preparation.has_true_zero.any():
         progress("Estimating the gain", 0.1)
-        sparse = preparation.sample_of(few, scan.spacing, extent)
-        preparation = replace(preparation, ungain=_shared_gain(sparse, c))
+        preparation = replace(preparation, ungain=_shared_gain(patch_of(as_boxes(few)), c))
 
-    boxes = whole_box(scan, lattice) if is_whole else take_boxes(scan, lattice, c)
-    sample = sparse = preparation.sample_of(boxes, scan.spacing, extent)
-    if not is_whole:
-        sparse = preparation.sample_of(few, scan.spacing, extent)
-        _match_histogram(sample, preparation.sample_of(as_boxes(points), scan.spacing, extent))
-    denoise = settings.bias_correction if settings.denoise is None else settings.denoise
-    if denoise:
-        noise = measure_noise(sample)
-        TUNE["noise"] = noise
-        preparation = replace(preparation, filter=design_filter(sample, noise, True, True))
+    if lattice.is_whole:
+        sample = sparse = patch_of(whole_box(scan, lattice))
+    else:
+        sample, sparse = patch_of(take_boxes(scan, lattice, c)), patch_of(as_boxes(few))
+        _match_histogram(sample, patch_of(as_boxes(lattice.points)))
+    if settings.denoises:
+        preparation = replace(preparation, filter=design_filter(sample, measure_noise(sample)))
         preparation.smooth(sample, REACH, flat_rows(sample.layout, len(sample.x)))
-        if TUNE["purity"]:
-            sample.weight *= purity(sample)
+        _discount_mixtures(sample, c)
 
-    classifiers = {name: member for name, member in settings.members.items() if member is not None}
     fitter, members = _Fitter(sample, sparse, c), {}
+    if scan.strokes is not None:
+        points, painted = take_strokes(scan, lattice.zero_background)
+        if len(painted):
+            image, strokes = patch_of(as_boxes(few)), patch_of(as_boxes(points))
+            classes = stroke_classes(painted, c)
+            fitter.guide = guide(image.values, strokes.values, classes, c, fitter.cluster)
+        else:
+            notes.append("No stroke lies inside the mask, so the run was not guided.")
+    classifiers = {name: member for name, member in settings.members.items() if member is not None}
     for done, (name, classifier) in enumerate(classifiers.items()):
         progress(f"Fitting {name}", 0.2 + 0.2 * done / len(classifiers))
         model = fitter.fit(classifier)
-        model = model.reordered(_class_order(model.centers, fitter.fcm(classifier.m).centers))
         members[name] = Fit(classifier, model, _flags(sample, classifier, model))
     return Fits(preparation, members, tuple(notes))
 
 
 def _shared_gain(sparse: SamplePatch, n_classes: int) -> Field | None:
-    model = CLIC(sigma=TUNE.get("sigma", 15)).fit_field(sparse, FCM().fit_afresh(sparse, n_classes))
+    model = _GAIN.fit_field(sparse, FCM().fit_afresh(sparse, n_classes))
     assert model.field is not None
     return Field(model.field.mesh, model.field.nodes[: len(sparse.x)])
+
+
+def _discount_mixtures(sample: SamplePatch, n_classes: int) -> None:
+    """Give voxels between two classes less say in the centres.
+
+    They are mostly partial volume. They drag the outer centres inwards, and so move a boundary
+    from where a voxel is half of each class.
+    """
+    u = FCM().label(sample.fork(), FCM().fit_afresh(sample, n_classes))
+    sample.weight[sample.counted] *= u.take(sample.counted, axis=1).max(axis=0) ** _PURITY
 
 
 def _match_histogram(sample: SamplePatch, lattice: SamplePatch) -> None:
@@ -91,8 +118,7 @@ def _match_histogram(sample: SamplePatch, lattice: SamplePatch) -> None:
 
     A few hundred boxes miss the image's mix of classes by chance; the lattice hardly does.
     """
-    counted = np.flatnonzero(sample.weight > 0)
-    own, wanted = sample.x[:, counted], lattice.layout.boxes(lattice.x).reshape(len(sample.x), -1)
+    counted, own, wanted = sample.counted, sample.values, lattice.values
     bins = max(round(_STRATA ** (1 / len(own) ** 0.6)), 1) if len(own) <= 6 else _STRATA
     low, high = own.min(axis=1), own.max(axis=1)
 
@@ -118,6 +144,7 @@ class _Fitter:
 
     def __init__(self, sample: SamplePatch, sparse: SamplePatch, n_classes: int) -> None:
         self.sample, self.sparse, self.n_classes = sample, sparse, n_classes
+        self.guide: Model | None = None
         self._starts: dict[float, Model] = {}
 
     def fcm(self, m: float) -> Model:
@@ -125,7 +152,22 @@ class _Fitter:
             self._starts[m] = FCM(m=m).fit_afresh(self.sample, self.n_classes)
         return self._starts[m]
 
+    def cluster(self, n_classes: int) -> Floats:
+        return FCM().fit_afresh(self.sample, n_classes).centers
+
     def fit(self, classifier: Classifier) -> Model:
+        model = self._fit_freely(classifier)
+        if self.guide is not None:
+            # A member keeps its field and its spread, and takes the rest from the strokes.
+            nearest = (
+                np.square(self.guide.centers[:, None] - model.centers).sum(axis=2).argmin(axis=1)
+            )
+            return replace(
+                self.guide, field=model.field, spread=model.spread[nearest], sweeps=model.sweeps
+            )
+        return model.reordered(_class_order(model.centers, self.fcm(classifier.m).centers))
+
+    def _fit_freely(self, classifier: Classifier) -> Model:
         fcm = self.fcm(classifier.m)
         if classifier == FCM(m=classifier.m):
             return fcm

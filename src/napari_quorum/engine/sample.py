@@ -6,7 +6,8 @@ neighbourhoods, give the centres. A small image is its own sample.
 
 import math
 from collections.abc import Sequence
-from functools import partial
+from dataclasses import dataclass
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -43,14 +44,15 @@ class Points(NamedTuple):
         return Points(self.positions.take(index, axis=1), self.values.take(index, axis=1))
 
 
-class Lattice(NamedTuple):
+@dataclass(frozen=True)
+class Lattice:
     """The in-mask voxels at every ``step`` along each axis."""
 
     points: Points
     step: int
     zero_background: bool
 
-    @property
+    @cached_property
     def extent(self) -> list[slice]:
         """The box that the points span."""
         low, high = self.points.positions.min(axis=1), self.points.positions.max(axis=1)

@@ -1,0 +1,123 @@
+"""Turn a user's brush strokes into the centres and boundaries that all members honour.
+
+Strokes are no fair sample: a class may be painted in its purest part, or only where it was in
+doubt, and a rare class as much as a common one. So each class claims just the intensities that its
+strokes show, in the amount that the image has of them, and clustering settles the rest.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from napari_quorum.arrays import Floats, Integers
+from napari_quorum.classifiers.model import Model
+from napari_quorum.engine.sample import spread_evenly
+
+_IMAGE_POINTS, _STROKE_POINTS = 1500, 400
+_INERTIA = 2.0
+_APART = 0.75
+"""How far from the nearest cluster, in gaps between clusters, strokes lie beyond all of them."""
+
+Clusterer = Callable[[int], Floats]
+"""From a number of classes to the unguided centres."""
+
+
+def stroke_classes(painted: Floats, n_classes: int) -> Integers:
+    """The strokes' values as classes from 0."""
+    wrong = painted[(painted != np.round(painted)) | (painted < 1) | (painted > n_classes)]
+    if len(wrong):
+        raise ValueError(
+            f"The strokes hold the value {wrong[0]:g}; paint class numbers from 1 to {n_classes}, "
+            "or ask for more classes."
+        )
+    return painted.astype(np.intp) - 1
+
+
+def guide(
+    image: Floats, strokes: Floats, classes: Integers, n_classes: int, cluster: Clusterer
+) -> Model:
+    """The model in the user's class numbers, from scaled intensities (channels, n) of each."""
+    by_brightness = image[:, np.argsort(image[0])]
+    points = by_brightness[:, spread_evenly(image.shape[1], _IMAGE_POINTS)].astype(float)
+    painted = {i: strokes[:, classes == i] for i in np.unique(classes).tolist()}
+    centers = _numbered_clusters(painted, n_classes, cluster)
+    # The strokes count as voxels too, or a class too rare for the sample would get nothing.
+    weight = np.ones(points.shape[1])
+    for own in painted.values():
+        some = own[:, spread_evenly(own.shape[1], 30)]
+        points, weight = np.hstack([points, some]), np.r_[weight, np.full(some.shape[1], 0.03)]
+    weight /= weight.sum()
+
+    claims = _claims(points, weight, painted, n_classes)
+    unclaimed = np.maximum(1 - claims.sum(axis=0), 0)
+    # The less of the image the strokes speak for, the more firmly clustering holds its ground.
+    ground = unclaimed + _INERTIA * (unclaimed @ weight) + 1e-6
+    nearest = _distances(centers, points).argmin(axis=0) == np.arange(n_classes)[:, None]
+    shares = claims + ground * nearest
+    shares *= weight / shares.sum(axis=0)
+    sums = np.array([shares @ points.T, shares @ np.ones_like(points.T)])
+    centers = Model.at(centers).moved(sums).centers
+    offsets = _offsets(_distances(centers, points), shares)
+    return Model(centers, offsets, np.ones(n_classes), stop_reason="strokes")
+
+
+def _distances(a: Floats, b: Floats) -> Floats:
+    """Squared, between the rows of ``a`` and the columns of ``b``."""
+    return np.asarray(sum(np.square(np.subtract.outer(p, q)) for p, q in zip(a.T, b, strict=True)))
+
+
+def _numbered_clusters(painted: dict[int, Floats], n_classes: int, cluster: Clusterer) -> Floats:
+    """Unguided centres, under the numbers of the strokes nearest them; the others fill in, rising.
+
+    Strokes that lie beyond every cluster, as on a small lesion, are a cluster of their own.
+    """
+    from scipy.optimize import linear_sum_assignment
+
+    means, centers = np.array([own.mean(axis=1) for own in painted.values()]), cluster(n_classes)
+    widest_gap = np.sort(_distances(centers, centers.T), axis=1)[:, 1].max()
+    apart = _distances(means, centers.T).min(axis=1) > _APART**2 * widest_gap
+    if apart.any():
+        rest = [] if apart.sum() == n_classes else [cluster(n_classes - int(apart.sum()))]
+        centers = np.vstack([*rest, means[apart]])
+    order = np.full(n_classes, -1)
+    order[list(painted)] = linear_sum_assignment(_distances(means, centers.T))[1]
+    order[order < 0] = [i for i in np.argsort(centers[:, 0]) if i not in order]
+    return centers[order]
+
+
+def _claims(points: Floats, weight: Floats, painted: dict[int, Floats], n_classes: int) -> Floats:
+    """(classes, points): π f / p, for a class's stroke density f and the image's density p.
+
+    The amounts π come from EM, as for a mixture with known components whose sum need not be 1.
+    """
+    width = 0.15 * np.sqrt(points.var(axis=1).sum())
+
+    def kernel(of: Floats) -> Floats:
+        return np.exp(-np.minimum(_distances(of.T / width, points / width) / 2, 60))
+
+    image_density = weight @ kernel(points)
+    ratios = np.zeros((n_classes, points.shape[1]))
+    for i, own in painted.items():
+        some = own[:, spread_evenly(own.shape[1], _STROKE_POINTS)]
+        ratios[i] = kernel(some).mean(axis=0) / image_density
+    amounts = np.full(n_classes, 1 / n_classes)
+    for _ in range(100):
+        explained = amounts @ ratios + 0.02
+        amounts *= ratios @ (weight / explained) / np.maximum(ratios @ weight, 1e-30)
+    return amounts[:, None] * ratios
+
+
+def _offsets(distances: Floats, shares: Floats) -> Floats:
+    """What to add to each class's distance so that the nearest class is right most often."""
+    offsets, columns = np.zeros(len(distances)), np.arange(distances.shape[1])
+    for i in list(range(len(distances))) * 4:
+        others = distances + offsets[:, None]
+        others[i] = np.inf
+        rival = others.argmin(axis=0)
+        # Class i wins the points whose lead is above its offset.
+        lead = others[rival, columns] - distances[i]
+        order = np.argsort(-lead)
+        gained = np.cumsum((shares[i] - shares[rival, columns])[order])
+        last = min(int(gained.argmax()), len(order) - 2)
+        offsets[i] = lead[order[last : last + 2]].mean()
+    return offsets - offsets.min()
