@@ -112,12 +112,13 @@ def test_a_lazy_scan_gives_the_same_mask_lazily(tissues):
     assert np.array_equal(lazy.compute(), nq.brain_mask(image, spacing=(2, 2, 2)))
 
 
-def test_a_volume_far_larger_than_a_head_is_refused_unread():
+@pytest.mark.parametrize("length", [500, 4096])
+def test_a_volume_far_larger_than_a_head_is_refused_unread(length):
     def fail(block):
         raise AssertionError("read")
 
-    huge = da.zeros((4096,) * 3, chunks=512).map_blocks(fail, meta=np.empty((0, 0, 0)))
-    with pytest.raises(ValueError, match=r"4096 mm wide.*or the spacing"):
+    huge = da.zeros((length,) * 3, chunks=512).map_blocks(fail, meta=np.empty((0, 0, 0)))
+    with pytest.raises(ValueError, match=rf"{length} mm wide.*or the spacing"):
         nq.brain_mask(huge)
 
 
