@@ -43,13 +43,11 @@ def largest_regions(regions: Labels, count: int) -> Mask:
 
 def _largest(regions: Labels, count: int) -> Iterator[tuple[Box, Mask]]:
     """The box of each region, and its voxels in that box."""
-    # Labelling is several times faster along the order in memory.
-    order = np.argsort(-np.abs(regions.strides), kind="stable")
-    unhealthy, back = regions.transpose(order) == UNHEALTHY, np.argsort(order)
+    unhealthy = np.ascontiguousarray(regions == UNHEALTHY)
     numbers = ndimage.label(unhealthy)[0]
     boxes, sizes = ndimage.find_objects(numbers), np.bincount(numbers[unhealthy], minlength=1)[1:]
     for i in np.argsort(-sizes, kind="stable")[:count]:
-        yield tuple(boxes[i][axis] for axis in back), (numbers[boxes[i]] == i + 1).transpose(back)
+        yield boxes[i], numbers[boxes[i]] == i + 1
 
 
 def _describe(result: Result, box: Box, inside: Mask) -> Hotspot:

@@ -39,7 +39,7 @@ def legend_of(view: "Display", key: str) -> list[tuple[str, str]]:
     if key in ("diversity", "regions"):
         blue = palette.HEALTHY_RAMP[1] if key == "diversity" else palette.REGION_COLORS[HEALTHY]
         return [("healthy: D < θ", blue), ("unhealthy: D ≥ θ", palette.REGION_COLORS[UNHEALTHY])]
-    if key in ("uncertainty", "errors", *IN_3D):
+    if key != "consensus":  # each entry slows the step from member to member
         return []
     names = view.result.class_names
     if len(names) > _MOST_NAMED:

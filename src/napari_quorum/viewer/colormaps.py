@@ -61,7 +61,8 @@ def recolor(layer: Image, theta: float, anatomy: bool) -> None:
     if is_stepped(layer):
         layer.colormap.colors, layer.contrast_limits = _stepped(theta)
         layer.colormap.low_color = _CLEAR if anatomy else _BLACK
-        layer.gamma = 1
+        if layer.gamma != 1:
+            layer.gamma = 1
         layer.events.colormap()
 
 

@@ -186,7 +186,7 @@ class Display:
     def _watch(self, key: str, layer: Layer) -> None:
         layer.events.visible.connect(self.workspace.annotate)
         if key in ("diversity", "uncertainty", "unhealthy"):
-            layer.colorbar.font_size = 9
+            layer.colorbar.font_size, layer.colorbar.box = 9, False
             layer.colorbar.visible = True
         if key == "diversity":  # napari's own controls would move the step away from θ
             layer.events.contrast_limits.connect(self._recolor)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 from napari.components import ViewerModel
 from napari.layers import Labels, Layer
 
@@ -137,7 +138,8 @@ class Layers(Mapping[str, Layer]):
         for layer in self.values():
             layer.metadata.update(placement.arguments()["metadata"])
             for name, value in placement.geometry.items():
-                setattr(layer, name, value)
+                if not np.array_equal(getattr(layer, name), value):
+                    setattr(layer, name, value)
 
     def forget(self, key: str) -> None:
         """Let go of a layer that has left the viewer."""

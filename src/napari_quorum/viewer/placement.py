@@ -110,7 +110,8 @@ class Placement:
 
     def voxel_at(self, position: Sequence[float]) -> tuple[int, ...]:
         """The index of the voxel at the viewer's coordinates. It may lie outside the grid."""
-        voxel = np.linalg.solve(self.to_world, [*position[-len(self.grid.shape) :], 1])[:-1]
+        point = [0, *position, 1][-len(self.to_world) :]  # an emptied viewer has two axes
+        voxel = np.linalg.solve(self.to_world, point)[:-1]
         return tuple(np.round(voxel).astype(int).tolist())
 
     def slicing(self, displayed: Sequence[int], ndim: int) -> tuple[int, bool] | None:

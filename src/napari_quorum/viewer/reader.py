@@ -10,6 +10,7 @@ import numpy as np
 from napari_quorum.io.read import can_load, load
 from napari_quorum.store.record import is_result
 from napari_quorum.viewer.scans import LayerData, middle_slice, scan_layer
+from napari_quorum.viewer.workspace import Workspace
 from napari_quorum.volume import Volume
 
 
@@ -20,6 +21,9 @@ def get_reader(path: str | list[str]) -> Callable[[str | list[str]], list[LayerD
 
 def read(path: str | list[str]) -> list[LayerData]:
     """A layer for each scan or label map, and the layers of each saved result."""
+    # A reader is given no viewer. Its workspace marks the sides, and adopts a result's layers.
+    if (viewer := napari.current_viewer()) is not None:
+        Workspace.of(viewer)
     return [
         layer
         for one in _paths(path)
@@ -59,9 +63,6 @@ def _looks_labelled(volume: Volume) -> bool:
 
 def _read_result(path: Path) -> list[LayerData]:
     from napari_quorum.viewer.saved import saved_layers
-    from napari_quorum.viewer.workspace import Workspace
 
-    # A reader is given no viewer. The workspace, once it exists, adopts the layers as they arrive.
-    if (viewer := napari.current_viewer()) is not None:
-        Workspace.of(viewer)
+    viewer = napari.current_viewer()
     return saved_layers(path, () if viewer is None else viewer.layers)

@@ -11,17 +11,20 @@ from napari_quorum.viewer.layers import MAPS, MEMBER, array_of, layer_data, look
 from napari_quorum.viewer.placement import Placement
 from napari_quorum.viewer.scans import LayerData, scan_layer, shows
 from napari_quorum.viewer.workspace import SAVED
+from napari_quorum.volume import Volume
 
 
 def saved_layers(folder: Path, present: Iterable[Layer]) -> list[LayerData]:
     """The members and maps, over the scan if it can be found and is not among ``present``."""
-    layers, scan = result_layers(folder), find_scan(folder)
+    layers = result_layers(folder, scan := find_scan(folder))
     if scan is None or any(isinstance(layer, Image) and shows(layer, scan) for layer in present):
         return layers
     return [scan_layer(scan), *layers]
 
 
-def result_layers(folder: Path, placement: Placement | None = None) -> list[LayerData]:
+def result_layers(
+    folder: Path, scan: Volume | None, placement: Placement | None = None
+) -> list[LayerData]:
     """The members and maps, for a workspace to adopt. Those of a Zarr result are lazy."""
     result, pyramids = load_result(folder), load_pyramids(folder)
     layers, placement = [], placement or Placement.of_grid(result.grid)
@@ -29,6 +32,6 @@ def result_layers(folder: Path, placement: Placement | None = None) -> list[Laye
         levels = pyramids.get(MAPS.get(key, key)) or [array_of(result, key)]
         data, state, kind = layer_data(levels, look_of(result, key), placement)
         state["visible"] = key == "diversity"
-        state["metadata"][SAVED] = result, key
+        state["metadata"][SAVED] = result, key, scan
         layers.append((data, state, kind))
     return layers

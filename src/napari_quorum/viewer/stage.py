@@ -23,12 +23,14 @@ class Stage:
         self._hidden: list[Layer] = []
         self._titled: list[Layer] = []
         self._legend_lines = 0
+        self._written: dict[str, tuple[str, str | None]] = {}
         for event in (
             *(viewer.dims.events.order, viewer.dims.events.ndisplay),
             *(viewer.layers.events.inserted, viewer.layers.events.removed),
             viewer.scene.camera.events.orientation,
         ):
             event.connect(self._mark_sides)
+        viewer.layers.events.inserted.connect(self._face_single_slice)
         self._mark_sides()
 
     def show_plane(self, plane: str) -> None:
@@ -116,6 +118,12 @@ class Stage:
         for line, (words, color) in enumerate(lines):
             self._write(f"legend_{line}", words and f"■ {words}", "bottom_left", color)
 
+    def _face_single_slice(self) -> None:
+        """A scan of one coronal or sagittal slice would be a line in the axial view."""
+        first, *others = self.viewer.layers
+        if not others and first.axis_labels == PLANES and 1 in first.data.shape[1:3]:
+            self.show_plane(PLANES[first.data.shape.index(1)])
+
     def _mark_sides(self) -> None:
         dims = self.viewer.dims
         grids = [layer.metadata[GRID] for layer in self.viewer.layers if GRID in layer.metadata]
@@ -127,14 +135,14 @@ class Stage:
         self._write("left", sides[0].strip(), "middle_left")
         self._write("right", sides[1].strip(), "middle_right")
 
-    def _write(self, name: str, text: str, position: str, color: str = "white") -> None:
+    def _write(self, name: str, text: str, position: str, color: str | None = None) -> None:
         overlays, name = self.viewer.canvas.overlays, f"quorum_{name}"
         if name not in overlays:
             if not text:
                 return
-            overlays[name] = TextOverlay(position=position, font_size=10, box_color="black")
+            # napari would compile the shader of a box again whenever a layer is shown or hidden.
+            overlays[name] = TextOverlay(position=position, font_size=10, box=False)
         overlay = overlays[name]
-        if text:
-            overlay.text = text
-            overlay.color = color
-        overlay.visible = bool(text)
+        if self._written.get(name) != (text, color):
+            self._written[name] = text, color
+            overlay.text, overlay.color, overlay.visible = text, color, bool(text)

@@ -15,6 +15,7 @@ from napari_quorum.viewer.layers import Layers
 from napari_quorum.viewer.placement import Placement
 from napari_quorum.viewer.scans import scan_layer, shows
 from napari_quorum.viewer.stage import Stage
+from napari_quorum.volume import Volume
 
 if TYPE_CHECKING:
     from napari_quorum.result import Result
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
     from napari_quorum.viewer.view import ResultView
 
 SAVED = "quorum_saved"
-"""The key of a layer's metadata under which the reader hands over (result, the layer's key)."""
+"""The key of a layer's metadata under which the reader hands over (result, key, scan)."""
 
 PLUGIN = "napari-quorum"
 
@@ -91,12 +92,15 @@ class Workspace:
         ``into`` names the view to be replaced, where no scan tells.
         """
         if into is None and source is None and result.source is not None:
-            source = self._layer_of(result)
+            source = self._layer_of(result.source)
+            if source is None:
+                source = self.viewer.add_layer(Layer.create(*scan_layer(result.source)))
         if source is not None:
             placement = placement or Placement.of_layer(source)
         view = into if into in self.views else self._view_of(result, source)
         if view is not None and view.full.grid.shape != result.grid.shape:
-            view = view.close()  # type: ignore[func-returns-value]
+            view.close()
+            view = None
         if view is None:
             view = self._new_view(result, placement or Placement.of_grid(result.grid), source)
             view.show("diversity")
@@ -149,9 +153,6 @@ class Workspace:
                 self.stage.hide(covering)
                 for layer in layers:
                     layer.visible = True
-            selection = self.viewer.layers.selection
-            if layers and selection.active in others:  # so that napari's controls are its own
-                selection.active = layers[-1]
         finally:
             self._presenting = False
         self._set_current(next((each for each in self.views if each is view), None))
@@ -161,12 +162,21 @@ class Workspace:
         """Caption the topmost visible layer of any result."""
         if self._presenting:
             return
-        for layer in reversed(self.viewer.layers):
-            if layer.visible and (view := self.owner(layer)) is not None:
-                view.annotate(layer)
-                return
-        self.stage.caption("")
-        self.stage.legend([])
+        if (layer := self._topmost()) is not None and (view := self.owner(layer)) is not None:
+            view.annotate(layer)
+        else:
+            self.stage.caption("")
+            self.stage.legend([])
+
+    def select_shown(self) -> None:
+        """Select the shown layer in place of a hidden one of ours, for napari's controls."""
+        active, shown = self.viewer.layers.selection.active, self._topmost()
+        if shown is not None and self.owner(shown) is self.owner(active) and not active.visible:
+            self.viewer.layers.selection.active = shown
+
+    def _topmost(self) -> Layer | None:
+        layers = reversed(self.viewer.layers)
+        return next((layer for layer in layers if layer.visible and self.owner(layer)), None)
 
     def owner(self, layer: Layer) -> "ResultView | None":
         """The view that a layer belongs to."""
@@ -218,19 +228,15 @@ class Workspace:
                 return view
         return None
 
-    def _layer_of(self, result: "Result") -> Layer:
-        """The layer of a result's scan, which is added if no layer shows it."""
-        assert result.source is not None
-        for layer in reversed(self.viewer.layers):
-            if isinstance(layer, Image) and not self.is_ours(layer) and shows(layer, result.source):
-                return layer
-        return self.viewer.add_layer(Layer.create(*scan_layer(result.source)))
+    def _layer_of(self, scan: Volume) -> Layer | None:
+        images = (one for one in reversed(self.viewer.layers) if isinstance(one, Image))
+        return next((one for one in images if not self.is_ours(one) and shows(one, scan)), None)
 
     def _scans_over(self, view: "Display") -> list[Layer]:
         """The other results' scans that would cover the anatomy of ``view``."""
         if view.source is None:
             return []
-        above = self.viewer.layers[self.viewer.layers.index(view.source) + 1 :]
+        above = list(self.viewer.layers)[self.viewer.layers.index(view.source) + 1 :]
         return [layer for layer in above if any(other.source is layer for other in self.views)]
 
     def _set_current(self, view: "ResultView | None") -> None:
@@ -241,12 +247,13 @@ class Workspace:
     def _adopt(self, layer: Layer) -> None:
         if SAVED not in layer.metadata:
             return
-        result, key = layer.metadata.pop(SAVED)
+        result, key, scan = layer.metadata.pop(SAVED)
         view = self._view_of(result, None) or self._new_view(
             result, Placement.of_layer(layer), None
         )
         view.adopt(key, layer)
         if key == "diversity":  # the last to arrive
+            view.source = scan and self._layer_of(scan)
             view.show(key)
             self.open_dock()
 

@@ -9,15 +9,15 @@ from matplotlib.backends.backend_qtagg import FigureCanvasQTAgg
 from matplotlib.figure import Figure
 from napari.components import ViewerModel
 from napari.utils.theme import get_theme
-from qtpy.QtCore import QTimer
 from qtpy.QtGui import QWheelEvent
 from qtpy.QtWidgets import QFileDialog
 
 from napari_quorum.io.atomic import staged
 from napari_quorum.viewer.dock.section import Section
+from napari_quorum.viewer.widgets.layout import one_shot
 
 _REDRAW_MS = 150
-"""A chart takes longer to draw than the canvas, so it follows a slider at this pace."""
+"""A chart takes longer to draw than the canvas, so it waits for a slider to pause."""
 
 
 class _Canvas(FigureCanvasQTAgg):
@@ -33,9 +33,7 @@ class Chart(Section):
         self.canvas, self._viewer = _Canvas(self.figure), viewer
         super().__init__(title, self.canvas, {"PNG/SVG": self._ask_to_export})
         self._draw: Callable[[Figure], Any] | None = None
-        self._timer = QTimer(self)
-        self._timer.setSingleShot(True)
-        self._timer.timeout.connect(self.redraw)
+        self._timer = one_shot(self, _REDRAW_MS, self.redraw)
         self.canvas.setFixedHeight(height)
         self.figure.set_facecolor(self._style()["figure.facecolor"])
         viewer.events.theme.connect(self.redraw)
@@ -45,8 +43,7 @@ class Chart(Section):
         """Show what ``draw`` draws, soon; with None, the chart is hidden."""
         self._draw = draw
         self.setVisible(draw is not None)
-        if not self._timer.isActive():
-            self._timer.start(_REDRAW_MS)
+        self._timer.start()
 
     def redraw(self) -> None:
         """Draw now."""

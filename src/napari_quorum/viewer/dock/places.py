@@ -18,10 +18,8 @@ class PlacesPage(Page):
 
     def __init__(self, workspace: Workspace) -> None:
         super().__init__(workspace)
-        self.slices, self.counting = (
-            Chart("By slice: click to go there", workspace.viewer, 130),
-            Background(),
-        )
+        self.slices = Chart("By slice: click to go there", workspace.viewer, 130)
+        self.counting = Background()
         self.hotspots = Table("Largest unhealthy regions", wide=True)
         self._hotspots: list[Hotspot] = []
         self.arrange(self.slices, self.counting, self.hotspots)
@@ -38,7 +36,8 @@ class PlacesPage(Page):
 
     def _count_slices(self) -> None:
         view = self.view
-        self.counting.start("", lambda _: view.slice_profile(), self._draw)
+        stage = "Counting the slices…" if view.result.is_lazy else ""
+        self.counting.start(stage, lambda _: view.slice_profile(), self._draw)
 
     def _on_plane(self) -> None:
         if self.isVisible() and self.workspace.current is not None:

@@ -1,7 +1,5 @@
 """The page of the metrics inside a painted region."""
 
-from typing import Any
-
 import numpy as np
 from magicgui.widgets import PushButton
 from napari.layers import Labels
@@ -14,7 +12,7 @@ from napari_quorum.viewer.dock.summary import figure_rows
 from napari_quorum.viewer.dock.table import Table
 from napari_quorum.viewer.widgets.background import plain_label
 from napari_quorum.viewer.widgets.choices import layer_choice, users_layers
-from napari_quorum.viewer.widgets.layout import row
+from napari_quorum.viewer.widgets.layout import one_shot, row
 from napari_quorum.viewer.workspace import Workspace
 
 
@@ -33,6 +31,7 @@ class RegionPage(Page):
         self.hint = plain_label("Choose or paint a layer to get the metrics inside it.")
         controls = row(plain_label("Region"), self.region, self.paint, stretch=(0, 1))
         self.arrange(controls, self.hint, self.metrics)
+        self._painted = one_shot(self, 0, self._on_change)
         self.region.changed.connect(self._on_change)
         self.paint.clicked.connect(self._add_layer)
 
@@ -44,7 +43,7 @@ class RegionPage(Page):
             self.metrics.fill([])
             return
         for event in (layer.events.paint, layer.events.data):
-            event.connect(self._on_change)
+            event.connect(self._on_paint)
         with self.background.reporting():
             voxels = self.view.voxels(layer, "region")
             self.background.start(
@@ -53,7 +52,10 @@ class RegionPage(Page):
                 self.metrics.fill,
             )
 
-    def _on_change(self, _event: Any = None) -> None:
+    def _on_paint(self) -> None:
+        self._painted.start()  # napari tells of a stroke before it writes it
+
+    def _on_change(self) -> None:
         if self.workspace.current is not None:
             self.refresh()
 

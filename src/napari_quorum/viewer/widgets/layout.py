@@ -1,9 +1,9 @@
-"""Rows, columns and scroll areas, of magicgui's widgets or Qt's."""
+"""Qt's boilerplate: rows, columns and scroll areas, of magicgui's widgets too, and timers."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from qtpy.QtCore import QEvent, QObject, Qt
+from qtpy.QtCore import QEvent, QObject, Qt, QTimer
 from qtpy.QtWidgets import QBoxLayout, QFrame, QHBoxLayout, QScrollArea, QVBoxLayout, QWidget
 
 DOCK_WIDTH = 360
@@ -47,6 +47,15 @@ def scrolling(content: QWidget) -> QScrollArea:
     area.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
     area.setMinimumWidth(DOCK_WIDTH - 12)
     return area
+
+
+def one_shot(parent: QWidget, ms: int, action: Callable[[], None]) -> QTimer:
+    """A timer that calls ``action`` once, ``ms`` after it was last started."""
+    timer = QTimer(parent)
+    timer.setSingleShot(True)
+    timer.setInterval(ms)
+    timer.timeout.connect(action)
+    return timer
 
 
 def on_hide(widget: QWidget, action: Callable[[], None]) -> None:

@@ -113,8 +113,8 @@ class RunWidget(Container[Any]):
         for data in layers:
             if inputs.layer not in workspace.viewer.layers:  # the window has been closed
                 return
-            if view := workspace.owner(workspace.viewer.add_layer(Layer.create(*data))):  # type: ignore[assignment]
-                view.source = inputs.layer
+            if owner := workspace.owner(workspace.viewer.add_layer(Layer.create(*data))):
+                owner.source = inputs.layer
             yield
 
     def _on_image(self) -> None:
@@ -154,4 +154,4 @@ def _stream(
     from napari_quorum.viewer.saved import result_layers
 
     saved = save_result(_segment(inputs, settings, progress), folder, progress=progress)
-    return result_layers(saved, inputs.placement)
+    return result_layers(saved, None, inputs.placement)

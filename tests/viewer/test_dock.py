@@ -1,0 +1,172 @@
+"""The metrics dock, worked by its controls."""
+
+import csv
+import dataclasses
+import io
+import runpy
+from pathlib import Path
+
+import dask.array as da
+import numpy as np
+import pytest
+from qtpy.QtCore import QPoint, Qt
+from qtpy.QtWidgets import QApplication, QFileDialog
+
+import napari_quorum as nq
+from napari_quorum.ensemble.metrics import METRIC_NAMES
+
+PLUGIN = "napari-quorum"
+
+
+@pytest.fixture
+def view(user, result):
+    return nq.show(result, user.viewer)
+
+
+def turn_to(user, page):
+    user.dock.tabs.setCurrentWidget(page)
+    user.wait()
+    return page
+
+
+def tick(user, row, state):
+    page = turn_to(user, user.dock.members)
+    page.members.cells.item(row, 0).setCheckState(Qt.CheckState(2 * state))
+    user.wait()
+
+
+def answer_dialog(monkeypatch, path):
+    monkeypatch.setattr(QFileDialog, "getSaveFileName", lambda *_, **__: (str(path), ""))
+
+
+def values(table):
+    return [row["value"] for row in table.rows]
+
+
+def test_the_summary_fits_a_small_screen_and_exports(user, view, result, tmp_path, monkeypatch):
+    user.open("Run")
+    view.workspace.open_dock()
+    dock, table = user.dock, user.dock.summary.metrics
+    height, width = user.pixels().shape[:2]
+    assert (dock.window().width(), dock.window().height()) == (1366, 768)
+    assert min(height, width) > 600
+    assert dock.tabs.tabBar().sizeHint().width() <= dock.tabs.width()
+    assert values(table) == [result.metrics[key] for key in METRIC_NAMES]
+    assert "Unhealthy diverse ratio (UDR)" in [row["figure"] for row in table.rows]
+
+    user.click(dock.summary.volumes.buttons["Copy"])
+    copied = list(csv.DictReader(io.StringIO(QApplication.clipboard().text())))
+    assert [float(row["mL"]) for row in copied] == [each.ml for each in result.volumes.values()]
+    answer_dialog(monkeypatch, tmp_path / "metrics.csv")
+    user.click(table.buttons["CSV"])
+    assert f"(UDR),{result.metrics['UDR']}" in (tmp_path / "metrics.csv").read_text()
+    for name, start in {"bar.png": b"\x89PNG", "bar.svg": b"<?xml"}.items():
+        answer_dialog(monkeypatch, tmp_path / name)
+        user.click(dock.summary.regions.buttons["PNG/SVG"])
+        assert (tmp_path / name).read_bytes().startswith(start)
+
+    for theme, is_light in {"light": True, "dark": False}.items():
+        user.viewer.theme = theme
+        assert (np.asarray(dock.summary.regions.canvas.buffer_rgba())[0, 0, 0] > 128) == is_light
+
+    dock.controls.measure.value = "agreement"
+    dock.controls.threshold.value = 0.99
+    assert view.result.settings.agreement == pytest.approx(0.99)
+    row = list(METRIC_NAMES).index("HDD")
+    assert table.cells.item(row, 1).text() == "undefined"
+
+
+def test_ticks_and_the_rule_change_the_ensemble(user, view, result):
+    page, names = user.dock.members, list(result.members)
+    user.click(turn_to(user, user.dock.compare).pin)
+    tick(user, 0, False)
+    page.rule.value = "staple"
+    user.wait()
+    expected = result.subset(names[1:]).with_rule("staple")
+    np.testing.assert_array_equal(user.viewer.layers["consensus"].data.T, expected.labels)
+    assert [row["member"] for row in page.effects.rows] == names[1:]
+    rows = turn_to(user, user.dock.compare).table.rows
+    assert [row["UDR"] for row in rows] == [result.metrics["UDR"], expected.metrics["UDR"]]
+
+    view.set_members(names[:1])
+    tick(user, 0, False)
+    assert "at least one member" in page.background.message.text()
+    assert page.members.cells.item(0, 0).checkState() == Qt.CheckState.Checked
+
+
+def test_a_click_goes_to_a_place_and_the_probe_reads_it(user, view, qtbot):
+    page, dims = turn_to(user, user.dock.places), user.viewer.dims
+    cells, spot = page.hotspots.cells, view.hotspots()[1]
+    where = cells.visualItemRect(cells.item(1, 0)).center()
+    qtbot.mouseClick(cells.viewport(), Qt.MouseButton.LeftButton, pos=where)
+    assert view.probe(dims.point).voxel == spot.voxel
+    assert user.color_at(dims.point)[0][0] > 240
+    text = user.dock.readout.text.text()
+    assert "unhealthy" in text
+    assert all(name in text for name in view.result.members)
+
+    page.slices.redraw()
+    x, y = page.slices.figure.axes[0].transData.transform((5, 0))
+    where = QPoint(round(x), page.slices.canvas.height() - round(y) - 5)
+    qtbot.mouseClick(page.slices.canvas, Qt.MouseButton.LeftButton, pos=where)
+    assert dims.current_step[0] == 5
+
+
+def test_truth_and_region_layers_are_scored_and_kept_up_to_date(user, tilted):
+    _, truth = user.viewer.open(list(tilted), plugin=PLUGIN)
+    view = nq.show(nq.segment(tilted[0], members=["fcm", "sfcm", "mfcm"]), user.viewer)
+    user.dock.truth.truth.value = truth
+    tick(user, 1, False)
+    page, expected = turn_to(user, user.dock.truth), view.result.evaluate(tilted[1])
+    assert values(page.tables["Evaluation"])[0] == expected["SA"]
+    user.click(page.errors)
+    assert view.layers["errors"].visible
+    assert view.layers["errors"].data.sum() == expected.error_map().sum() > 0
+
+    page = turn_to(user, user.dock.region)
+    user.click(page.paint)
+    page.region.value.paint((12, 17, 14), 1)
+    user.wait()
+    painted = (page.region.value.data > 0) & (view.layers["regions"].data > 0)
+    assert values(page.metrics)[0] == painted.sum() > 0
+
+
+@pytest.mark.parametrize("lazy", [False, True])
+def test_a_saved_folder_restores_layers_and_dock(user, tilted, tmp_path, monkeypatch, lazy):
+    scan = nq.load(tilted[0])
+    if lazy:
+        scan = dataclasses.replace(scan, data=da.from_array(scan.data, 16))
+    view = nq.show(nq.segment(scan, members=["fcm", "sfcm", "mfcm"]), user.viewer)
+    user.wait()
+    user.dock.controls.threshold.value = 0.6
+    answer_dialog(monkeypatch, tmp_path / "run")
+    user.click(user.dock.save_button)
+    metrics, before = values(user.dock.summary.metrics), user.pixels()
+    without_fcm = view.result.subset(["sfcm", "mfcm"]).metrics["UDA"]
+    user.viewer.layers.clear()
+    user.viewer.window.remove_dock_widget("all")
+
+    user.viewer.open(tmp_path / "run", plugin=PLUGIN)
+    user.wait()
+    view = user.dock.workspace.current
+    assert (view.result.is_lazy, view.result.theta, len(user.viewer.layers)) == (lazy, 0.6, 8)
+    assert view.source is user.viewer.layers[0]
+    np.testing.assert_array_equal(values(user.dock.summary.metrics), metrics)
+    user.viewer.fit_to_view()
+    assert (user.pixels() != before).any(axis=-1).mean() < 0.01
+    user.click(user.dock.controls.next)
+    assert user.viewer.layers["fcm"].visible
+    tick(user, 0, False)
+    assert view.result.metrics["UDA"] == without_fcm
+    user.dock.members.rule.value = "sum"
+    user.wait()
+    assert "memberships" in user.dock.members.background.message.text()
+
+
+def test_the_scripted_session_of_the_docs_runs(user, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    page = (Path(__file__).parents[2] / "docs" / "scripting.md").read_text(encoding="utf-8")
+    Path("session.py").write_text(page.split("```python")[1].split("```")[0], encoding="utf-8")
+    view = runpy.run_path("session.py")["view"]
+    assert view.viewer is user.viewer
+    assert list(nq.load_result("phantom_result").members) == list(view.result.members)

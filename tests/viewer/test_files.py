@@ -1,0 +1,149 @@
+"""The reader, the writers and the samples, as napari loads them."""
+
+import subprocess
+import sys
+
+import dask.array as da
+import nibabel as nib
+import numpy as np
+import pytest
+from napari.layers import Image, Labels
+from npe2 import PluginManager
+
+import napari_quorum as nq
+from napari_quorum.io.names import MEDICAL_SUFFIXES, TIFF_SUFFIXES
+from napari_quorum.io.write import write_image
+from napari_quorum.viewer.placement import Placement
+from napari_quorum.viewer.scans import channels_of
+
+PLUGIN = "napari-quorum"
+
+
+def save(path, data, affine=None):
+    nib.save(nib.Nifti1Image(data, np.eye(4) if affine is None else affine), path)
+    return path
+
+
+def test_the_manifest_claims_every_format_that_load_takes():
+    manager = PluginManager.instance()
+    manager.discover()
+    for suffix in (*MEDICAL_SUFFIXES, *TIFF_SUFFIXES, ".NII.GZ", ".brik.gz"):
+        readers = manager.iter_compatible_readers([f"my scan.v2{suffix}"])
+        assert PLUGIN in {reader.plugin_name for reader in readers}, suffix
+
+
+def test_opening_the_widget_or_the_reader_waits_for_no_compiler():
+    code = (
+        "import sys, napari_quorum.viewer.reader, napari_quorum.viewer.widgets.run;"
+        "sys.exit('napari_quorum.jit' in sys.modules or 'matplotlib.figure' in sys.modules)"
+    )
+    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+def test_a_layer_gives_back_the_voxels_and_grid_of_its_file(model, tilted):
+    [layer], scan = model.open(tilted[0], plugin=PLUGIN), nq.load(tilted[0])
+    [channel] = channels_of(layer)
+    assert isinstance(layer, Image)
+    np.testing.assert_array_equal(layer.data, scan.grid.to_canonical(scan.data))
+    np.testing.assert_array_equal(channel.data, scan.data)
+    np.testing.assert_array_equal(channel.affine, scan.affine)
+    np.testing.assert_allclose(layer.scale, [-2, -2, -3], rtol=1e-6)
+
+
+def test_two_grids_of_one_head_overlay(model, tilted, tmp_path):
+    nib.save(nib.load(tilted[0]).slicer[3::2, 5:, 2:-4], tmp_path / "crop.nii")
+    whole, crop = model.open([tilted[0], tmp_path / "crop.nii"], plugin=PLUGIN)
+    for index in [(6, 7, 9), (10, 8, 12)]:
+        there = np.round(whole.world_to_data(crop.data_to_world(index))).astype(int)
+        assert whole.data[tuple(there)] == crop.data[index] != 0
+
+
+def test_every_storage_order_gives_one_picture(model, data):
+    layers = model.open(sorted((data / "formats" / "orientation").glob("*.gz")), plugin=PLUGIN)
+    assert len(layers) == 8
+    for layer in layers[1:]:
+        np.testing.assert_array_equal(layer.data, layers[0].data)
+        np.testing.assert_allclose(layer.translate, layers[0].translate, atol=0.01)
+
+
+def test_real_files_open_as_the_right_kind_of_layer(model, data):
+    labels = {"bw_truth", "bw_slice95_truth", "lesions"}
+    formats = [p for p in (data / "formats").glob("*.*") if p.suffix != ".img"]
+    scans = [*data.glob("brainweb/*"), *data.glob("scans/ms*/*"), *data.glob("scans/*.tif")]
+    for path in (*formats, *scans):
+        [layer] = model.open(path, plugin=PLUGIN)
+        assert isinstance(layer, Labels if layer.name in labels else Image), path.name
+        model.layers.clear()
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.float32])
+def test_a_label_file_opens_as_labels(model, sample, tmp_path, dtype):
+    [layer] = model.open(save(tmp_path / "a.nii", sample.truth.data.astype(dtype)), plugin=PLUGIN)
+    assert isinstance(layer, Labels)
+    np.testing.assert_array_equal(layer.data, sample.truth.data.T)
+
+
+def test_a_series_opens_and_saves_with_its_axes_in_place(model, tmp_path):
+    series = np.random.default_rng(0).random((5, 6, 7, 3), np.float32)
+    path = save(tmp_path / "series.nii", series, np.diag([-2, 2, 3, 1]))
+    [layer] = model.open(path, plugin=PLUGIN)
+    assert layer.data.shape == (3, 7, 6, 5)
+    [second] = channels_of(layer, (1, 0, 0, 0))
+    np.testing.assert_array_equal(second.data, series[..., 1])
+    assert len(channels_of(layer)) == 3
+    layer.save(str(tmp_path / "copy.nii"), plugin=PLUGIN)
+    np.testing.assert_array_equal(nib.load(tmp_path / "copy.nii").dataobj, series)
+
+
+def test_a_zarr_scan_opens_lazily(model, sample, tmp_path):
+    path = write_image(tmp_path / "a.ome.zarr", sample.image.data, sample.image.grid)
+    [channel] = channels_of(*model.open(path, plugin=PLUGIN))
+    assert isinstance(channel.data, da.Array)
+    np.testing.assert_array_equal(channel.data, sample.image.data)
+
+
+def test_a_damaged_file_is_refused_with_its_cause(model, tilted, tmp_path):
+    (tmp_path / "cut.nii.gz").write_bytes(tilted[0].read_bytes()[:2000])
+    with pytest.raises(OSError, match=r"cut\.nii\.gz"):
+        model.open(tmp_path / "cut.nii.gz", plugin=PLUGIN)
+
+
+@pytest.mark.parametrize("key", ["consensus", "diversity"])
+def test_a_result_layer_saves_on_the_grid_of_its_scan(model, tilted, tmp_path, key):
+    result = nq.segment(tilted[0], members=["fcm", "sfcm"])
+    nq.show(result, model).layers[key].save(str(tmp_path / "out.v1.nii.gz"), plugin=PLUGIN)
+    saved = nib.load(tmp_path / "out.v1.nii.gz")
+    expected = result.labels if key == "consensus" else result.diversity
+    np.testing.assert_array_equal(saved.dataobj, expected)
+    np.testing.assert_allclose(saved.affine, nib.load(tilted[0]).affine, atol=1e-5)
+
+
+def test_a_painted_layer_saves_on_the_scan_beneath_it(user, tilted, tmp_path):
+    [scan] = user.viewer.open(tilted[0], plugin=PLUGIN)
+    geometry = {"scale": scan.scale, "translate": scan.translate, "units": scan.units}
+    drawn = user.viewer.add_labels(np.zeros(scan.data.shape, np.uint8), **geometry)
+    upright = Labels(np.zeros_like(drawn.data), scale=-scan.scale)
+    for layer in (drawn, upright):
+        layer.paint((10, 12, 9), 5)
+    assert drawn.data.any()
+    np.testing.assert_array_equal(drawn.data, upright.data)
+    drawn.save(str(tmp_path / "drawn.nii"), plugin=PLUGIN)
+    saved, source = nib.load(tmp_path / "drawn.nii"), nib.load(tilted[0])
+    np.testing.assert_allclose(saved.affine, source.affine, atol=1e-5)
+    under_the_brush = source.get_fdata()[saved.get_fdata() == 5]
+    np.testing.assert_array_equal(np.sort(under_the_brush), np.sort(scan.data[drawn.data == 5]))
+
+
+def test_a_rescaled_layer_no_longer_claims_the_grid_of_its_file(model, tilted):
+    [layer] = model.open(tilted[0], plugin=PLUGIN)
+    layer.scale = (1, 1, 4)
+    grid = Placement.of_layer(layer).grid
+    assert (grid.affine, grid.spacing) == (None, (1, 1, 4))
+
+
+@pytest.mark.parametrize(("key", "ndim"), [("phantom_2d", 2), ("phantom_3d", 3)])
+def test_a_sample_comes_with_its_truth(model, key, ndim):
+    image, truth = model.open_sample(PLUGIN, key)
+    assert (type(image), type(truth), image.ndim) == (Image, Labels, ndim)
+    np.testing.assert_array_equal(image.extent.world, truth.extent.world)
+    assert image.data[truth.data == 3].mean() > image.data[truth.data == 1].mean()

@@ -1,0 +1,231 @@
+"""What `nq.show` returns, in a viewer with no window."""
+
+import dataclasses
+import gc
+import weakref
+
+import dask.array as da
+import nibabel as nib
+import numpy as np
+import pytest
+
+import napari_quorum as nq
+from napari_quorum.analysis import whole
+from napari_quorum.analysis.hotspots import find_hotspots
+
+PLUGIN = "napari-quorum"
+
+
+@pytest.fixture
+def view(model, result):
+    return nq.show(result, model)
+
+
+def visible(viewer):
+    return [layer.name for layer in viewer.layers if layer.visible]
+
+
+def test_every_map_and_member_has_a_layer_on_the_scan(view, model, result):
+    maps = ["consensus", "uncertainty", "regions", "diversity"]
+    assert [layer.name for layer in model.layers] == [result.name, *result.members, *maps]
+    assert visible(model) == [result.name, "diversity"]
+    for layer in model.layers:
+        np.testing.assert_array_equal(layer.extent.world, model.layers[0].extent.world)
+        assert layer.units == model.layers[0].units
+    np.testing.assert_array_equal(model.layers["clic"].data, result.members["clic"].labels.T)
+
+
+def test_a_second_run_replaces_its_layers_and_leaves_the_users(view, model, sample):
+    view.layers["consensus"].name = "renamed"
+    own = model.add_labels(np.ones((4, 4, 4), np.uint8), name="consensus")
+    copy = view.copy_consensus()
+    copy.paint((12, 17, 14), 1)
+    painted = copy.data.copy()
+    again = nq.segment(sample.image, 4, members=["fcm", "skfcm"])
+    assert nq.show(again, model) is view
+    view.set_members(["skfcm"])
+    assert {"skfcm", "renamed", "corrected"} <= {layer.name for layer in model.layers}
+    assert "clic" not in model.layers
+    np.testing.assert_array_equal(model.layers["renamed"].data, again.members["skfcm"].labels.T)
+    np.testing.assert_array_equal(copy.data, painted)
+    assert own.data.all()
+    assert not view.layers["consensus"].editable
+
+
+def test_painting_the_copy_leaves_the_result_alone(view, result):
+    before = result.labels.copy()
+    view.copy_consensus().data[:] = 1
+    np.testing.assert_array_equal(result.labels, before)
+
+
+def test_members_rule_and_threshold_give_what_a_fresh_run_gives(view, sample):
+    view.set_threshold(theta=0.7)
+    view.set_members(["clic", "mfcm", "sfcm"])
+    view.set_rule("sum")
+    fresh = nq.segment(sample.image, members=["mfcm", "sfcm", "clic"], rule="sum", theta=0.7)
+    assert view.result.settings == fresh.settings
+    for key, field in {"consensus": "labels", "regions": "regions", "uncertainty": ""}.items():
+        np.testing.assert_allclose(view.layers[key].data, getattr(fresh, field or key).T, atol=1e-6)
+    view.set_members(view.full.members)
+    assert list(view.result.members) == list(view.full.members)
+
+
+def test_stepping_shows_one_member_at_a_time_and_wraps(view, model, result):
+    names = list(result.members)
+    for name in [*names, names[0]]:
+        view.step()
+        assert visible(model) == [result.name, name]
+    view.step(-1)
+    assert view.member == names[-1]
+    view.set_contours(True)
+    assert model.layers[names[-1]].contour == 1
+
+
+def test_differences_follow_the_member_and_the_consensus(view, result):
+    labels = {name: member.labels for name, member in result.members.items()}
+
+    def check(own, other):
+        assert (own != other).any()
+        np.testing.assert_array_equal(view.layers["differences"].data.T, own * (own != other))
+
+    view.show_differences("mfcm", against="fcm")
+    check(labels["mfcm"], labels["fcm"])
+    view.show_differences("mfcm")
+    view.step()
+    check(labels["bcfcm"], result.labels)
+    view.set_members(["fcm"])
+    check(labels["bcfcm"], labels["fcm"])
+
+
+def test_the_grid_titles_each_member_and_gives_the_anatomy_back(view, model, result):
+    view.show("grid")
+    assert visible(model) == [*result.members, "consensus"]
+    assert all(layer.name_overlay.visible for layer in model.layers if layer.visible)
+    model.canvas.grid.enabled = False  # napari's own button
+    assert visible(model) == [result.name, "diversity"]
+    assert not model.layers["clic"].name_overlay.visible
+
+
+def test_the_probe_reads_the_voxel_of_the_file(model, tilted):
+    result = nq.segment(tilted[0], members=["fcm", "sfcm", "mfcm"])
+    view, voxel = nq.show(result, model), tuple(np.argwhere(result.diversity > 0)[7].tolist())
+    view.go_to(voxel)
+    probe = view.probe()
+    assert model.layers[0].get_value(model.dims.point, world=True) == result.source.data[voxel]
+    assert probe.voxel == voxel
+    np.testing.assert_allclose(probe.scanner, nib.affines.apply_affine(result.grid.affine, voxel))
+    assert probe.votes == {k: f"class {m.labels[voxel]}" for k, m in result.members.items()}
+    assert list(probe.shares.values()) == pytest.approx([2 / 3, 1 / 3])
+    assert (probe.region, probe.diversity) == ("unhealthy", result.diversity[voxel])
+    assert view.probe((1000, 0, 0)) is None
+
+
+@pytest.mark.parametrize("plane", ["axial", "coronal", "sagittal"])
+def test_the_profile_is_numbered_as_the_slider_is(model, tilted, plane):
+    view = nq.show(nq.segment(tilted[0], members=["fcm", "mfcm"]), model)
+    view.show_plane(plane)
+    profile, axis = view.slice_profile(), model.dims.order[0]
+    view.go_to_slice(worst := int(profile.unhealthy.argmax()))
+    assert model.dims.current_step[axis] == worst
+    regions = view.layers["regions"]
+    index = round(regions.world_to_data(model.dims.point)[axis])
+    assert (regions.data.take(index, axis) == 3).sum() == profile.unhealthy[worst]
+
+
+def test_hotspots_are_ranked_and_described():
+    one = np.ones((12, 10, 8), np.uint8, order="F")
+    one[:, :, 6:], one[:, :, 7:] = 2, 3
+    other = one.copy()
+    other[1:3, 1:3, 1] = 2
+    other[5:10, 3:8, 2] = 3
+    other[6:9, 4:7, 2] = 1  # a ring, whose centre is not in it
+    result = nq.combine([one, one, other], align=False, spacing=(2, 2, 5))
+    ring, square = find_hotspots(result)
+    assert (ring.voxels, ring.ml, ring.classes) == (16, pytest.approx(0.32), ("class 1", "class 3"))
+    assert (square.voxels, square.classes) == (4, ("class 1", "class 2"))
+    assert ring.mean_diversity == pytest.approx(0.9183 / np.log2(3), abs=1e-4)
+    assert other[ring.voxel] == 3
+    assert find_hotspots(nq.combine([one, one])) == []
+
+
+def test_scores_follow_the_ensemble(view, model, sample):
+    truth = view.copy_consensus()
+    truth.data = sample.truth.data.T
+    assert view.evaluate(truth)["SA"] == view.result.evaluate(sample.truth)["SA"]
+    wrong = (view.result.labels != sample.truth.data) & (sample.truth.data > 0)
+    np.testing.assert_array_equal(view.layers["errors"].data.T, wrong)
+    view.pin("all")
+    view.set_members(["fcm"])
+    assert view.evaluation is None
+    assert not view.layers["errors"].data.any()
+    pinned = view.pin().ensembles
+    assert pinned["E2"].figures["SA"] == view.full.subset("fcm").evaluate(sample.truth)["SA"]
+    assert list(view.comparison().ensembles) == ["all", "E2", "current"]
+    model.layers.remove(truth)
+    assert view.truth is None
+
+
+def test_a_layer_elsewhere_is_refused_though_its_shape_fits(view, model):
+    bare = model.add_labels(np.ones(view.layers["consensus"].data.shape, np.uint8))
+    with pytest.raises(ValueError, match="another grid"):
+        view.metrics_in(bare)
+
+
+def test_a_flagged_member_is_marked_wherever_it_is_shown(model, result):
+    flagged = dataclasses.replace(result.members["fcm"], flags=("Two centres merged.",))
+    view = nq.show(dataclasses.replace(result, members={**result.members, "fcm": flagged}), model)
+    view.show_member("fcm")
+    assert visible(model)[-1] == "fcm (flagged)"
+    assert "Two centres merged." in model.canvas.overlays["quorum_caption"].text
+
+
+def test_two_scans_of_one_name_and_grid_keep_their_own_results(view, model, sample):
+    twin = dataclasses.replace(sample.image, data=sample.image.data[::-1])
+    other = nq.show(nq.segment(twin, members=["fcm", "sfcm"]), model)
+    assert other is not view
+    assert view.workspace.current is other
+    model.layers.selection.active = view.layers["regions"]
+    assert view.workspace.current is view
+    view.show("consensus")
+    assert [layer for layer in model.layers if layer.visible] == [
+        view.source,
+        view.layers["consensus"],
+    ]
+    other.set_threshold(theta=0.9)
+    assert view.layers["diversity"].colormap is not other.layers["diversity"].colormap
+
+
+def test_a_deleted_layer_comes_back_and_the_last_takes_the_arrays_along(model, sample):
+    view = nq.show(nq.segment(sample.image, members=["fcm", "sfcm"]), model)
+    model.layers.remove("regions")
+    view.set_threshold(theta=0.9)
+    view.show("regions")
+    np.testing.assert_array_equal(model.layers["regions"].data.T, view.result.regions)
+    alive, workspace = weakref.ref(view.full), view.workspace
+    del view
+    model.layers.clear()
+    gc.collect()
+    assert (alive(), workspace.views) == (None, [])
+
+
+def test_a_lazy_result_stays_lazy_and_refuses_what_needs_it_whole(model, sample, monkeypatch):
+    lazy = dataclasses.replace(sample.image, data=da.from_array(sample.image.data, 12))
+    view = nq.show(nq.segment(lazy, members=["fcm", "sfcm", "mfcm"]), model)
+    view.show_differences("sfcm")
+    assert all(isinstance(layer.data, da.Array) for layer in view.layers.values())
+    expected = nq.segment(sample.image, members=["fcm", "sfcm", "mfcm"])
+    assert view.hotspots() == find_hotspots(expected)
+    monkeypatch.setattr(whole, "MAX_WHOLE_VOXELS", 1000)
+    monkeypatch.setattr(whole, "compute", None)
+    for action in (view.hotspots, view.copy_consensus, lambda: view.show("3-D")):
+        with pytest.raises(ValueError, match="needs the whole volume in memory"):
+            action()
+    model.dims.ndisplay = 3
+    assert not view.layers["differences"].visible
+
+
+def test_a_single_sagittal_slice_is_shown_face_on(model, sample):
+    grid = nq.Grid((1, 34, 24), sample.image.spacing, sample.image.affine)
+    view = nq.show(nq.segment(nq.Volume(sample.image.data[14:15], grid), members="fcm"), model)
+    assert view.layers["consensus"].data.shape == (24, 34, 1)
+    assert model.dims.displayed == (0, 1)
