@@ -62,4 +62,8 @@ def main(folder):
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         os.environ["NAPARI_QUORUM_CACHE"] = scratch
+        # Both sides run from bytecode, as after an ordinary installation.
+        os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+        os.environ["PYTHONPYCACHEPREFIX"] = str(Path(scratch, "bytecode"))
+        python("-c", "import nibabel, skfuzzy")
         main(Path(scratch))

@@ -12,13 +12,14 @@ import tempfile
 import time
 from pathlib import Path
 
-import cloudpickle
 import dask
 import numpy as np
 import zarr
 from common import BRAINWEB_HEAD, print_table, seconds
+from distributed import Client, LocalCluster
 
 import napari_quorum as nq
+from napari_quorum.segmentation import warm_up
 
 USUAL, TENFOLD = (181, 217, 181), (362, 434, 453)
 
@@ -63,37 +64,36 @@ def growth(head, folder):
     print_table(("Input", "ns a voxel, 7 million", "ns a voxel, 71 million", "Ratio"), rows)
 
 
-def graph_costs(store, folder):
-    """What the client does alone, from which the docs work out a run on a cluster."""
-    graphs = []
+def cluster_costs(store, folder):
+    """CPU time on a local cluster, and what follows from it for 1 TB of uint16.
 
-    def record(graph, keys, **options):
-        tasks = graph.__dask_graph__()
-        start = time.perf_counter()
-        computed = dask.threaded.get(tasks, keys, **options)
-        graphs.append((len(tasks), time.perf_counter() - start, len(cloudpickle.dumps(graph))))
-        return computed
+    The client and the scheduler share this process, so its time is the serial part.
+    """
+    sizes = []
 
-    nq.segment(store)
-    with dask.config.set(scheduler=record):
-        start = time.perf_counter()
-        result = nq.segment(store)
-        result.save(folder / "counted")
-        total = time.perf_counter() - start
-    tasks, parallel, size = np.sum(graphs, axis=0)
-    chunks = result.labels.npartitions
-    header = ("Chunks", "Graphs", "Tasks a chunk", "Largest graph, tasks a chunk", "Pickled, MB")
-    row = (
-        chunks,
-        len(graphs),
-        f"{tasks / chunks:.0f}",
-        f"{max(graphs)[0] / chunks:.0f}",
-        f"{size / 1e6:.1f}",
-    )
-    print_table(
-        (*header, "Seconds in tasks", "Seconds outside"),
-        [(*row, f"{parallel:.1f}", f"{total - parallel:.2f}")],
-    )
+    def counting(graph, keys, **options):
+        sizes.append(len(graph.__dask_graph__()))
+        return client.get(graph, keys, **options)
+
+    def cpu_seconds():
+        return np.array([time.process_time(), sum(client.run(time.process_time).values())])
+
+    options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    with LocalCluster(n_workers=2, **options) as cluster, Client(cluster) as client:
+        client.run(warm_up)
+        with dask.config.set(scheduler=counting):
+            start = cpu_seconds()
+            result = nq.segment(store)
+            result.save(folder / "clustered")
+            serial, parallel = cpu_seconds() - start
+    rows = []
+    for name, scale in (("512³, measured", 1), ("1 TB, scaled", 5e11 / result.labels.size)):
+        counts = (result.labels.npartitions, max(sizes), sum(sizes), serial, parallel)
+        share = f"{serial / (serial + parallel):.1%}"
+        minutes = scale * (serial + parallel / 256) / 60
+        rows.append((name, *(f"{scale * n:,.0f}" for n in counts), share, f"{minutes:,.1f}"))
+    header = ("Volume", "Chunks", "Largest graph", "All tasks", "Serial s", "Workers' s")
+    print_table((*header, "Serial share", "Minutes on 256 cores, derived"), rows)
 
 
 def main(folder, sides):
@@ -106,7 +106,7 @@ def main(folder, sides):
         taken, peak = run_command(store, folder / "out")
         rows.append((f"{side}³", f"{taken:.0f}", f"{1e9 * taken / side**3:.0f}", f"{peak:.0f}"))
     print_table(("Command line, uint16", "Seconds", "ns a voxel", "Peak MiB"), rows)
-    graph_costs(folder / "cube512.zarr", folder)
+    cluster_costs(folder / "cube512.zarr", folder)
     growth(head, folder)
 
 

@@ -1,7 +1,7 @@
 """An image together with where its voxels lie."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
@@ -69,14 +69,13 @@ class Grid:
         on the order in which a file stores its voxels.
         """
         order, backwards = self._canonical_axes()
-        return _flip(array, backwards).transpose(order)[(None,) * (3 - len(order))]
+        return transposed(_flip(array, backwards), order)[(None,) * (3 - len(order))]
 
     def from_canonical(self, array: Array) -> Array:
         """Undo `to_canonical`."""
         order, backwards = self._canonical_axes()
-        return _flip(
-            array[(0,) * (3 - len(order))].transpose(np.argsort(order).tolist()), backwards
-        )
+        array = array[(0,) * (3 - len(order))]
+        return _flip(transposed(array, np.argsort(order).tolist()), backwards)
 
     @property
     def canonical_spacing(self) -> tuple[float, ...] | None:
@@ -85,6 +84,11 @@ class Grid:
             return None
         order, _ = self._canonical_axes()
         return (min(self.spacing),) * (3 - len(order)) + tuple(self.spacing[i] for i in order)
+
+
+def transposed(array: Array, order: Sequence[int]) -> Array:
+    """``array.transpose(order)``, without a Dask task for each chunk where nothing moves."""
+    return array if list(order) == sorted(order) else array.transpose(order)
 
 
 def _flip(array: Array, axes: tuple[int, ...]) -> Array:

@@ -1,5 +1,7 @@
 """The ``napari-quorum`` command."""
 
+import atexit
+import gc
 import sys
 from collections.abc import Sequence
 
@@ -8,6 +10,11 @@ from napari_quorum.cli.parser import build_parser
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command. The status is 0 for success, 1 for bad input and 2 for bad usage."""
+    if arguments is None:  # the process is ours
+        # Importing Numba makes so many objects that collecting among them, then and at exit,
+        # would take as long as segmenting a scan.
+        gc.set_threshold(50_000)
+        atexit.register(gc.freeze)
     options = build_parser().parse_args(arguments)
     from napari_quorum.cli import commands
 

@@ -21,7 +21,7 @@ from napari_quorum.cohort.summary import Outcome
 from napari_quorum.io.names import absolute, files_of
 from napari_quorum.store.record import REPORT
 
-_BAR = "{percentage:3.0f}%|{bar}| {desc} [{elapsed}<{remaining}]"
+_BAR = "{percentage:3.0f}%|{bar:24}| {elapsed}<{remaining}, {desc}"
 
 
 def segment(options: Namespace) -> int:
@@ -34,14 +34,20 @@ def segment(options: Namespace) -> int:
         **given(options, ("mask", "truth", "strokes", "volume", "channel_axis", "spacing")),
     )
     counts: Counter[str] = Counter()
-    bar = tqdm(total=len(jobs), bar_format=_BAR, disable=options.quiet or None, leave=False)
+    bar = tqdm(
+        total=len(jobs),
+        bar_format=_BAR,
+        disable=options.quiet or None,
+        leave=False,
+        miniters=0,
+        smoothing=0,
+    )
 
     def on_progress(stage: str, fraction: float) -> None:
-        bar.desc = f"scan {counts.total() + 1} of {len(jobs)}: {stage} {fraction:.0%}"
-        if stage == "Saving":  # where a volume that streams spends its time
-            bar.n = counts.total() + fraction
-        if not bar.disable:
-            bar.refresh()
+        bar.desc = f"scan {counts.total() + 1} of {len(jobs)}: {stage}"
+        # A volume that streams is labelled while it is saved, so saving has most of the bar.
+        done = counts.total() + (0.2 + 0.8 * fraction if stage == "Saving" else 0.2 * fraction)
+        bar.update(max(done - bar.n, 0))
 
     def on_outcome(outcome: Outcome) -> None:
         counts[outcome.status] += 1

@@ -38,7 +38,8 @@ def draw_ranking(ratios: Mapping[str, float]) -> Figure:
     axes = figure.add_axes((left, 0.6 / height, 0.96 - left, 1 - 1.1 / height))
     colors = [palette.REGION_COLORS[UNHEALTHY] if v > limit else palette.NEUTRAL for v in shown]
     bars = axes.barh(range(len(names)), shown, color=colors)
-    axes.bar_label(bars, fmt="{:.2%}", padding=3, fontsize=8)
+    backing = {"color": "white", "pad": 0.5}
+    axes.bar_label(bars, fmt="{:.2%}", padding=3, fontsize=8, bbox=backing)
     axes.set_yticks(range(len(names)), labels, fontsize=9, parse_math=False)
     axes.axvline(median, color="black", linestyle=":", linewidth=1)
     axes.set(xlim=(0, 1.12 * max(shown) or 0.01), ylim=(len(names) - 0.4, -0.6))

@@ -6,7 +6,7 @@ import numpy as np
 
 from napari_quorum.arrays import Array, Floats
 from napari_quorum.io.limits import describe_shape
-from napari_quorum.volume import Grid, Volume
+from napari_quorum.volume import Grid, Volume, transposed
 
 _TOLERANCE = 0.05
 """How far apart two voxels may lie and be the same, in voxels: headers round their affines."""
@@ -41,7 +41,7 @@ def _by_affine(data: Array, shape: tuple[int, ...], to_own: Floats) -> Array | N
         same_shape = np.array_equal(np.take(data.shape, order), last + 1)
         if same_shape and abs(landed[:, order] - expected).max() < _TOLERANCE:
             steps = tuple(slice(None, None, -1 if back else None) for back in backwards)
-            return data.transpose(order)[steps][(..., *(0,) * (3 - len(shape)))]
+            return transposed(data, order)[steps][(..., *(0,) * (3 - len(shape)))]
     return None
 
 

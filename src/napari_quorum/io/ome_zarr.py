@@ -18,7 +18,7 @@ from napari_quorum.io.errors import Unusable
 from napari_quorum.io.limits import check_lazy
 from napari_quorum.io.names import split_name
 from napari_quorum.io.units import in_mm
-from napari_quorum.volume import Grid, Volume
+from napari_quorum.volume import Grid, Volume, transposed
 
 _OWN_KEY = "napari-quorum"
 """The attribute that holds the grid, as OME-Zarr 0.5 has no place for an affine."""
@@ -92,7 +92,7 @@ def _is_spatial(axis: Mapping[str, Any]) -> bool:
 
 
 def _spatial_first(array: Array, spatial: Sequence[int]) -> Array:
-    return array.transpose([*spatial, *(i for i in range(array.ndim) if i not in spatial)])
+    return transposed(array, [*spatial, *(i for i in range(array.ndim) if i not in spatial)])
 
 
 def _placement(image: Mapping[str, Any], ndim: int) -> tuple[Any, Any]:

@@ -158,4 +158,7 @@ class _Panel:
 
 
 def _amount(value: float) -> str:
-    return f"{value:,.0f}" if 100 <= value < 1e6 else f"{value:.3g}"
+    for size, letter in ((1e9, "G"), (1e6, "M")):
+        if value >= size:
+            return f"{value / size:.4g}{letter}"
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
