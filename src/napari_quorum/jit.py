@@ -7,33 +7,21 @@ import numba
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 
-# Kernels never see NaN. Reordering stays off: it could round a voxel differently in a loop's
-# vector body and in its tail, and so let the chunking change a label.
-_EXACT_ORDER = {"nnan", "ninf", "nsz", "contract"}
-
-
-def _compiler(fastmath: set[str], inline: bool = False) -> Callable[[_F], _F]:
-    # Dask supplies the threads, as parallel=True can abort the process beneath them. The cache
-    # misses edits to a callee in another file, so kernels that call each other share a module.
-    options = numba.njit(
-        nogil=True, cache=True, error_model="numpy", fastmath=fastmath, forceinline=inline
-    )
-    return cast("Callable[[_F], _F]", options)
+# Dask supplies the threads, as parallel=True can abort the process beneath them. Sums are never
+# reordered: a loop's vector body and its tail could then round differently, and chunks matter.
+_OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "fastmath": {"contract"}}
 
 
 def kernel(function: _F) -> _F:
-    """Compile a loop whose result for a voxel does not depend on the voxel's place in it."""
-    compiled: _F = _compiler(_EXACT_ORDER)(function)
-    return compiled
+    """Compile on first use, and keep the code on disk.
 
-
-def reduction(function: _F) -> _F:
-    """Compile a loop that sums over voxels, in whatever order is fastest."""
-    compiled: _F = _compiler(_EXACT_ORDER | {"reassoc"})(function)
-    return compiled
+    The cache misses edits to a callee in another file, so a kernel's helpers share its module.
+    """
+    return cast("_F", numba.njit(cache=True, **_OPTIONS)(function))
 
 
 def inline(function: _F) -> _F:
-    """Compile a function of scalars into its callers' loops, which a call would keep scalar."""
-    compiled: _F = _compiler(_EXACT_ORDER, inline=True)(function)
-    return compiled
+    """Compile into the kernels that call it. It may neither make nor return an array."""
+    # Without _nrt=False, each array that it touches costs two atomic operations a call.
+    bare = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False}
+    return cast("_F", numba.njit(forceinline=True, **bare, **_OPTIONS)(function))

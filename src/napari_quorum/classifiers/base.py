@@ -66,7 +66,7 @@ class Classifier:
         self, patch: Patch, seen: Features, model: Model, previous: Floats | None, depth: int
     ) -> Floats:
         """One sweep's memberships, (classes, voxels); ``previous`` are the last sweep's."""
-        return patch.to_memberships(patch.distances(seen, model, depth), self.m, depth)
+        return patch.memberships(seen, model, self.m, depth)
 
     def update(self, sample: SamplePatch, seen: Features, model: Model, u: Floats) -> Model:
         """The model that follows from memberships."""
@@ -76,8 +76,10 @@ class Classifier:
         """Sweep from ``start`` until the centres rest. A field stays as it is."""
         sample = sample.fork()
         model, seen = start, self.observe(sample, start)
-        # The ring around a sampled box keeps these first memberships.
-        u = self.memberships(sample, seen, model, None, self.reach) if self.feedback else None
+        u = None
+        if self.feedback:  # the ring around a sampled box keeps these first memberships
+            u = self.memberships(sample, seen, model, None, self.reach)
+            sample.membership_buffer(len(u), besides=u)[...] = u
         for sweep in range(1, self.max_sweeps + 1):
             u = self.memberships(sample, seen, model, u, 0)
             model, before = self.update(sample, seen, model, u), model

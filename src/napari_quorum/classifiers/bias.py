@@ -89,11 +89,8 @@ class BCFCM(FieldClassifier):
     radius: int = radius_parameter(1)
 
     def observe(self, patch: Patch, model: Model) -> Features:
-        z = patch.x
-        if model.field is not None:
-            bias = patch.evaluate(model.field, self.radius)
-            z = np.subtract(z, bias, out=patch.buffer("debiased", len(z)))
-        return patch.blend_neighbours(z, self.alpha, self.radius, h=getattr(self, "h", None))
+        bias = None if model.field is None else patch.evaluate(model.field, self.radius)
+        return patch.blend_neighbours(self.alpha, self.radius, bias=bias, h=getattr(self, "h", 0.0))
 
     def update_field(self, support: Support, model: Model, u: Floats) -> Model:
         sample = support.sample
@@ -142,9 +139,9 @@ class CLIC(FieldClassifier):
     def observe(self, patch: Patch, model: Model) -> Features:
         if model.field is None:
             return Features(patch.x)
-        z, w, rest = patch.evaluate(model.field).reshape(3, *patch.x.shape)
-        floor = patch.buffer("floor", 1)
-        patch.kernels.apply_gain(patch.tiles(), patch.x, z, rest, floor)
+        ratio, w, rest = patch.evaluate(model.field).reshape(3, *patch.x.shape)
+        z, floor = patch.buffer("z", len(patch.x)), patch.buffer("floor", 1)
+        patch.features.apply_gain(patch.groups(), patch.x, ratio, rest, z, floor)
         return Features(z, w, floor)
 
     def update_field(self, support: Support, model: Model, u: Floats) -> Model:

@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from napari_quorum.arrays import Floats, Integers
+from napari_quorum.classifiers.lanes import WIDTH
 from napari_quorum.jit import kernel
 
 _CELLS_PER_SIGMA = 1.8
@@ -103,18 +104,18 @@ def _interpolate(nodes: Floats, first: Floats, cell: Floats, out: Floats) -> Non
 
 
 @kernel
-def gather(tiles: Integers, cells: Integers, nodes: Floats, out: Floats) -> None:
+def gather(groups: Integers, cells: Integers, nodes: Floats, out: Floats) -> None:
     """Each voxel takes the value of its cell."""
     for r in range(len(nodes)):
-        for t in range(len(tiles)):
-            for k in range(tiles[t, 0], tiles[t, 1]):
+        for start in groups:
+            for k in range(np.uint64(start), np.uint64(start + WIDTH)):
                 out[r, k] = nodes[r, cells[k]]
 
 
 @kernel
-def scatter(tiles: Integers, cells: Integers, weight: Floats, f: Floats, sums: Floats) -> None:
+def scatter(groups: Integers, cells: Integers, weight: Floats, f: Floats, sums: Floats) -> None:
     """Add each voxel's weighted values to its cell."""
     for r in range(len(f)):
-        for t in range(len(tiles)):
-            for k in range(tiles[t, 0], tiles[t, 1]):
+        for start in groups:
+            for k in range(np.uint64(start), np.uint64(start + WIDTH)):
                 sums[r, cells[k]] += weight[k] * f[r, k]

@@ -11,14 +11,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from napari_quorum.arrays import Floats, Integers
-from napari_quorum.classifiers.kernels import TILE
+from napari_quorum.arrays import Floats, Integers, Mask
+from napari_quorum.classifiers.lanes import WIDTH
 from napari_quorum.jit import kernel
 
 REACH = 2
 """The longest step to a neighbour along an axis."""
-_GROUP = 32
-"""Tiles start and end on multiples of this, so that vector loops are aligned and have no tail."""
+_LINE = 16
+"""Voxels in a cache line. Rows are whole lines, so that most neighbours are aligned too."""
 
 _per_thread = threading.local()
 
@@ -56,7 +56,7 @@ def scratch(name: str, size: int, dtype: DTypeLike) -> NDArray[Any]:
 class Layout:
     """Boxes of one shape, interleaved, between two guards of zeros.
 
-    With many boxes, the same voxel of each lies side by side, which keeps tiles long however small
+    With many boxes, the same voxel of each lies side by side, which fills the lanes however small
     the boxes are. Steps wrap from row to row, so within `REACH` of a side of a box, neighbours are
     right only if the box ends in that much padding.
     """
@@ -74,7 +74,7 @@ class Layout:
         """One box, with the padding that keeps its rows and planes apart."""
         z, y, x = shape
         core = core or tuple(slice(0, n) for n in shape)
-        return cls((z, y + REACH * axes[1], x + REACH * axes[2]), core, axes)
+        return cls((z, y + REACH * axes[1], _round_up(x + REACH * axes[2], _LINE)), core, axes)
 
     @cached_property
     def strides(self) -> Integers:
@@ -84,12 +84,12 @@ class Layout:
     @cached_property
     def guard(self) -> int:
         """Where the boxes start."""
-        return _round_up(REACH * int(self.strides @ self.axes) + _GROUP)
+        return _round_up(REACH * int(self.strides @ self.axes) + WIDTH)
 
     @cached_property
     def size(self) -> int:
         """The length of a flat row. Rows a multiple of 4 KB apart would evict each other."""
-        return (2 * self.guard + _round_up(math.prod(self.shape) * self.n_boxes)) | _GROUP
+        return (2 * self.guard + _round_up(math.prod(self.shape) * self.n_boxes)) | WIDTH
 
     def boxes(self, flat: NDArray[Any]) -> NDArray[Any]:
         """A view of flat rows as (..., z, y, x, box)."""
@@ -98,27 +98,27 @@ class Layout:
 
     def steps(self, offsets: Integers) -> Integers:
         """The flat steps of (n, 3) offsets."""
-        steps: Integers = np.abs(offsets @ self.strides).astype(np.uint64)
+        steps: Integers = np.abs(offsets @ self.strides)
         return steps
 
-    def tiles(self, occupied: NDArray[np.bool_], depth: int) -> Integers:
-        """(start, stop) pairs that cover the `occupied` groups within ``depth`` of the core."""
+    def groups(self, wanted: Mask, depth: int) -> Integers:
+        """The starts of the ``wanted`` groups of voxels that lie within ``depth`` of the core."""
         limits = [
             (max(part.start - depth * used, 0), min(part.stop + depth * used, n))
             for part, used, n in zip(self.core, self.axes, self.shape, strict=True)
         ]
-        return _find_tiles(occupied, np.array(limits), self.strides, self.guard)
+        return _groups_within(wanted, np.array(limits), self.strides, self.guard)
 
 
-def _round_up(n: int) -> int:
-    return -(-n // _GROUP) * _GROUP
+def _round_up(n: int, multiple: int = WIDTH) -> int:
+    return -(-n // multiple) * multiple
 
 
 @kernel
-def occupied_groups(inside: Floats) -> NDArray[np.bool_]:
+def occupied_groups(inside: Floats) -> Mask:
     """Which groups of voxels have any inside the mask."""
-    pairs, width = inside.view(np.uint64), np.uint64(_GROUP // 2)
-    occupied = np.empty(len(inside) // _GROUP, np.bool_)
+    pairs, width = inside.view(np.uint64), np.uint64(WIDTH // 2)
+    occupied = np.empty(len(inside) // WIDTH, np.bool_)
     for group in range(np.uint64(len(occupied))):
         bits = np.uint64(0)
         for k in range(width):
@@ -128,20 +128,14 @@ def occupied_groups(inside: Floats) -> NDArray[np.bool_]:
 
 
 @kernel
-def _find_tiles(
-    occupied: NDArray[np.bool_], limits: Integers, strides: Integers, guard: int
-) -> Integers:
-    tiles, n, covered = np.empty((len(occupied), 2), np.int64), 0, 0
+def _groups_within(wanted: Mask, limits: Integers, strides: Integers, guard: int) -> Integers:
+    starts, n, covered = np.empty(len(wanted) + 1, np.int64), 0, 0
     for z in range(limits[0, 0], limits[0, 1]):
         for y in range(limits[1, 0], limits[1, 1]):
             row = guard + z * strides[0] + y * strides[1]
-            first = max((row + limits[2, 0] * strides[2]) // _GROUP, covered)
-            covered = (row + limits[2, 1] * strides[2] - 1) // _GROUP + 1
+            first = max((row + limits[2, 0] * strides[2]) // WIDTH, covered)
+            covered = (row + limits[2, 1] * strides[2] - 1) // WIDTH + 1
             for group in range(first, covered):
-                if occupied[group]:
-                    start = group * _GROUP
-                    if n == 0 or tiles[n - 1, 1] != start or start - tiles[n - 1, 0] == TILE:
-                        tiles[n, 0] = start
-                        n += 1
-                    tiles[n - 1, 1] = start + _GROUP
-    return tiles[:n].view(np.uint64)
+                starts[n] = group * WIDTH
+                n += wanted[group]
+    return starts[:n]

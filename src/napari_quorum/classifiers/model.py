@@ -1,6 +1,7 @@
 """What a fit produces, and what a classifier sees of a voxel."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
@@ -47,6 +48,11 @@ class Model:
     def at(cls, centers: Floats) -> Self:
         """A model that has only centres."""
         return cls(centers, np.zeros(len(centers)), np.ones(len(centers)))
+
+    @cached_property
+    def table(self) -> Floats:
+        """Each class's centre followed by its offset, in float32."""
+        return np.concatenate([self.centers, self.offsets[:, None]], axis=1, dtype=np.float32)
 
     def moved(self, sums: Floats) -> Self:
         """With centres V from their numerators and denominators. A class with no weight stays."""

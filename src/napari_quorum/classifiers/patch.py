@@ -8,8 +8,10 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from napari_quorum.arrays import Floats, Integers, Labels
-from napari_quorum.classifiers import kernels
+from napari_quorum.classifiers import features, kernels
 from napari_quorum.classifiers.fields import Mesh, gather, scatter
+from napari_quorum.classifiers.kernels import Hood, Space
+from napari_quorum.classifiers.lanes import WIDTH
 from napari_quorum.classifiers.layout import Layout, neighbour_offsets, occupied_groups, scratch
 from napari_quorum.classifiers.model import Features, Field, Model
 
@@ -23,7 +25,7 @@ class Patch:
     They live in named buffers of the thread, so the next result of that name overwrites them.
     """
 
-    kernels = kernels
+    kernels, features = kernels, features
 
     def __init__(self, layout: Layout, spacing: Sequence[float], x: Floats, inside: Floats) -> None:
         self.layout = layout
@@ -33,14 +35,15 @@ class Patch:
         self.inside = inside
         """(voxels,): 1 in the mask, else 0."""
         self._occupied = occupied_groups(inside)
-        self._tiles: dict[int, Integers] = {}
-        self._buffers: dict[str, NDArray[Any]] = {}
-        self._counted: dict[str, int] = {}
+        self._vacant = np.flatnonzero(~self._occupied) * WIDTH
+        self._groups: dict[int, Integers] = {}
+        self._hoods: dict[tuple[int, bool], Hood] = {}
+        self._buffers: dict[tuple[str, int], NDArray[Any]] = {}
 
     def fork(self) -> Self:
         """The same voxels with no results yet, for another classifier or thread."""
         twin = copy.copy(self)
-        twin._buffers, twin._counted = {}, {}
+        twin._buffers = {}
         return twin
 
     @staticmethod
@@ -48,87 +51,80 @@ class Patch:
         """An optional array as a kernel takes it."""
         return _ABSENT if array is None else array
 
-    def tiles(self, depth: int = 0) -> Integers:
+    def groups(self, depth: int = 0) -> Integers:
         """What a kernel visits."""
-        if depth not in self._tiles:
-            self._tiles[depth] = self.layout.tiles(self._occupied, depth)
-        return self._tiles[depth]
+        if depth not in self._groups:
+            self._groups[depth] = self.layout.groups(self._occupied, depth)
+        return self._groups[depth]
 
     def buffer(
-        self, name: str, rows: int, *, zeroed: bool = False, dtype: DTypeLike = np.float32
+        self, name: str, rows: int, *, cleared: bool = False, dtype: DTypeLike = np.float32
     ) -> NDArray[Any]:
-        """(rows, voxels) of working memory. What neighbours read from must start ``zeroed``."""
-        key = f"{name} {rows}"
-        if key not in self._buffers:
-            self._buffers[key] = scratch(name, rows * self.layout.size, dtype).reshape(rows, -1)
-            if zeroed:
-                self._buffers[key].view(np.uint8).fill(0)
-        return self._buffers[key]
+        """(rows, voxels) of working memory.
 
-    def distances(self, seen: Features, model: Model, depth: int = 0, into: str = "u") -> Floats:
-        """D, (classes, voxels)."""
-        d = self.buffer(into, len(model.centers), zeroed=True)
-        w, floor = self.optional(seen.w), self.optional(seen.floor)
-        v, offsets = model.centers.astype(np.float32), model.offsets.astype(np.float32)
-        kernels.distances(self.tiles(depth), seen.z, w, floor, v, offsets, d)
+        Kernels pass over the groups that lie outside the mask. A buffer that neighbours or the
+        output read from must be ``cleared`` there.
+        """
+        if (name, rows) not in self._buffers:
+            memory = scratch(name, rows * self.layout.size, dtype).reshape(rows, -1)
+            self._buffers[name, rows] = memory
+            if cleared:
+                kernels.clear(self._vacant, memory)
+        return self._buffers[name, rows]
+
+    def membership_buffer(self, n_classes: int, besides: Floats | None = None) -> Floats:
+        """One of two buffers for memberships: the one that does not hold ``besides``."""
+        first = self.buffer("u", n_classes, cleared=True)
+        return self.buffer("other u", n_classes, cleared=True) if besides is first else first
+
+    def space(self, seen: Features, model: Model) -> Space:
+        """What a kernel measures distances with."""
+        return seen.z, self.optional(seen.w), self.optional(seen.floor), model.table
+
+    def hood(self, radius: int, by_distance: bool = False) -> Hood:
+        """A voxel's neighbours, each with a weight of 1 or of 1 / distance."""
+        if (radius, by_distance) not in self._hoods:
+            offsets = neighbour_offsets(self.layout.axes, radius)
+            weights = np.ones(len(offsets), np.float32)
+            if by_distance:
+                weights /= np.sqrt(np.square(offsets * self.spacing).sum(axis=1)) / min(
+                    self.spacing
+                )
+            self._hoods[radius, by_distance] = self.layout.steps(offsets), weights
+        return self._hoods[radius, by_distance]
+
+    def memberships(self, seen: Features, model: Model, m: float, depth: int = 0) -> Floats:
+        """U[D], (classes, voxels)."""
+        u = self.membership_buffer(len(model.centers))
+        kernels.fcm(self.groups(depth), self.inside, self.space(seen, model), m, u)
+        return u
+
+    def distances(self, seen: Features, model: Model, sigma: float = 0.0) -> Floats:
+        """D or, for a σ above 0, exp(−D / σ²); (classes, voxels)."""
+        d = self.buffer("d", len(model.centers))
+        kernels.distances(self.groups(), self.space(seen, model), sigma, d)
         return d
 
-    def to_memberships(self, d: Floats, m: float, depth: int = 0) -> Floats:
-        """U[D], in place."""
-        kernels.fuzzy_memberships(self.tiles(depth), self.inside, np.float32(m), d)
-        return d
+    def blend_neighbours(
+        self,
+        alpha: float,
+        radius: int,
+        *,
+        bias: Floats | None = None,
+        of_mean: bool = False,
+        h: float = 0.0,
+    ) -> Features:
+        """The features of a distance with a neighbour term; see `features.blend_neighbours`."""
+        blend, floor = self.buffer("z", len(self.x)), self.buffer("floor", 1)
+        voxels = self.groups(), self.inside, self.hood(radius)[0], self.x, self.optional(bias)
+        features.blend_neighbours(*voxels, alpha, of_mean, h, blend, floor)
+        return Features(blend, floor=floor)
 
     def vote(self, u: Floats, total: Floats | None = None) -> Labels:
         """The labels of the core; ``u`` is added to any ``total``."""
-        labels: Labels = self.buffer("labels", 1, zeroed=True, dtype=np.uint8)[0]
-        kernels.vote(self.tiles(), self.inside, u, labels, self.optional(total))
+        labels: Labels = self.buffer("labels", 1, cleared=True, dtype=np.uint8)[0]
+        kernels.vote(self.groups(), self.inside, u, labels, self.optional(total))
         return labels
-
-    def steps(self, radius: int) -> Integers:
-        """The flat steps to half of a voxel's neighbours; the others lie opposite."""
-        return self.layout.steps(neighbour_offsets(self.layout.axes, radius))
-
-    def neighbour_mean(
-        self,
-        f: Floats,
-        radius: int,
-        depth: int = 0,
-        *,
-        with_own: bool = False,
-        by_distance: bool = False,
-        into: str = "around",
-    ) -> Floats:
-        """⟨f⟩, or ⟨f⟩⁺ ``with_own``; ``by_distance`` weights a neighbour by 1 / distance."""
-        offsets = neighbour_offsets(self.layout.axes, radius)
-        n = max(-(-len(offsets) // 3), 1) * 3
-        steps, weights = np.zeros(n, np.uint64), np.zeros(n, np.float32)
-        steps[: len(offsets)] = self.layout.steps(offsets)
-        lengths = np.sqrt(np.square(offsets * self.spacing).sum(axis=1))
-        weights[: len(offsets)] = min(self.spacing) / lengths if by_distance else 1
-
-        name = f"count {weights.tobytes().hex()}" if by_distance else f"count {radius}"
-        count, own, tiles = self.buffer(name, 1), np.float32(with_own), self.tiles(depth)
-        if self._counted.get(name, -1) < depth:
-            kernels.neighbour_mean(tiles, steps, weights, _ABSENT, own, self.inside[None], count)
-            self._counted[name] = depth
-        mean = self.buffer(into, len(f))
-        kernels.neighbour_mean(tiles, steps, weights, count, own, f, mean)
-        return mean
-
-    def blend_neighbours(
-        self, z: Floats, alpha: float, radius: int, *, of_mean: bool = False, h: float | None = None
-    ) -> Features:
-        """The features of a distance with a neighbour term; see `kernels.blend_neighbours`."""
-        tiles, steps, median = self.tiles(), self.steps(radius), _ABSENT
-        if h is not None:
-            median = self.buffer("median", len(z))
-            kernels.local_median(tiles, steps, self.inside, self.x, median)
-        blend, floor = self.buffer("z", len(z)), self.buffer("floor", 1)
-        muting = self.x, median, np.float32(h or 1)
-        kernels.blend_neighbours(
-            tiles, steps, self.inside, z, np.float32(alpha), of_mean, *muting, blend, floor
-        )
-        return Features(blend, floor=floor)
 
     def evaluate(self, field: Field, depth: int = 0, into: str = "field") -> Floats:
         """A field's rows at the voxels."""
@@ -186,13 +182,13 @@ class SamplePatch(Patch):
     ) -> NDArray[np.float64]:
         """(2, classes, channels): the numerators and denominators of V[u^m factor, z]."""
         rest = self.optional(factor), seen.z, self.optional(seen.w)
-        return np.asarray(kernels.weighted_sums(self.tiles(), self.weight, u, np.float32(m), *rest))
+        return np.asarray(kernels.weighted_sums(self.groups(), self.weight, u, float(m), *rest))
 
     def class_sums(self, u: Floats, m: float, values: Floats) -> Floats:
         """Σ_i values_ri u_i^m at each voxel, for each row r of ``values``."""
         out = self.buffer("class sums", len(values))
         values = np.ascontiguousarray(values, np.float32)
-        kernels.class_sums(self.tiles(), u, np.float32(m), values, out)
+        kernels.class_sums(self.groups(), u, float(m), values, out)
         return out
 
     def mesh(self, sigma_mm: float) -> Mesh:
@@ -209,11 +205,11 @@ class SamplePatch(Patch):
     def cell_sums(self, mesh: Mesh, f: Floats) -> Floats:
         """The sum of each row of ``f`` over the in-mask voxels of each cell."""
         sums = np.zeros((len(f), np.prod(mesh.shape)), np.float32)
-        scatter(self.tiles(), self._cells_in(mesh), self.inside, f, sums)
+        scatter(self.groups(), self._cells_in(mesh), self.inside, f, sums)
         return sums
 
     def evaluate(self, field: Field, depth: int = 0, into: str = "field") -> Floats:
         """A field's rows at the voxels, by cell: its change within one averages out of a fit."""
-        values = self.buffer(f"{into} {len(field.nodes)}", len(field.nodes), zeroed=depth > 0)
-        gather(self.tiles(depth), self._cells_in(field.mesh), field.nodes, values)
+        values = self.buffer(f"{into} {len(field.nodes)}", len(field.nodes))
+        gather(self.groups(depth), self._cells_in(field.mesh), field.nodes, values)
         return values

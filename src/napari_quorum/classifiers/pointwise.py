@@ -77,19 +77,21 @@ class Possibilistic(Classifier):
     def begin(self, sample: SamplePatch, fcm: Model) -> Model:
         sample = sample.fork()
         seen = Features(sample.x)
-        u = sample.to_memberships(sample.distances(seen, fcm), self.m)
-        d = sample.distances(seen, fcm, into="t")
+        u = sample.memberships(seen, fcm, self.m)
+        d = sample.distances(seen, fcm)
         spread, mass = (
             sample.sums(u, self.m, seen, d)[1, :, 0],
             sample.sums(u, self.m, seen)[1, :, 0],
         )
         return replace(fcm, spread=self.k * spread / np.maximum(mass, 1e-30))
 
-    def typicalities(self, patch: Patch, model: Model) -> Floats:
+    def typicalities(self, patch: Patch, model: Model, normalised: bool = False) -> Floats:
         """t, (classes, voxels)."""
-        t = patch.distances(Features(patch.x), model, into="t")
-        gamma = (model.spread / getattr(self, "b", 1)).astype(np.float32)
-        patch.kernels.typicalities(patch.tiles(), patch.inside, gamma, np.float32(self.eta), t)
+        t = patch.buffer("t", len(model.centers), cleared=True)
+        space, gamma = patch.space(Features(patch.x), model), model.spread / getattr(self, "b", 1)
+        patch.kernels.typicalities(
+            patch.groups(), patch.inside, space, gamma, self.eta, normalised, t
+        )
         return t
 
 
@@ -112,9 +114,7 @@ class HPFCM(Possibilistic):
         return model.moved(sample.sums(u, self.eta, seen))
 
     def label(self, patch: Patch, model: Model) -> Floats:
-        t = self.typicalities(patch, model)
-        patch.kernels.normalise(patch.tiles(), patch.inside, t)
-        return t
+        return self.typicalities(patch, model, normalised=True)
 
 
 @dataclass(frozen=True, kw_only=True)

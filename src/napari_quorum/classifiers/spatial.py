@@ -35,10 +35,11 @@ class MFCM(Classifier):
     ) -> Floats:
         if previous is None:
             return super().memberships(patch, seen, model, None, depth)
-        around = patch.neighbour_mean(previous, self.radius, depth, by_distance=True)
-        d = patch.distances(seen, model, depth)
-        patch.kernels.shorten(patch.tiles(depth), np.float32(self.alpha), around, d)
-        return patch.to_memberships(d, self.m, depth)
+        u = patch.membership_buffer(len(previous), besides=previous)
+        voxels = patch.groups(depth), patch.inside, patch.space(seen, model)
+        hood = patch.hood(self.radius, by_distance=True)
+        patch.kernels.mfcm(*voxels, hood, previous, self.m, self.alpha, u)
+        return u
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,9 +60,8 @@ class SFCM(Classifier):
         self, patch: Patch, seen: Features, model: Model, previous: Floats | None, depth: int
     ) -> Floats:
         u = super().memberships(patch, seen, model, None, self.radius)
-        out = patch.neighbour_mean(u, self.radius, with_own=True)
-        p, q = np.float32(self.p), np.float32(self.q)
-        patch.kernels.reweight(patch.tiles(), patch.inside, u, p, q, out)
+        out, hood = patch.membership_buffer(len(u), besides=u), patch.hood(self.radius)
+        patch.kernels.sfcm(patch.groups(), patch.inside, hood, u, self.p, self.q, out)
         return out
 
 
@@ -85,17 +85,18 @@ class SKFCM(Classifier):
     ) -> Floats:
         if previous is None:
             return super().memberships(patch, seen, model, None, depth)
-        doubt = patch.buffer("t", len(previous), zeroed=True)
-        wider, m = patch.tiles(depth + self.radius), np.float32(self.m)
-        patch.kernels.complement(wider, patch.inside, previous, m, doubt)
-        around = patch.neighbour_mean(doubt, self.radius, depth)
-        d = patch.distances(seen, model, depth)
-        sigma, alpha = np.float32(self.sigma), np.float32(self.alpha)
-        patch.kernels.kernelise(patch.tiles(depth), sigma, alpha, around, d)
-        return patch.to_memberships(d, self.m, depth)
+        doubt = patch.membership_buffer(len(previous), besides=previous)
+        wider = patch.groups(depth + self.radius)
+        patch.kernels.complement(wider, patch.inside, previous, self.m, doubt)
+        voxels, hood = (
+            (patch.groups(depth), patch.inside, patch.space(seen, model)),
+            patch.hood(self.radius),
+        )
+        patch.kernels.skfcm(*voxels, hood, doubt, self.m, self.alpha, self.sigma, previous)
+        return previous
 
     def update(self, sample: SamplePatch, seen: Features, model: Model, u: Floats) -> Model:
-        kappa = sample.buffer("around", len(u))  # where `kernelise` left it
+        kappa = sample.distances(seen, model, self.sigma)
         return model.moved(sample.sums(u, self.m, seen, kappa))
 
 
@@ -113,7 +114,7 @@ class FCM_S1(Classifier):
     radius: int = radius_parameter(1)
 
     def observe(self, patch: Patch, model: Model) -> Features:
-        return patch.blend_neighbours(patch.x, self.alpha, self.radius, of_mean=True)
+        return patch.blend_neighbours(self.alpha, self.radius, of_mean=True)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -131,11 +132,8 @@ class FRBS(Classifier):
 
     def label(self, patch: Patch, model: Model) -> Floats:
         u = self.memberships(patch, Features(patch.x), model, None, self.radius)
-        squares = patch.buffer("t", len(u), zeroed=True)
-        patch.kernels.square(patch.tiles(self.radius), u, squares)
-        squares = patch.neighbour_mean(squares, self.radius, into="squares")
-        out = patch.neighbour_mean(u, self.radius)
-        patch.kernels.impose_mean(patch.tiles(), patch.inside, u, squares, out)
+        out = patch.membership_buffer(len(u), besides=u)
+        patch.kernels.frbs(patch.groups(), patch.inside, patch.hood(self.radius), u, out)
         return out
 
 
@@ -157,23 +155,22 @@ class HMRF(Classifier):
     def begin(self, sample: SamplePatch, fcm: Model) -> Model:
         sample = sample.fork()
         seen = Features(sample.x)
-        u = sample.to_memberships(sample.distances(seen, fcm), self.m)
+        u = sample.memberships(seen, fcm, self.m)
         return replace(fcm, spread=self._variance(sample, seen, fcm, u, self.m))
 
     @staticmethod
     def _variance(sample: SamplePatch, seen: Features, model: Model, u: Floats, m: float) -> Floats:
-        d = sample.distances(seen, Model.at(model.centers), into="t")
+        d = sample.distances(seen, Model.at(model.centers))
         variance = sample.sums(u, m, seen, d)[1].sum() / sample.sums(u, m, seen)[1].sum()
         return np.full(len(u), variance / len(seen.z))
 
     def memberships(
         self, patch: Patch, seen: Features, model: Model, previous: Floats | None, depth: int
     ) -> Floats:
-        around = None if previous is None else patch.neighbour_mean(previous, self.radius, depth)
-        u = patch.distances(seen, model, depth)
-        variance, beta = np.float32(model.spread[0]), np.float32(self.beta)
-        pull = patch.optional(around)
-        patch.kernels.posteriors(patch.tiles(depth), patch.inside, variance, beta, pull, u)
+        u = patch.membership_buffer(len(model.centers), besides=previous)
+        voxels = patch.groups(depth), patch.inside, patch.space(seen, model)
+        pull = patch.hood(self.radius), patch.optional(previous)
+        patch.kernels.hmrf(*voxels, *pull, float(model.spread[0]), self.beta, u)
         return u
 
     def update(self, sample: SamplePatch, seen: Features, model: Model, u: Floats) -> Model:

@@ -34,7 +34,7 @@ class Filter(NamedTuple):
     def apply(self, patch: Patch, depth: int, out: Floats) -> None:
         """Filter the patch's intensities into ``out``."""
         taps = patch.layout.steps(self.offsets), self.weights, self.edges
-        patch.kernels.add_differences(patch.tiles(depth), *taps, patch.inside, patch.x, out)
+        patch.features.add_differences(patch.groups(depth), patch.inside, *taps, patch.x, out)
 
 
 def measure_noise(sample: SamplePatch) -> Floats:
@@ -69,7 +69,7 @@ def design_filter(sample: SamplePatch, noise: Floats) -> Filter:
     """
     near = np.eye(3, dtype=int)[list(sample.layout.axes)]
     offsets, n = np.vstack([near, 2 * near]), len(near)
-    steps = sample.layout.steps(offsets).astype(np.intp)
+    steps = sample.layout.steps(offsets)
     at = _some(sample.counted)
     around = at + np.stack([steps, -steps])[..., None]
     present = sample.inside.take(around)

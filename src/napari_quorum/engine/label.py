@@ -239,7 +239,8 @@ def _votes(
 ) -> Iterator[NDArray[Any]]:
     strokes, imported = extra[:has_strokes], extra[has_strokes:]
     # An imported map's votes for the background take a last row.
-    total = patch.buffer("total", n_classes + bool(imported), zeroed=True)
+    total = patch.buffer("total", n_classes + bool(imported))
+    patch.kernels.clear(patch.groups(), total)
     kept = []
     for member in members:
         u = _guided(member, patch, strokes)
@@ -250,9 +251,9 @@ def _votes(
             yield labels
     for labels in imported:
         total += (np.roll(np.arange(len(total)), -1)[:, None] == labels) * patch.inside
-    uncertainty = patch.buffer("uncertainty", 1, zeroed=True)[0]
-    n_members, bits = np.float32(len(members) + len(imported)), np.float32(max_entropy(n_classes))
-    patch.kernels.entropy(patch.tiles(), total, n_members, bits, uncertainty)
+    uncertainty = patch.buffer("uncertainty", 1, cleared=True)[0]
+    n_members, bits = len(members) + len(imported), max_entropy(n_classes)
+    patch.kernels.entropy(patch.groups(), total, n_members, bits, uncertainty)
     yield uncertainty
     if rule is not None:
         yield patch.vote(total if rule == "sum" else _combine(patch, np.array(kept), rule))
@@ -265,9 +266,9 @@ def _combine(patch: BlockPatch, memberships: Floats, rule: str) -> Floats:
         return support
     if rule != "median":
         return np.asarray(getattr(memberships, rule)(axis=0))
-    n, rows = len(memberships), memberships.reshape(len(memberships), -1)
-    patch.kernels.sort_columns(n // 2 + 1, rows)
-    return np.asarray(memberships[(n - 1) // 2] + memberships[n // 2])
+    medians = np.empty_like(memberships[0])
+    patch.features.column_medians(memberships.reshape(len(memberships), -1), medians.reshape(-1))
+    return medians
 
 
 def _memberships(

@@ -55,7 +55,7 @@ class Preparation:
         ungain = None if self.ungain is None else patch.evaluate(self.ungain, depth)
         factors, limits = (1 / self.scale).astype(np.float32), self.limits.astype(np.float32)
         rest = patch.optional(ungain), patch.x
-        patch.kernels.rescale(patch.tiles(depth), patch.inside, factors, limits, *rest)
+        patch.features.rescale(patch.groups(depth), patch.inside, factors, limits, *rest)
 
     def smooth(self, patch: Patch, depth: int, out: Floats) -> None:
         """Filter a corrected patch's intensities into ``out``, and let the patch use those."""
@@ -88,9 +88,6 @@ def flat_rows(layout: Layout, rows: int) -> Floats:
 def fill(x: Floats, inside: Floats, values: Sequence[NDArray[Any]], chosen: Mask) -> None:
     """Copy raw intensities and their mask into views of a patch's rows."""
     inside[...] = chosen
-    for row, channel in zip(x, values, strict=True):
-        if channel.dtype.kind == "f":  # the kernels must not meet a NaN, even outside the mask
-            with np.errstate(over="ignore"):
-                np.copyto(row, channel, where=chosen)
-        else:
+    with np.errstate(over="ignore"):  # `correct` clips what overflows, and zeroes any NaN
+        for row, channel in zip(x, values, strict=True):
             row[...] = channel
