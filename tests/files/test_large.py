@@ -1,5 +1,6 @@
 import json
 import os
+import weakref
 from collections import Counter
 
 import cloudpickle
@@ -11,6 +12,7 @@ from distributed import Client, LocalCluster
 
 import napari_quorum as nq
 from napari_quorum import samples
+from napari_quorum.engine import blocks
 from napari_quorum.io import ome_zarr
 from napari_quorum.store.load import load_pyramids
 from napari_quorum.store.save import save_result
@@ -54,6 +56,22 @@ def test_saving_reads_each_chunk_once(chunks, image, out, assert_same):
     loaded = nq.load_result(out)
     assert loaded.is_lazy
     assert_same(loaded, nq.segment(image, members=MEMBERS))
+
+
+def test_only_a_few_slabs_of_the_input_are_held(monkeypatch):
+    monkeypatch.setattr(blocks, "CHUNK_VOXELS", 8**3)
+    alive, counts = weakref.WeakValueDictionary(), []
+
+    def read(block_id=None):
+        alive[block_id] = block = np.random.default_rng(block_id).random((8, 8, 8))
+        counts.append(len(alive))
+        return block
+
+    source = da.map_blocks(read, chunks=[(8,) * n for n in (12, 5, 5)], meta=np.empty((0, 0, 0)))
+    result = nq.segment(source, members=["sfcm"], bias_correction=False)
+    counts.clear()
+    assert result.metrics["N"] == source.size
+    assert max(counts) <= 3 * 5 * 5
 
 
 def test_scoring_while_saving_labels_nothing_twice(image, out):

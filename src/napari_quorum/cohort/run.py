@@ -16,7 +16,7 @@ from napari_quorum.io.read import is_zarr, load
 from napari_quorum.settings import Settings
 from napari_quorum.store.record import open_record, own_files
 
-Progress = Callable[[str, float], object]
+Progress = Callable[[str, float], None]
 
 
 def run_cohort(
@@ -122,7 +122,7 @@ def _segment(job: Job, settings: Settings, progress: Progress | None) -> tuple[A
         strokes=job.strokes,
         settings=settings,
         progress=progress,
-        **({"members": {**settings.members, **job.maps}} if job.maps else {}),
+        members={**settings.members, **job.maps},
     )
     return result, truth
 
