@@ -13,6 +13,8 @@ from common import BRAINWEB, cmeans, kmeans, print_table, seconds
 from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QApplication, QOpenGLWidget
 
+from napari_quorum.viewer.widgets.background import Background
+
 PLUGIN = "napari-quorum"
 
 
@@ -24,8 +26,8 @@ class Window:
         self.viewer.window.resize(1366, 768)
         [self.scan] = self.viewer.open(BRAINWEB, plugin=PLUGIN)
         dock, self.run = self.viewer.window.add_plugin_dock_widget(PLUGIN, "Run")
-        self.frames = 0
-        for canvas in dock.window().findChildren(QOpenGLWidget):
+        self.main, self.frames = dock.window(), 0
+        for canvas in self.main.findChildren(QOpenGLWidget):
             canvas.frameSwapped.connect(self._count_frame)
         self.until(lambda: not self.run.compiling.busy)
 
@@ -45,13 +47,13 @@ class Window:
 
     def rest(self):
         """Let the remaining layers and the charts finish."""
-        self.until(lambda: not self.run.background.busy)
-        end = time.perf_counter() + 0.6
+        self.until(lambda: not any(each.busy for each in self.main.findChildren(Background)))
+        end = time.perf_counter() + 0.5
         self.until(lambda: time.perf_counter() > end)
 
     def time(self, action, is_done=lambda: True):
         """Seconds until the canvas has been redrawn with the outcome, and the longest stall."""
-        self.rest()
+        QApplication.processEvents()
         start = time.perf_counter()
         action()
         stall = time.perf_counter() - start
@@ -68,8 +70,13 @@ class Window:
 
 
 def median(window, action, is_done=lambda: True, before=lambda: None, repeats=7):
-    times = [(before(), window.time(action, is_done))[1] for _ in range(repeats + 1)][1:]
-    return [statistics.median(column) for column in zip(*times, strict=True)]
+    """`Window.time`, with a first go to warm up."""
+    times = []
+    for _ in range(1 + repeats):
+        window.rest()
+        before()
+        times.append(window.time(action, is_done))
+    return [statistics.median(column) for column in zip(*times[1:], strict=True)]
 
 
 def main():
@@ -78,7 +85,6 @@ def main():
     press_run, rows, shown = run.run_button.native.click, [], {}
 
     def close():
-        window.rest()
         for view in list(workspace.views):
             view.close()
 
@@ -111,7 +117,11 @@ def main():
 
     rows.append(("Change θ", *median(window, move_slider), "KMeans", 0.25))
     dock.tabs.setCurrentWidget(dock.members)
+    # With one member out for good, no toggle returns to the run's own maps, which are kept.
+    workspace.current.set_members(list(workspace.current.full.members)[:-1])
     rows.append(("Toggle a member", *median(window, toggle, has_changed, remember), "KMeans", 1))
+    settled = median(window, toggle, lambda: not dock.members.background.busy)
+    rows.append(("The same, with the uncertainty map", *settled, "KMeans", ""))
     step = median(window, dock.controls.next.native.click, repeats=len(shown["result"].members))
     rows.append(("Step to the next member", *step, "KMeans", 0.25))
 

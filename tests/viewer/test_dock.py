@@ -84,6 +84,7 @@ def test_ticks_and_the_rule_change_the_ensemble(user, view, result):
     user.wait()
     expected = result.subset(names[1:]).with_rule("staple")
     np.testing.assert_array_equal(user.viewer.layers["consensus"].data.T, expected.labels)
+    np.testing.assert_array_equal(user.viewer.layers["uncertainty"].data.T, expected.uncertainty)
     assert [row["member"] for row in page.effects.rows] == names[1:]
     rows = turn_to(user, user.dock.compare).table.rows
     assert [row["UDR"] for row in rows] == [result.metrics["UDR"], expected.metrics["UDR"]]

@@ -24,7 +24,7 @@ _CLEAR, _BLACK = (0, 0, 0, 0), (0, 0, 0, 1)
 
 def labelled(colors: dict[int, str]) -> DirectLabelColormap:
     """Fixed colours for some labels; the rest are not drawn."""
-    return DirectLabelColormap(color_dict={None: _CLEAR, **colors})
+    return DirectLabelColormap(color_dict=dict([(None, "transparent"), *colors.items()]))
 
 
 def classes(veiled: bool = False) -> DirectLabelColormap:

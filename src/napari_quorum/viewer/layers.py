@@ -147,10 +147,12 @@ class Layers(Mapping[str, Layer]):
 
     def remove(self, *keys: str) -> None:
         """Take layers out of the viewer."""
-        for key in keys:
-            if (layer := self.get(key)) is not None:
-                self.forget(key)
-                self.viewer.layers.remove(layer)
+        if keys := tuple(key for key in keys if key in self):
+            with self.viewer.layers.batched_update():  # or napari collects garbage after each
+                for key in keys:
+                    layer = self[key]
+                    self.forget(key)
+                    self.viewer.layers.remove(layer)
 
     def too_large_for_3d(self) -> list[Layer]:
         """The visible layers for whose 3-D view napari would read a large array whole."""

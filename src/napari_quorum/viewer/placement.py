@@ -44,7 +44,7 @@ class Placement:
         scale, translate = np.array(grid.spacing or (1.0,) * n), np.zeros(n)
         labels = tuple(map(str, range(-n, 0)))
         if _is_turned(grid):
-            turned = grid.affine @ _to_voxel(grid)
+            turned = np.asarray(grid.affine) @ _to_voxel(grid)
             scale = -np.linalg.norm(turned[:3, :3], axis=0)
             # Measured along the scan's own axes, so that two grids with one tilt overlay exactly.
             translate = np.linalg.solve(turned[:3, :3] / scale, turned[:3, 3])

@@ -84,7 +84,7 @@ def channels_of(layer: Image, position: Sequence[float] | None = None) -> list[V
 def shows(layer: Image, scan: Volume) -> bool:
     """Whether a layer holds the very voxels of ``scan``. Names and grids are often shared."""
     grid = Placement.of_layer(layer).grid
-    if grid.shape != scan.grid.shape or not np.array_equal(grid.affine, scan.grid.affine):  # type: ignore[arg-type]
+    if any(grid.to_dict()[key] != scan.grid.to_dict()[key] for key in ("shape", "affine")):
         return False
     return any(_same_voxels(channel, scan) for channel in channels_of(layer))
 

@@ -53,10 +53,18 @@ class ResultView(Display):
         self._update(self.result.with_threshold(agreement=agreement, theta=theta))
 
     def recombine(
-        self, names: Iterable[str], rule: str, weights: Mapping[str, float] | None = None
+        self,
+        names: Iterable[str],
+        rule: str,
+        weights: Mapping[str, float] | None = None,
+        *,
+        votes_only: bool = False,
     ) -> Result:
-        """The result of some members under a rule, for `set_result`. A worker may call this."""
-        full = self.full
+        """The result of some members under a rule, for `set_result`. A worker may call this.
+
+        With ``votes_only`` it is that of their labels alone, whose uncertainty is D.
+        """
+        full = replace(self.full, fitted=None) if votes_only else self.full
         members = {name: full.members[self._known(name)] for name in names}
         members = {name: members[name] for name in full.members if name in members}
         if weights is None and rule == full.settings.rule and full.settings.weights:

@@ -30,7 +30,8 @@ class Chart(Section):
 
     def __init__(self, title: str, viewer: ViewerModel, height: int) -> None:
         self.figure = Figure(layout="constrained")
-        self.canvas, self._viewer = _Canvas(self.figure), viewer
+        self.canvas: Any = _Canvas(self.figure)  # type: ignore[no-untyped-call]
+        self._viewer = viewer
         super().__init__(title, self.canvas, {"PNG/SVG": self._ask_to_export})
         self._draw: Callable[[Figure], Any] | None = None
         self._timer = one_shot(self, _REDRAW_MS, self.redraw)

@@ -1,5 +1,6 @@
 """The page on which the ensemble is changed."""
 
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
@@ -17,7 +18,7 @@ from napari_quorum.viewer.dock.chart import Chart
 from napari_quorum.viewer.dock.page import Page
 from napari_quorum.viewer.dock.table import Table
 from napari_quorum.viewer.view import ResultView
-from napari_quorum.viewer.widgets.background import Background, plain_label
+from napari_quorum.viewer.widgets.background import Background, Progress, plain_label
 from napari_quorum.viewer.widgets.layout import row
 from napari_quorum.viewer.workspace import Workspace
 
@@ -49,14 +50,15 @@ class MembersPage(Page):
             *(row(plain_label("Rule"), self.rule, stretch=(0, 1)), self.members, self.flags),
             *(self.matrix, self.histogram, self.effects, self.leaving_out),
         )
-        self.rule.changed.connect(self._recombine)
-        self.members.cells.itemChanged.connect(self._recombine)
+        self.rule.changed.connect(self._on_choice)
+        self.members.cells.itemChanged.connect(self._on_choice)
         self.members.cells.itemDoubleClicked.connect(self._show_member)
 
     def refresh(self) -> None:
         view, result = self.view, self.view.result
-        if not self.background.busy:  # or the ticks would jump back while a change is worked out
-            self._show_choices(view)
+        is_listed = [each["member"] for each in self.members.rows] == list(view.full.members)
+        if not (self.background.busy and is_listed):  # or a new tick would jump back meanwhile
+            self._show_choices()
         flagged = {name: member.flags for name, member in view.full.members.items() if member.flags}
         self.flags.setText("\n".join(f"{name}: {' '.join(why)}" for name, why in flagged.items()))
         self.flags.setVisible(bool(flagged))
@@ -69,35 +71,46 @@ class MembersPage(Page):
         else:
             self.leaving_out.start("", lambda _: leave_one_out(result), self.effects.fill)
 
-    def _show_choices(self, view: ResultView) -> None:
+    def _show_choices(self) -> None:
+        view = self.view
         agreement, members = consensus_agreement(view.result), view.full.members
+        rows = [_member_row(name, member, agreement.get(name)) for name, member in members.items()]
         with self.rule.changed.blocked(), signals_blocked(self.members.cells):
             self.rule.value = view.result.settings.rule
-            self.members.fill(
-                [_member_row(*item, agreement.get(item[0])) for item in members.items()]
-            )
+            self.members.fill(rows)
             for index, name in enumerate(members):
                 state = Qt.CheckState.Checked if name in agreement else Qt.CheckState.Unchecked
                 self.members.cells.item(index, 0).setCheckState(state)
             self.members.cells.resizeColumnToContents(0)
 
-    def _recombine(self) -> None:
+    def _on_choice(self) -> None:
         view, rule, cells = self.view, self.rule.value, self.members.cells
-        states = (cells.item(index, 0).checkState() for index in range(cells.rowCount()))
-        ticked = zip(view.full.members, states, strict=True)
-        names = [name for name, state in ticked if state == Qt.CheckState.Checked]
-        self.background.start(
-            "Combining…",
-            lambda _: view.recombine(names, rule),
-            partial(self._apply, view, view.full),
-            failed=partial(self._show_choices, view),
-        )
+        ticks = (cells.item(index, 0) for index in range(cells.rowCount()))
+        names = [tick.text() for tick in ticks if tick.checkState() == Qt.CheckState.Checked]
+        # The uncertainty takes a pass over the image, several times as long as all the rest.
+        votes_first = view.full.fitted is not None and not view.full.is_lazy
+        votes_first &= rule in VOTE_RULES and view.showing != "uncertainty"
+        self._recombine(view, view.full, names, rule, votes_first)
 
-    def _apply(self, view: ResultView, run: Result, result: Result) -> None:
-        if view.full is run and view in self.workspace.views:  # not run again or closed meanwhile
+    def _recombine(
+        self, view: ResultView, run: Result, names: list[str], rule: str, votes_only: bool
+    ) -> None:
+        def show(result: Result) -> Iterator[None] | None:
+            if view.full is not run or view not in self.workspace.views:  # run again, or closed
+                self.workspace.changed.emit()
+                return None
             view.set_result(result)
-        elif self.workspace.current is not None:
-            self.refresh()
+            return go_on() if votes_only else None
+
+        def go_on() -> Iterator[None]:
+            yield  # the canvas has the cores first
+            if not self.background.busy:
+                self._recombine(view, run, names, rule, votes_only=False)
+
+        def work(_: Progress) -> Result:
+            return view.recombine(names, rule, votes_only=votes_only)
+
+        self.background.start("Combining…", work, show, failed=self._show_choices)
 
     def _show_member(self, item: QTableWidgetItem) -> None:
         self.view.show_member(list(self.view.full.members)[item.row()])

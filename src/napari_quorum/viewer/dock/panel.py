@@ -45,7 +45,7 @@ class MetricsDock(QWidget):
         self.tabs = QTabWidget()
         for name in ("summary", "members", "places", "compare", "truth", "region"):
             self.tabs.addTab(getattr(self, name), name.capitalize())
-        self.tabs.tabBar().setStyleSheet("QTabBar::tab { padding: 3px 2px; margin: 0; }")
+        self.tabs.setStyleSheet("QTabBar::tab { padding: 3px 2px; margin: 0; }")
         self._empty = plain_label("No result yet. Press Run, or drop a saved result on napari.")
         self._body = column(
             row(self.title, self.edit, self.save_button, stretch=(1,)),
@@ -99,7 +99,9 @@ class MetricsDock(QWidget):
 
     def save(self, folder: str | Path, *, overwrite: bool = False) -> None:
         """Save the current result in a worker."""
-        if (view := self.workspace.current) is not None:
+        if self.members.background.busy:
+            self.saving.say("The ensemble is still changing; save it in a moment.", is_error=True)
+        elif (view := self.workspace.current) is not None:
             write = partial(save_result, view.result, folder, overwrite=overwrite)
             self.saving.start("Saving", lambda progress: write(progress=progress), self._on_saved)
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from functools import partial
-from typing import Any
 
 from napari_quorum.charts.ensemble import draw_regions
 from napari_quorum.ensemble.metrics import METRIC_NAMES
@@ -24,11 +23,20 @@ def figure_rows(figures: Mapping[str, float], names: Mapping[str, str]) -> Rows:
 
 
 def _volume_rows(result: Result) -> Rows:
-    unit, columns = ("voxels", slice(3)) if result.grid.voxel_ml is None else ("mL", slice(3, 6))
-    heads: tuple[Any, ...] = (unit, "least", "most")
+    if result.grid.voxel_ml is None:
+        sizes = {
+            name: (v.voxels, v.low_voxels, v.high_voxels) for name, v in result.volumes.items()
+        }
+        return _with_range("voxels", sizes)
+    return _with_range(
+        "mL", {name: (v.ml, v.low_ml, v.high_ml) for name, v in result.volumes.items()}
+    )
+
+
+def _with_range(unit: str, sizes: Mapping[str, tuple[float, float, float]]) -> Rows:
     return [
-        {"class": name, **dict(zip(heads, volume[columns], strict=True))}
-        for name, volume in result.volumes.items()
+        {"class": name, unit: size, "least": least, "most": most}
+        for name, (size, least, most) in sizes.items()
     ]
 
 

@@ -43,7 +43,8 @@ class Table(Section):
     """
 
     def __init__(self, title: str, *, wide: bool = False) -> None:
-        self.cells, self._wide = QTableWidget(), wide
+        self.cells: Any = QTableWidget()  # whose stubs make every header and item optional
+        self._wide = wide
         self.rows: Rows = []
         super().__init__(title, self.cells, {"Copy": self.copy, "CSV": self._ask_to_export})
         self.cells.setEditTriggers(QAbstractItemView.EditTrigger.NoEditTriggers)
@@ -81,7 +82,8 @@ class Table(Section):
 
     def copy(self) -> None:
         """Put the table on the clipboard as CSV."""
-        QGuiApplication.clipboard().setText(to_csv(self.rows))
+        if (clipboard := QGuiApplication.clipboard()) is not None:
+            clipboard.setText(to_csv(self.rows))
 
     def export(self, path: str | Path) -> None:
         """Write the table as CSV, with the mark by which spreadsheets know UTF-8."""

@@ -50,15 +50,11 @@ class CombineWidget(Container[Any]):
         """Make an ensemble of the chosen layers, in place of the last one on that grid."""
         with self.background.reporting():
             placement = Placement.of_layer(self._chosen()[0])
-            maps, options = (
-                self._maps(placement),
-                {"align": self.align.value, "rule": self.rule.value},
-            )
-            last = self._last and self._last()
+            maps, align, rule = self._maps(placement), self.align.value, self.rule.value
             self.background.start(
                 "Combining",
-                lambda _: _counted(nq.combine(maps, **options)),
-                partial(self._show, placement, last),
+                lambda _: _counted(nq.combine(maps, align=align, rule=rule)),
+                partial(self._show_combined, placement),
             )
 
     def join(self) -> None:
@@ -66,9 +62,8 @@ class CombineWidget(Container[Any]):
         with self.background.reporting():
             if (view := self.workspace.current) is None:
                 raise ValueError("There is no ensemble to add to; press Run or Combine first.")
-            placement = view.layers.placement
-            work = partial(_join, view.full, self._maps(placement), self.align.value)
-            self.background.start("Combining", work, partial(self._show, placement, view))
+            work = partial(_join, view.full, self._maps(view.layers.placement), self.align.value)
+            self.background.start("Combining", work, partial(self._show_joined, view))
 
     def _labels_layers(self) -> list[Labels]:
         return [layer for layer in self.workspace.viewer.layers if isinstance(layer, Labels)]
@@ -84,14 +79,16 @@ class CombineWidget(Container[Any]):
             for layer in self._chosen()
         }
 
-    def _show(
-        self, placement: Placement, into: "ResultView | None", result: "Result"
-    ) -> Iterator[None]:
-        is_new = into is None or not placement.is_like(into.layers.placement)
-        view = self.workspace.place(result, placement=placement, into=None if is_new else into)
-        if view.full.fitted is None and (is_new or into is not view):
-            self._last = ref(view)
+    def _show_combined(self, placement: Placement, result: "Result") -> Iterator[None]:
+        last = None if self._last is None else self._last()
+        into = last if last is not None and placement.is_like(last.layers.placement) else None
+        view = self.workspace.place(result, placement=placement, into=into)
+        self._last = ref(view)
         return self.workspace.complete(view)
+
+    def _show_joined(self, view: "ResultView", result: "Result") -> Iterator[None]:
+        shown = self.workspace.place(result, placement=view.layers.placement, into=view)
+        return self.workspace.complete(shown)
 
     def _on_removed(self) -> None:
         if not self.workspace.viewer.layers:  # as when the window closes

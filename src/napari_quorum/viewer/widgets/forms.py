@@ -33,9 +33,9 @@ def tooltip(text: str) -> str:
     return f"<p>{html.escape(text)}</p>"
 
 
-def folded(title: str, *widgets: QWidget) -> QCollapsible:
+def folded(title: str, *widgets: QWidget) -> Any:
     """Widgets under a heading that opens on a click."""
-    box = QCollapsible(title)
+    box: Any = QCollapsible(title)
     box.setDuration(0)
     for layout in (box.layout(), box.content().layout()):
         layout.setContentsMargins(0, 0, 0, 0)

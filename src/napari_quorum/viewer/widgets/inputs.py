@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 import numpy as np
+from magicgui.types import FileDialogMode
 from magicgui.widgets import CheckBox, ComboBox, Container, FileEdit, PushButton
 from napari.layers import Image, Labels
 
@@ -65,7 +66,11 @@ class InputsForm(Container[Any]):
         self.paint = PushButton(
             text="Paint", tooltip="Add a layer for strokes, and take the brush."
         )
-        self.folder = FileEdit(mode="w", label="Save as", tooltip="A new folder for the result.")
+        self.folder = FileEdit(
+            mode=FileDialogMode.OPTIONAL_FILE,
+            label="Save as",
+            tooltip="A new folder for the result.",
+        )
         rows = [
             Container(widgets=pair, layout="horizontal", labels=False, label=label)
             for label, pair in {
@@ -86,7 +91,6 @@ class InputsForm(Container[Any]):
         self.image.changed.connect(self._on_image)
         self.several.changed.connect(self._show_what_applies)
         workspace.layers_changed.connect(self._show_what_applies)
-        self.brain.clicked.connect(self.find_brain)
         self.paint.clicked.connect(self.add_strokes)
         self._show_what_applies()
 
@@ -103,10 +107,12 @@ class InputsForm(Container[Any]):
             strokes = None
         return Inputs(layer, placement, channels, mask, strokes)
 
-    def find_brain(self) -> None:
+    def find_brain(self, contrast: str) -> None:
         """Make a brain mask in a worker, and choose its layer as the mask."""
 
         def add(mask: Array) -> None:
+            if layer not in self._workspace.viewer.layers:
+                return
             self.mask.value = self._workspace.add_editable(
                 np.array(mask, np.uint8),
                 placement,
@@ -121,7 +127,9 @@ class InputsForm(Container[Any]):
             check_whole("A brain mask", channels[0].data)
             scan = Inputs(layer, placement, channels[:1], None, None)
             self._background.start(
-                "Finding the brain", lambda _: nq.brain_mask(scan.arguments()["image"][0]), add
+                "Finding the brain",
+                lambda _: nq.brain_mask(scan.arguments()["image"][0], contrast=contrast),
+                add,
             )
 
     def add_strokes(self) -> None:

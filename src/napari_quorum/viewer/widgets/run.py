@@ -51,6 +51,7 @@ class RunWidget(Container[Any]):
 
         self.run_button.clicked.connect(self.run)
         self.cancel_button.clicked.connect(self.cancel)
+        self.inputs.brain.clicked.connect(self._find_brain)
         self.load.clicked.connect(self._ask_for_settings)
         self.inputs.image.changed.connect(self._on_image)
         for change in (self.preview.changed, self.form.edited, self.inputs.changed):
@@ -71,8 +72,8 @@ class RunWidget(Container[Any]):
             inputs, settings = self.inputs.read(), self.form.settings()
             self._running_on = id(inputs.layer)
             if inputs.is_large:
-                work = partial(_stream, inputs, settings, self._folder_for(inputs))
-                self.background.start("Starting", work, partial(self._open, inputs))
+                stream = partial(_stream, inputs, settings, self._folder_for(inputs))
+                self.background.start("Starting", stream, partial(self._open, inputs))
             else:
                 work = partial(_segment, inputs, settings)
                 self.background.start("Starting", work, partial(self._show, inputs))
@@ -89,6 +90,9 @@ class RunWidget(Container[Any]):
             imported = ", ".join(name for name, each in settings.members.items() if each is None)
             left_out = f" Its label maps are left out: {imported}." if imported else ""
             self.background.say(f"Using the settings of {Path(folder).name}.{left_out}")
+
+    def _find_brain(self) -> None:
+        self.inputs.find_brain(self.form.basic.values["contrast"] or "T1")
 
     def _ask_for_settings(self) -> None:
         if folder := QFileDialog.getExistingDirectory(self.native, "Choose a saved result"):
