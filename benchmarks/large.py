@@ -19,7 +19,6 @@ from common import BRAINWEB_HEAD, print_table, seconds
 from distributed import Client, LocalCluster
 
 import napari_quorum as nq
-from napari_quorum.segmentation import warm_up
 
 USUAL, TENFOLD = (181, 217, 181), (362, 434, 453)
 
@@ -64,36 +63,42 @@ def growth(head, folder):
     print_table(("Input", "ns a voxel, 7 million", "ns a voxel, 71 million", "Ratio"), rows)
 
 
-def cluster_costs(store, folder):
-    """CPU time on a local cluster, and what follows from it for 1 TB of uint16.
+def cluster_costs(small, large, folder):
+    """CPU time on a local cluster at two sizes, and the line through them at 1 TB of uint16.
 
     The client and the scheduler share this process, so its time is the serial part.
     """
-    sizes = []
-
-    def counting(graph, keys, **options):
-        sizes.append(len(graph.__dask_graph__()))
-        return client.get(graph, keys, **options)
 
     def cpu_seconds():
         return np.array([time.process_time(), sum(client.run(time.process_time).values())])
 
+    def costs(store):
+        tasks, start = [], cpu_seconds()
+
+        def counting(graph, keys, **options):
+            tasks.append(len(graph.__dask_graph__()))
+            return client.get(graph, keys, **options)
+
+        with dask.config.set(scheduler=counting):
+            result = nq.segment(store)
+            result.save(folder / "clustered", overwrite=True)
+        counts = result.labels.size, result.labels.npartitions, max(tasks), sum(tasks)
+        return np.array([*counts, *(cpu_seconds() - start)])
+
     options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
     with LocalCluster(n_workers=2, **options) as cluster, Client(cluster) as client:
-        client.run(warm_up)
-        with dask.config.set(scheduler=counting):
-            start = cpu_seconds()
-            result = nq.segment(store)
-            result.save(folder / "clustered")
-            serial, parallel = cpu_seconds() - start
+        _, low, high = costs(small), costs(small), costs(large)  # the first warms up
+    terabyte = low + (high - low) * (5e11 - low[0]) / (high[0] - low[0])
     rows = []
-    for name, scale in (("512³, measured", 1), ("1 TB, scaled", 5e11 / result.labels.size)):
-        counts = (result.labels.npartitions, max(sizes), sum(sizes), serial, parallel)
+    for name, row in (("256³", low), ("512³", high), ("1 TB, derived", terabyte)):
+        *counts, serial, parallel = row[1:]
+        seconds_taken = (serial, parallel, serial + parallel / 256)
         share = f"{serial / (serial + parallel):.1%}"
-        minutes = scale * (serial + parallel / 256) / 60
-        rows.append((name, *(f"{scale * n:,.0f}" for n in counts), share, f"{minutes:,.1f}"))
+        rows.append(
+            (name, *(f"{n:,.0f}" for n in counts), *(f"{s:,.1f}" for s in seconds_taken), share)
+        )
     header = ("Volume", "Chunks", "Largest graph", "All tasks", "Serial s", "Workers' s")
-    print_table((*header, "Serial share", "Minutes on 256 cores, derived"), rows)
+    print_table((*header, "Seconds on 256 cores, derived", "Serial share"), rows)
 
 
 def main(folder, sides):
@@ -106,7 +111,9 @@ def main(folder, sides):
         taken, peak = run_command(store, folder / "out")
         rows.append((f"{side}³", f"{taken:.0f}", f"{1e9 * taken / side**3:.0f}", f"{peak:.0f}"))
     print_table(("Command line, uint16", "Seconds", "ns a voxel", "Peak MiB"), rows)
-    cluster_costs(folder / "cube512.zarr", folder)
+    cluster_costs(
+        make_store(folder / "small.zarr", head, (256,) * 3), folder / "cube512.zarr", folder
+    )
     growth(head, folder)
 
 

@@ -25,9 +25,15 @@ def image():
     return samples.phantom_3d((40, 44, 36)).image.data
 
 
+@pytest.fixture(autouse=True)
+def small_chunks(monkeypatch):
+    """Else these small volumes would be regrouped into a single chunk."""
+    for module in (blocks, ome_zarr):
+        monkeypatch.setattr(module, "CHUNK_VOXELS", 20**3)
+
+
 @pytest.fixture
-def store(image, tmp_path, monkeypatch):
-    monkeypatch.setattr(ome_zarr, "CHUNK_VOXELS", 1)
+def store(image, tmp_path):
     zarr.create_array(tmp_path / "big.zarr", data=image, chunks=(20, 22, 18))
     return tmp_path / "big.zarr"
 
@@ -49,6 +55,7 @@ def counted(image, chunks):
 def test_saving_reads_each_chunk_once(chunks, image, out, assert_same):
     source, reads = counted(image, chunks)
     result = nq.segment(source, members=MEMBERS)
+    assert result.labels.npartitions > 1
     reads.clear()
     result.save(out)
     assert result.metrics["N"] > 0
@@ -111,7 +118,8 @@ def test_cancelling_a_stream_leaves_nothing(image, out):
     assert not out.exists()
 
 
-def test_no_volume_travels_in_the_graph(tmp_path, image):
+def test_no_volume_travels_in_the_graph(tmp_path, image, monkeypatch):
+    monkeypatch.setattr(blocks, "CHUNK_VOXELS", 80**3)
     big = np.tile(image, (4, 4, 4))
     zarr.create_array(tmp_path / "a.zarr", data=big, chunks=(80, 88, 72))
     graph = nq.segment(tmp_path / "a.zarr", members=MEMBERS).labels.dask

@@ -127,6 +127,29 @@ def test_all_of_nibabels_files():
         nq.load(NIBABEL_DATA / "row_major.dconn.nii")
 
 
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["tiny.mnc"],
+        ["phantom_varscale.PAR", "phantom_varscale.REC"],
+        ["scaled+tlrc.HEAD", "scaled+tlrc.BRIK"],
+    ],
+)
+def test_minc_parrec_and_afni_may_be_gzipped(names, tmp_path):
+    for name in names:
+        (tmp_path / f"{name}.gz").write_bytes(gzip.compress((NIBABEL_DATA / name).read_bytes()))
+    expected = nq.load(NIBABEL_DATA / names[0]).data
+    np.testing.assert_array_equal(nq.load(tmp_path / f"{names[0]}.gz").data, expected)
+
+
+def test_a_par_header_may_hold_an_accent(tmp_path):
+    source = NIBABEL_DATA / "phantom_varscale.PAR"
+    (tmp_path / "a.PAR").write_bytes(source.read_bytes().replace(b"phantom", b"fant\xf4me"))
+    (tmp_path / "a.REC").write_bytes(source.with_suffix(".REC").read_bytes())
+    assert not (tmp_path / "a.PAR").read_bytes().isascii()
+    np.testing.assert_array_equal(nq.load(tmp_path / "a.PAR").data, nq.load(source).data)
+
+
 def test_all_real_formats(data):
     files = list((data / "formats").rglob("*.*"))
     assert sum(map(assert_read_as_nibabel_does_or_refused, files)) == len(files) > 0

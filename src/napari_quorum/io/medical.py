@@ -27,16 +27,19 @@ _MM_BY_UNIT_CODE = {1: 1000.0, 3: 0.001}
 
 def read_medical(path: Path) -> Volume:
     """Read a file whole, once it is known to hold what its header says."""
-    image = _open(path)
-    _check_length(image, path.name)
-    return from_nibabel(image, split_name(path)[0])
-
-
-def _open(path: Path) -> Any:
-    """`nibabel.load`, which misses suffixes in mixed case and pairs with one half compressed."""
     files = files_of(path)
+    is_gzip = files[-1].suffix.lower() in (".gz", ".mgz")
+    with igzip.open(files[-1]) if is_gzip else ImageOpener(str(files[-1])) as voxels:
+        image = _open(path, files, voxels if is_gzip else None)
+        _check_length(image, voxels, path.name)
+        return from_nibabel(image, split_name(path)[0])
+
+
+def _open(path: Path, files: list[Path], unzipped: Any) -> Any:
+    """`nibabel.load`, which misses suffixes in mixed case and pairs with one half compressed."""
     with ImageOpener(str(files[0])) as stream:
-        start = stream.read(1024)
+        is_text = split_name(files[0])[1] in (".par", ".head")
+        start = stream.read(-1 if is_text else 1024)
     kinds: list[Any] = all_image_classes
     for kind in kinds:
         recognises = getattr(kind.header_class, "may_contain_header", bool)
@@ -48,21 +51,22 @@ def _open(path: Path) -> Any:
                 "voxels; use the scan that it was made from."
             )
         file_map = kind.make_file_map({"header": str(files[0]), "image": str(files[-1])})
+        file_map["image"].fileobj = unzipped  # several times as fast as nibabel's own gzip
+        if is_text:  # which nibabel cannot unzip, nor decode if a scanner wrote an accent in it
+            file_map["header"].fileobj = io.StringIO(start.decode("latin-1"), newline=None)
         if "mat" in file_map:  # where SPM keeps the affine of an Analyze image
             file_map["mat"].filename = str(files[0].with_name(split_name(path)[0] + ".mat"))
         return kind.from_file_map(file_map, mmap=False)
     raise OSError("it does not begin with an image header")
 
 
-def _check_length(image: Any, name: str) -> None:
+def _check_length(image: Any, voxels: Any, name: str) -> None:
     _check_memory(image, name)
     if isinstance(image, nib.Minc1Image):  # its container checks itself
         return
     needed = math.prod(map(int, image.shape)) * image.get_data_dtype().itemsize
-    file = image.file_map["image"].filename
     # Going to the end of a compressed file allocates nothing, and also tests its checksum.
-    with igzip.open(file) if file.lower().endswith((".gz", ".mgz")) else ImageOpener(file) as data:
-        held = max(data.seek(0, io.SEEK_END) - getattr(image.dataobj, "offset", 0), 0)
+    held = max(voxels.seek(0, io.SEEK_END) - getattr(image.dataobj, "offset", 0), 0)
     if held < needed:
         raise OSError(
             f"it is truncated, as its header claims {describe_shape(image.shape)} voxels "
