@@ -64,7 +64,7 @@ def cluster(points: Any, n_classes: int = 3, method: str | Classifier = "fcm") -
     values = ((table - middle) / scale).T.astype(np.float32)
     ones = np.ones(len(values))
     as_they_are = Preparation(ones, np.outer(ones, [-1, 1]), ones < 0)
-    boxes = as_boxes(Points(np.zeros((3, len(table)), int), values))
+    boxes = as_boxes(Points(np.zeros((3, len(table)), np.int32), values))
     sample = as_they_are.sample_of(boxes, (1, 1, 1), [])
 
     fcm = classifier if isinstance(classifier, FCM) else replace(_FCM, m=classifier.m)

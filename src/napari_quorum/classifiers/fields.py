@@ -30,18 +30,19 @@ class Mesh:
         for points, mm in zip(box, spacing, strict=True):
             # A Gaussian that holds too few of the sample's points would fit their noise.
             sigma = max(sigma_mm / mm, _LEAST_POINTS_PER_SIGMA * points.step)
-            cell = max(round(sigma / _CELLS_PER_SIGMA / points.step), 1) * points.step
-            n_cells = (points.stop - 1 - points.start) // cell + 1
-            axes.append((points.start - points.step / 2, cell, n_cells, sigma))
+            # Cells lie the same way for any step, so that a denser sample gives the same field.
+            cell = max(round(sigma / _CELLS_PER_SIGMA), 1)
+            first, last = points.start // cell, (points.stop - 1) // cell
+            axes.append((first * cell - 0.5, cell, last + 1 - first, sigma))
         return cls(*zip(*axes, strict=True))
 
-    def cells_of(self, positions: Sequence[Integers]) -> Integers:
-        """The flat number of the cell that holds each voxel; the axes' positions broadcast."""
-        number = np.zeros((), np.int32)
-        for at, corner, cell, n in zip(positions, self.corner, self.cell, self.shape, strict=True):
-            along = ((np.arange(at.max() + 1) - corner) // cell).clip(0, n - 1).astype(np.int32)
-            number = number * n + along[np.maximum(at, 0)]
-        return number
+    def number_cells(self, corners: Integers, out: Integers) -> None:
+        """Fill ``out``, (z, y, x, box), with each voxel's flat cell; boxes start at ``corners``."""
+        reach = corners.max(axis=1) + out.shape[:3]
+        axes = zip(reach, self.corner, self.cell, self.shape, strict=True)
+        z, y, x = (((np.arange(n) - a) // cell).clip(0, most - 1) for n, a, cell, most in axes)
+        tables = z * self.shape[1] * self.shape[2], y * self.shape[2], x
+        _number_cells(*(table.astype(np.uint32) for table in tables), corners, out)
 
     @cached_property
     def _gaussians(self) -> list[Floats]:
@@ -50,7 +51,8 @@ class Mesh:
             gap = np.abs(np.subtract.outer(np.arange(n), np.arange(n))) * cell
             # Cut at 2σ: a cell counts by the share of it that lies within the cut.
             within = ((round(2 * sigma) + 0.5 - gap) / cell + 0.5).clip(0, 1)
-            matrices.append((np.exp(-0.5 * (gap / sigma) ** 2) * within).astype(np.float32))
+            variance = sigma**2 - (cell**2 - 1) / 6  # going to cells and back blurs a little too
+            matrices.append((np.exp(-0.5 * gap**2 / variance) * within).astype(np.float32))
         return matrices
 
     def smooth(self, sums: Floats) -> Floats:
@@ -101,6 +103,14 @@ def _interpolate(nodes: Floats, first: Floats, cell: Floats, out: Floats) -> Non
     for z in range(depth):
         a, b, share = _between(z, first[0], cell[0], nz)
         _mix(planes[a - z0].reshape(-1), planes[b - z0].reshape(-1), share, out[z].reshape(-1))
+
+
+@kernel
+def _number_cells(zs: Integers, ys: Integers, xs: Integers, at: Integers, out: Integers) -> None:
+    for z, y, x in np.ndindex(out.shape[:3]):
+        for box in range(out.shape[3]):
+            plane, row = zs[max(at[0, box] + z, 0)], ys[max(at[1, box] + y, 0)]
+            out[z, y, x, box] = plane + row + xs[max(at[2, box] + x, 0)]
 
 
 @kernel

@@ -109,6 +109,7 @@ class Patch:
         self,
         alpha: float,
         radius: int,
+        depth: int = 0,
         *,
         bias: Floats | None = None,
         of_mean: bool = False,
@@ -116,7 +117,7 @@ class Patch:
     ) -> Features:
         """The features of a distance with a neighbour term; see `features.blend_neighbours`."""
         blend, floor = self.buffer("z", len(self.x)), self.buffer("floor", 1)
-        voxels = self.groups(), self.inside, self.hood(radius)[0], self.x, self.optional(bias)
+        voxels = self.groups(depth), self.inside, self.hood(radius)[0], self.x, self.optional(bias)
         features.blend_neighbours(*voxels, alpha, of_mean, h, blend, floor)
         return Features(blend, floor=floor)
 
@@ -156,16 +157,16 @@ class SamplePatch(Patch):
         spacing: Sequence[float],
         x: Floats,
         inside: Floats,
-        positions: Sequence[Integers] = (),
-        extent: Sequence[slice] = (),
+        corners: Integers,
+        extent: Sequence[slice],
     ) -> None:
         super().__init__(layout, spacing, x, inside)
         self.weight = np.zeros_like(inside)
         """Each voxel's say in the centres; 0 outside the core."""
         layout.boxes(self.weight)[layout.core] = layout.boxes(inside)[layout.core]
         self.counted = np.flatnonzero(self.weight > 0)
-        self.positions = positions
-        """Along each axis, where the voxels lie in the image; they broadcast to the boxes."""
+        self.corners = corners
+        """(3, boxes), int32: where each box starts in the image."""
         self.extent = extent
         """The part of the image that the sample spans, and its step."""
         self.has_true_zero = np.ones(len(x), bool)
@@ -198,7 +199,7 @@ class SamplePatch(Patch):
     def _cells_in(self, mesh: Mesh) -> Integers:
         if mesh not in self._cells:
             cells = np.zeros(self.layout.size, np.uint32)
-            self.layout.boxes(cells)[...] = mesh.cells_of(self.positions)
+            mesh.number_cells(self.corners, self.layout.boxes(cells))
             self._cells[mesh] = cells
         return self._cells[mesh]
 

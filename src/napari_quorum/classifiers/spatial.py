@@ -17,7 +17,25 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, kw_only=True)
-class MFCM(Classifier):
+class FeedbackClassifier(Classifier):
+    """An FCM whose memberships depend on the last sweep's, and settle over several."""
+
+    feedback = 3
+
+    @property
+    def halo(self) -> int:
+        return super().halo + 1
+
+    def memberships(
+        self, patch: Patch, seen: Features, model: Model, previous: Floats | None, depth: int
+    ) -> Floats:
+        """The first guess, smooth and crisp as the outcome will be, which saves a sweep."""
+        smooth = patch.blend_neighbours(4.0, 1, depth, of_mean=True).z
+        return patch.memberships(Features(smooth), model, (1 + self.m) / 2, depth)
+
+
+@dataclass(frozen=True, kw_only=True)
+class MFCM(FeedbackClassifier):
     """Modified FCM (Mohamed, Ahmed and Farag 1999): neighbours in a class shorten the way to it.
 
     u = U[d (1 − α ⟨u⟩)²], with neighbours weighted by 1 / distance.
@@ -25,7 +43,6 @@ class MFCM(Classifier):
 
     id = "mfcm"
     title = "mFCM"
-    feedback = 3
 
     alpha: float = parameter(0.9, "Pull of the neighbours.", low=0, high=1)
     radius: int = radius_parameter(1)
@@ -66,7 +83,7 @@ class SFCM(Classifier):
 
 
 @dataclass(frozen=True, kw_only=True)
-class SKFCM(Classifier):
+class SKFCM(FeedbackClassifier):
     """Spatial kernel FCM (Zhang and Chen 2004): a Gaussian kernel, and a penalty from neighbours.
 
     u = U[1 − κ + α ⟨(1 − u)^m⟩] and v = V[u^m κ, x], for κ = exp(−d / σ²).
@@ -74,7 +91,6 @@ class SKFCM(Classifier):
 
     id = "skfcm"
     title = "SKFCM"
-    feedback = 3
 
     sigma: float = parameter(0.6, "Kernel width, in scaled intensity.", low=0.01, high=10)
     alpha: float = parameter(0.2, "Weight of the neighbours' penalty.", low=0, high=10)

@@ -10,15 +10,14 @@ import numpy as np
 from napari_quorum.arrays import Floats, Integers
 from napari_quorum.classifiers import CLIC, FCM, Classifier
 from napari_quorum.classifiers.bias import FieldClassifier
-from napari_quorum.classifiers.layout import REACH
 from napari_quorum.classifiers.model import Field, Model
 from napari_quorum.classifiers.patch import SamplePatch
 from napari_quorum.engine.filtering import design_filter, measure_noise
 from napari_quorum.engine.guide import guide, stroke_classes
 from napari_quorum.engine.prepare import Preparation, as_boxes, flat_rows
 from napari_quorum.engine.sample import (
+    MARGIN,
     Boxes,
-    spread_evenly,
     take_boxes,
     take_lattice,
     take_strokes,
@@ -29,10 +28,10 @@ from napari_quorum.settings import Settings
 
 Progress = Callable[[str, float], None]
 
-_GAIN = CLIC(damping=0.02)
+_GAIN = CLIC(sigma=19, damping=0.02, tolerance=2e-3)
 """Undamped, it would take any ripple in a dark region for a strong gain."""
-_FIELD_POINTS = 32_000
-_STRATA = 64
+_GAIN_ROUNDS = 2
+_STRATA = 128
 _PURITY = 10
 _MERGED = 0.02
 
@@ -58,8 +57,8 @@ def fit_members(scan: Scan, settings: Settings, progress: Progress) -> Fits:
     progress("Sampling", 0.0)
     c, notes = settings.n_classes, []
     lattice = take_lattice(scan, c)
-    preparation = Preparation.for_values(lattice.points.values, lattice.zero_background)
-    few = lattice.points.where(spread_evenly(lattice.points.values.shape[1], _FIELD_POINTS))
+    preparation = Preparation.for_values(lattice.few.values, lattice.zero_background)
+    few = lattice.few
 
     def patch_of(boxes: Boxes) -> SamplePatch:
         return preparation.sample_of(boxes, scan.spacing, lattice.extent)
@@ -71,13 +70,15 @@ def fit_members(scan: Scan, settings: Settings, progress: Progress) -> Fits:
         preparation = replace(preparation, ungain=_shared_gain(patch_of(as_boxes(few)), c))
 
     if lattice.is_whole:
-        sample = sparse = patch_of(whole_box(scan, lattice))
+        sample, sparse = (patch_of(whole_box(scan, lattice)) for _ in range(2))
     else:
         sample, sparse = patch_of(take_boxes(scan, lattice, c)), patch_of(as_boxes(few))
         _match_histogram(sample, patch_of(as_boxes(lattice.points)))
+    if lattice.is_whole and not settings.denoises:
+        sparse = sample
     if settings.denoises:
         preparation = replace(preparation, filter=design_filter(sample, measure_noise(sample)))
-        preparation.smooth(sample, REACH, flat_rows(sample.layout, len(sample.x)))
+        preparation.smooth(sample, MARGIN, flat_rows(sample.layout, len(sample.x)))
         _discount_mixtures(sample, c)
 
     fitter, members = _Fitter(sample, sparse, c), {}
@@ -97,10 +98,21 @@ def fit_members(scan: Scan, settings: Settings, progress: Progress) -> Fits:
     return Fits(preparation, members, tuple(notes))
 
 
-def _shared_gain(sparse: SamplePatch, n_classes: int) -> Field | None:
-    model = _GAIN.fit_field(sparse, FCM().fit_afresh(sparse, n_classes))
-    assert model.field is not None
-    return Field(model.field.mesh, model.field.nodes[: len(sparse.x)])
+def _shared_gain(sparse: SamplePatch, n_classes: int) -> Field:
+    """1 / the gain. It leaves ``sparse`` corrected.
+
+    One round of CLIC flattens a slope towards the rim of the mask. Further rounds, on what is left,
+    recover that with a Gaussian too wide to absorb anatomy.
+    """
+    model = FCM(tolerance=_GAIN.tolerance).fit_afresh(sparse, n_classes)
+    nodes: Floats = np.ones((1, 1), np.float32)
+    for _ in range(_GAIN_ROUNDS):
+        model = _GAIN.fit_field(sparse, replace(model, field=None))
+        assert model.field is not None
+        ungain = Field(model.field.mesh, model.field.nodes[: len(sparse.x)])
+        sparse.x *= sparse.fork().evaluate(ungain)
+        nodes = nodes * ungain.nodes
+    return Field(ungain.mesh, nodes)
 
 
 def _discount_mixtures(sample: SamplePatch, n_classes: int) -> None:

@@ -14,7 +14,6 @@ from napari_quorum.classifiers.model import Model
 from napari_quorum.engine.sample import spread_evenly
 
 _IMAGE_POINTS, _STROKE_POINTS = 1500, 400
-_INERTIA = 2.0
 _APART = 0.75
 """How far from the nearest cluster, in gaps between clusters, strokes lie beyond all of them."""
 
@@ -48,12 +47,15 @@ def guide(
         points, weight = np.hstack([points, some]), np.r_[weight, np.full(some.shape[1], 0.03)]
     weight /= weight.sum()
 
-    claims = _claims(points, weight, painted, n_classes)
-    unclaimed = np.maximum(1 - claims.sum(axis=0), 0)
-    # The less of the image the strokes speak for, the more firmly clustering holds its ground.
-    ground = unclaimed + _INERTIA * (unclaimed @ weight) + 1e-6
+    image_density, densities = _densities(points, weight, painted, n_classes)
+    claims = _claims(densities / image_density, weight)
+    unclaimed = 1 - claims.sum(axis=0)
     nearest = _distances(centers, points).argmin(axis=0) == np.arange(n_classes)[:, None]
-    shares = claims + ground * nearest
+    # Strokes that speak for little of the image are corrections. Clustering then holds its ground,
+    # except where one class was painted most and its rival was not.
+    painted_most = densities / np.maximum(densities.max(axis=1, keepdims=True), 1e-30)
+    caution = unclaimed @ weight + 1e-6
+    shares = claims + unclaimed * nearest + caution * (2 * nearest + painted_most)
     shares *= weight / shares.sum(axis=0)
     sums = np.array([shares @ points.T, shares @ np.ones_like(points.T)])
     centers = Model.at(centers).moved(sums).centers
@@ -85,26 +87,33 @@ def _numbered_clusters(painted: dict[int, Floats], n_classes: int, cluster: Clus
     return centers[order]
 
 
-def _claims(points: Floats, weight: Floats, painted: dict[int, Floats], n_classes: int) -> Floats:
-    """(classes, points): π f / p, for a class's stroke density f and the image's density p.
-
-    The amounts π come from EM, as for a mixture with known components whose sum need not be 1.
-    """
+def _densities(
+    points: Floats, weight: Floats, painted: dict[int, Floats], n_classes: int
+) -> tuple[Floats, Floats]:
+    """Kernel estimates at the points: of the image, and of each class's strokes."""
     width = 0.15 * np.sqrt(points.var(axis=1).sum())
 
     def kernel(of: Floats) -> Floats:
-        return np.exp(-np.minimum(_distances(of.T / width, points / width) / 2, 60))
+        gaps = _distances((of.T / width).astype(np.float32), (points / width).astype(np.float32))
+        return np.exp(-np.minimum(gaps / 2, 60))
 
-    image_density = weight @ kernel(points)
-    ratios = np.zeros((n_classes, points.shape[1]))
+    densities = np.zeros((n_classes, points.shape[1]))
     for i, own in painted.items():
-        some = own[:, spread_evenly(own.shape[1], _STROKE_POINTS)]
-        ratios[i] = kernel(some).mean(axis=0) / image_density
-    amounts = np.full(n_classes, 1 / n_classes)
+        densities[i] = kernel(own[:, spread_evenly(own.shape[1], _STROKE_POINTS)]).mean(axis=0)
+    return np.einsum("a,ab->b", weight, kernel(points)), densities
+
+
+def _claims(ratios: Floats, weight: Floats) -> Floats:
+    """The share of the image at each point that each class explains: π f / p, from f / p.
+
+    The amounts π come from EM, as for a mixture with known components whose sum need not be 1.
+    """
+    amounts = np.full(len(ratios), 1 / len(ratios))
     for _ in range(100):
         explained = amounts @ ratios + 0.02
         amounts *= ratios @ (weight / explained) / np.maximum(ratios @ weight, 1e-30)
-    return amounts[:, None] * ratios
+    claims: Floats = amounts[:, None] * ratios / np.maximum(amounts @ ratios, 1)
+    return claims
 
 
 def _offsets(distances: Floats, shares: Floats) -> Floats:

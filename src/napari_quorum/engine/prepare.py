@@ -13,7 +13,7 @@ from napari_quorum.classifiers.model import Field
 from napari_quorum.classifiers.patch import Patch, SamplePatch
 from napari_quorum.classifiers.pointwise import percentiles
 from napari_quorum.engine.filtering import Filter
-from napari_quorum.engine.sample import Boxes, Points
+from napari_quorum.engine.sample import MARGIN, Boxes, Points
 
 _FAR = 1e6
 
@@ -67,9 +67,9 @@ class Preparation:
         """Boxes as a corrected patch, not yet filtered."""
         x, inside = flat_rows(boxes.layout, len(boxes.values)), flat_rows(boxes.layout, 1)[0]
         fill(boxes.layout.boxes(x), boxes.layout.boxes(inside), boxes.values, boxes.inside)
-        sample = SamplePatch(boxes.layout, spacing, x, inside, boxes.positions, extent)
+        sample = SamplePatch(boxes.layout, spacing, x, inside, boxes.corners, extent)
         sample.has_true_zero = self.has_true_zero
-        self.correct(sample, 2 * REACH)
+        self.correct(sample, MARGIN)
         return sample
 
 
@@ -77,7 +77,7 @@ def as_boxes(points: Points) -> Boxes:
     """Single voxels as boxes of one voxel, which have no neighbours."""
     n = points.values.shape[1]
     layout = Layout((1, 1, 1), (slice(0, 1),) * 3, (False,) * 3, n)
-    return Boxes(layout, list(points.values), np.ones(n, bool), list(points.positions))
+    return Boxes(layout, list(points.values), np.ones(n, bool), points.positions)
 
 
 def flat_rows(layout: Layout, rows: int) -> Floats:

@@ -16,17 +16,19 @@ from napari_quorum.arrays import Array, Floats, Integers, Mask
 from napari_quorum.classifiers.layout import REACH, Layout
 from napari_quorum.engine.blocks import Block, compute, map_blocks
 from napari_quorum.engine.scan import Scan, inside
+from napari_quorum.jit import kernel
 
 OWN_SAMPLE = 70_000
 """An image with no more voxels than this in its mask is fitted whole."""
 _OWN_SAMPLE_BOX = 2**21
-_LATTICE_MOST, _LATTICE_LEAST, _LATTICE_LIMIT = 300_000, 30_000, 4_000_000
-_BOX_VOXELS_PER_CLASS = 8_000
+_LATTICE_MOST, _LATTICE_LEAST, _LATTICE_LIMIT = 1_000_000, 100_000, 4_000_000
+_BOX_VOXELS_PER_CLASS = 11_000
+FIELD_POINTS = 32_000
 _MOST_BOXES = 1024
-_CORE = {1: 64, 2: 12, 3: 6}
+_CORE = {1: 64, 2: 12, 3: 4}
 """A box's edge, without its margin, by the number of axes that have neighbours."""
-_MARGIN = 2 * REACH
-"""For the filter, and then for a classifier's neighbourhood."""
+MARGIN = REACH + 1
+"""The filter is exact for the core and its nearest neighbours, and close enough beyond."""
 _CLUMPED = 0.65
 
 
@@ -58,6 +60,11 @@ class Lattice:
         low, high = self.points.positions.min(axis=1), self.points.positions.max(axis=1)
         return [slice(int(a), int(b) + 1, self.step) for a, b in zip(low, high, strict=True)]
 
+    @cached_property
+    def few(self) -> Points:
+        """As many of the points as the scale and a smooth field need."""
+        return self.points.where(spread_evenly(self.points.values.shape[1], FIELD_POINTS))
+
     @property
     def is_whole(self) -> bool:
         """Whether these are all the voxels, and few enough to be fitted as they lie."""
@@ -73,7 +80,7 @@ class Boxes(NamedTuple):
     layout: Layout
     values: Sequence[Array]
     inside: Mask
-    positions: Sequence[Integers]
+    corners: Integers
 
 
 def spread_evenly(n: int, most: int) -> Integers:
@@ -89,14 +96,14 @@ def take_lattice(scan: Scan, n_classes: int) -> Lattice:
     step = 1
     while math.prod(-(-n // step) for n in scan.shape) > _LATTICE_MOST:
         step += 1
-    points = _points_at(scan, step, zero_background=False)
-    zero = ~points.values.any(axis=0)
-    # A background's zeros lie together, unlike those of dropouts or of water in CT.
-    zero_background = scan.mask is None and (zero[1:] & zero[:-1]).sum() > _CLUMPED * zero.sum()
-    lattice = Lattice(points.where(~zero) if zero_background else points, step, zero_background)
-    lattice = _refine(scan, lattice, n_classes)
-    if zero_background and _n_distinct(lattice.points.values, n_classes) < n_classes:
-        lattice = _refine(scan, Lattice(points, step, False), n_classes)  # 0 must be a class
+    views = [np.ascontiguousarray(view) for view in compute(*_views_at(scan, step))]
+
+    def refined(zero_background: bool) -> Lattice:
+        return _refine(scan, _lattice_of(views, scan, step, zero_background), n_classes)
+
+    lattice = refined(scan.mask is None and _has_zero_background(views))
+    if lattice.zero_background and _n_distinct(lattice.points.values, n_classes) < n_classes:
+        lattice = refined(False)  # 0 must be a class
 
     distinct = _n_distinct(lattice.points.values, n_classes)
     if distinct == 0:
@@ -126,8 +133,7 @@ def _refine(scan: Scan, lattice: Lattice, n_classes: int) -> Lattice:
             step = lattice.step // 2
         else:
             break
-        points = _points_at(scan, step, lattice.zero_background)
-        lattice = Lattice(points, step, lattice.zero_background)
+        lattice = _lattice_of(_views_at(scan, step), scan, step, lattice.zero_background)
     return lattice
 
 
@@ -139,11 +145,27 @@ def _n_distinct(values: Floats, enough: int) -> int:
     return len(np.unique(values[0]) if len(values) == 1 else np.unique(values.T, axis=0))
 
 
-def _points_at(scan: Scan, step: int, zero_background: bool) -> Points:
-    first = [(n - 1) % step // 2 for n in scan.shape]
-    views = [array[tuple(slice(at, None, step) for at in first)] for array in scan.arrays]
+def _has_zero_background(channels: Sequence[Array]) -> bool:
+    """A background's zeros lie together, unlike those of dropouts or of water in CT."""
+    zero = np.logical_and.reduce([channel.ravel() == 0 for channel in channels])
+    return bool(np.count_nonzero(zero[1:] & zero[:-1]) > _CLUMPED * np.count_nonzero(zero))
+
+
+def _first(scan: Scan, step: int) -> list[int]:
+    return [(n - 1) % step // 2 for n in scan.shape]
+
+
+def _views_at(scan: Scan, step: int) -> list[Array]:
+    return [
+        array[tuple(slice(at, None, step) for at in _first(scan, step))] for array in scan.arrays
+    ]
+
+
+def _lattice_of(views: Sequence[Array], scan: Scan, step: int, zero_background: bool) -> Lattice:
     positions, values = _gather(views, len(scan.channels), zero_background)
-    return Points(positions * step + np.array(first, np.int32)[:, None], values)
+    positions *= step
+    positions += np.array(_first(scan, step), np.int32)[:, None]
+    return Lattice(Points(positions, values), step, zero_background)
 
 
 def take_strokes(scan: Scan, zero_background: bool) -> tuple[Points, Floats]:
@@ -166,17 +188,25 @@ def _gather(
 
 
 def _gather_block(block: Block, rows: Sequence[int], n: int, zero_background: bool) -> Points:
-    inputs = [np.ascontiguousarray(array) for array in block.inputs]
-    chosen = inside(inputs, n, zero_background)
-    axes = np.indices(chosen.shape, np.int32, sparse=True)
-    positions = [
-        np.broadcast_to(a + o, chosen.shape)[chosen]
-        for a, o in zip(axes, block.origin, strict=True)
-    ]
-    values = np.array([inputs[row][chosen] for row in rows])
+    chosen = np.ascontiguousarray(inside(block.inputs, n, zero_background))
+    positions = _find(chosen, np.array(block.origin), np.count_nonzero(chosen))
+    values = np.array([block.inputs[row][chosen] for row in rows])
     limit = np.finfo(np.float32).max
     values = values.clip(-limit, limit) if values.dtype == np.float64 else values
-    return Points(np.array(positions), values.astype(np.float32))
+    return Points(positions, values.astype(np.float32))
+
+
+@kernel
+def _find(chosen: Mask, origin: Integers, n: int) -> Integers:
+    """`np.nonzero` plus an origin, as one int32 array."""
+    positions, found = np.empty((3, n), np.int32), 0
+    for z, y in np.ndindex(chosen.shape[:2]):
+        for x in range(chosen.shape[2]):
+            if chosen[z, y, x]:
+                positions[0, found], positions[1, found] = origin[0] + z, origin[1] + y
+                positions[2, found] = origin[2] + x
+                found += 1
+    return positions
 
 
 def _in_order(parts: list[Points]) -> Points:
@@ -195,17 +225,17 @@ def whole_box(scan: Scan, lattice: Lattice) -> Boxes:
     chosen = np.zeros(values.shape[1:], bool)
     values[:, *at, 0], chosen[at] = lattice.points.values, True
     return Boxes(
-        layout, list(values), chosen, _positions(layout, [[part.start for part in extent]])
+        layout, list(values), chosen, np.array([[part.start] for part in extent], np.int32)
     )
 
 
 def take_boxes(scan: Scan, lattice: Lattice, n_classes: int) -> Boxes:
     """An even spread of the cells of a fixed tiling that the mask touches, with their margins."""
     used = np.array(scan.axes)
-    edge, margin = np.where(used, _CORE[int(used.sum())], 1), used * _MARGIN
+    edge, margin = np.where(used, _CORE[int(used.sum())], 1), used * MARGIN
     edge = np.minimum(edge, scan.shape)
     tiling = -(-np.array(scan.shape) // edge)
-    z, y, x = (lattice.points.positions[i] // np.int32(edge[i]) for i in range(3))
+    z, y, x = (lattice.few.positions[i] // np.int32(edge[i]) for i in range(3))
     cells = np.sort((z.astype(np.int64) * tiling[1] + y) * tiling[2] + x)
     cells = cells[np.diff(cells, prepend=-1) > 0]
     in_mask = lattice.points.values.shape[1] * lattice.step ** sum(n > 1 for n in scan.shape)
@@ -230,9 +260,6 @@ def take_boxes(scan: Scan, lattice: Lattice, n_classes: int) -> Boxes:
     n = len(scan.channels)
     chosen = inside([*stacks, in_image], n, lattice.zero_background)
     values = [np.moveaxis(stack, 0, -1) for stack in stacks[:n]]
-    return Boxes(layout, values, np.moveaxis(chosen, 0, -1), _positions(layout, corners))
-
-
-def _positions(layout: Layout, corners: Sequence[Sequence[int]] | Integers) -> list[Integers]:
-    axes = np.indices((*layout.shape, 1), sparse=True)
-    return [axis + corner for axis, corner in zip(axes, np.transpose(corners), strict=False)]
+    return Boxes(
+        layout, values, np.moveaxis(chosen, 0, -1), np.ascontiguousarray(corners.T, np.int32)
+    )

@@ -1,0 +1,121 @@
+"""What must not change a result: sampling, blocks, chunks, threads, storage order and subsets."""
+
+import dask
+import dask.array as da
+import numpy as np
+import pytest
+
+import napari_quorum as nq
+from napari_quorum import samples
+from napari_quorum.classifiers import CLASSIFIERS
+from napari_quorum.engine import blocks, label, sample
+
+ALL = list(CLASSIFIERS)
+
+
+@pytest.fixture(scope="module")
+def image():
+    """Large enough to be sampled."""
+    return np.ascontiguousarray(samples.phantom_3d((60, 75, 66)).image.data)
+
+
+@pytest.fixture(scope="module")
+def expected(image):
+    assert np.count_nonzero(image) > sample.OWN_SAMPLE
+    return nq.segment(image, members=ALL)
+
+
+def maps_of(result):
+    own = [member.labels for member in result.members.values()]
+    return [result.labels, result.diversity, result.regions, result.uncertainty, *own]
+
+
+def assert_same(result, expected):
+    for got, wanted in zip(blocks.compute(*maps_of(result)), maps_of(expected), strict=True):
+        assert got.dtype == wanted.dtype
+        np.testing.assert_array_equal(got, wanted)
+    np.testing.assert_equal(dict(result.metrics), dict(expected.metrics))
+
+
+@pytest.mark.parametrize("voxels", [3000, 10**7])
+def test_block_size(image, expected, monkeypatch, voxels):
+    monkeypatch.setattr(label, "BLOCK_VOXELS", voxels)
+    assert_same(nq.segment(image, members=ALL), expected)
+
+
+@pytest.mark.parametrize("threads", [1, 5])
+def test_threads(image, expected, threads):
+    with dask.config.set(num_workers=threads):
+        assert_same(nq.segment(image, members=ALL), expected)
+
+
+@pytest.mark.parametrize(
+    "chunks", [(1, -1, -1), (-1, -1, 1), ((7, 50, 3), (1, 74), (30, 2, 34)), (3, 40, 4), 32]
+)
+def test_chunks(image, expected, monkeypatch, chunks):
+    monkeypatch.setattr(blocks, "CHUNK_VOXELS", 25_000)
+    result = nq.segment(da.from_array(image, chunks), members=ALL)
+    assert result.labels.npartitions > 4
+    assert_same(result, expected)
+
+
+def test_memory_order_and_earlier_runs(image, expected):
+    nq.segment(np.random.default_rng(0).random((40, 50, 60)) * 1e6, 7, members=ALL)
+    assert_same(nq.segment(np.asfortranarray(image), members=ALL), expected)
+
+
+def test_the_input_is_left_as_it_was(image):
+    frozen = image.astype(np.float32)
+    frozen.flags.writeable = False
+    nq.segment(frozen)
+    np.testing.assert_array_equal(frozen, image)
+
+
+@pytest.mark.parametrize("names", [["fcm"], ["clic", "mfcm", "pcm"], ["hmrf", "sfcm"]])
+@pytest.mark.parametrize("rule", ["majority", "median"])
+def test_a_subset_is_a_fresh_run(image, expected, names, rule):
+    assert_same(expected.with_rule(rule).subset(names), nq.segment(image, members=names, rule=rule))
+
+
+@pytest.mark.parametrize(("axis", "index"), [(0, 30), (1, 2), (2, 65), (2, 20)])
+def test_a_preview_is_a_slice_of_the_run(axis, index):
+    scan = samples.phantom_3d((60, 75, 66)).image
+    flipped = nq.Volume(
+        scan.data, nq.Grid(scan.data.shape, (2, 2, 2), np.diag([-2, 2, -2, 1])[[1, 0, 2, 3]])
+    )
+    shown = maps_of(nq.preview(flipped, axis, index))
+    for part, whole in zip(shown, maps_of(nq.segment(flipped)), strict=True):
+        np.testing.assert_array_equal(part, whole.take([index], axis))
+
+
+def assert_near_a_full_fit(scan, monkeypatch, **options):
+    sampled = nq.segment(scan, members=ALL, **options)
+    for name in ("OWN_SAMPLE", "_OWN_SAMPLE_BOX", "_LATTICE_MOST", "FIELD_POINTS"):
+        monkeypatch.setattr(sample, name, 10**8)
+    for kind in CLASSIFIERS.values():
+        monkeypatch.setattr(kind, "feedback", 16 * bool(kind.feedback))
+    full, inside = nq.segment(scan, members=ALL, **options), sampled.labels > 0
+    same = {
+        name: (member.labels == full.members[name].labels)[inside].mean()
+        for name, member in sampled.members.items()
+    }
+    same["consensus"] = (sampled.labels == full.labels)[inside].mean()
+    assert min(same.values()) >= 0.995, same
+
+
+def test_sampling_on_the_built_in_brain(monkeypatch):
+    assert_near_a_full_fit(samples.brain(2).image, monkeypatch)
+
+
+@pytest.mark.parametrize(
+    ("name", "bias_correction"),
+    [
+        ("brainweb/bw_pn3_rf20_t1_brain", True),
+        ("brainweb/bw_pn3_rf20_t1_brain", False),
+        ("scans/t1_brain_colin27", True),
+    ],
+)
+def test_sampling_on_real_brains(data, monkeypatch, name, bias_correction):
+    assert_near_a_full_fit(
+        nq.load(data / f"{name}.nii.gz"), monkeypatch, bias_correction=bias_correction
+    )
