@@ -4,6 +4,9 @@ import nibabel as nib
 import numpy as np
 import pytest
 from nibabel.orientations import axcodes2ornt, ornt_transform
+from qtpy.QtCore import QPoint, Qt
+from qtpy.QtWidgets import QOpenGLWidget
+from scipy import ndimage
 
 import napari_quorum as nq
 from napari_quorum import palette
@@ -100,8 +103,6 @@ def test_a_class_has_one_colour_in_every_layer(user, stripes, qtbot):
 
 
 def test_the_grid_draws_a_cell_for_each_member(user, stripes):
-    from scipy import ndimage
-
     user.click(user.dock.controls.grid)
     pixels = user.pixels()[:-40]  # without the legend
     is_cream = (np.abs(pixels - 255 * palette.rgba(palette.CLASS_COLORS[2])[:3]) < 80).all(axis=-1)
@@ -124,3 +125,19 @@ def test_3d_shows_red_inside_grey_and_no_false_blue(user):
     np.testing.assert_allclose(np.median(pixels[is_red(pixels)], axis=0), true_color[0, :3], atol=3)
     user.click(user.dock.controls.planes["coronal"])
     assert (user.viewer.dims.ndisplay, view.showing) == (2, "diversity")
+
+
+def test_the_mouse_probes_and_paints_where_it_points(user, qtbot, tilted):
+    user.viewer.open(tilted[0], plugin=PLUGIN)
+    widget = user.run(["fcm"])
+    canvas = user.dock.window().findChild(QOpenGLWidget)
+    view, camera, voxel = widget.workspace.current, user.viewer.scene.camera, (9, 11, 19)
+    user.viewer.dims.point = position = view.layers.placement.position_of(voxel)
+    down, right = camera.zoom * (position[1:] - camera.center[1:])
+    spot = canvas.rect().center() + QPoint(round(right), round(down))
+    widget.inputs.add_strokes()
+    strokes = widget.inputs.strokes.value
+    strokes.brush_size = 1
+    qtbot.mouseClick(canvas, Qt.MouseButton.LeftButton, pos=spot)
+    assert np.argwhere(widget.inputs.read().strokes).tolist() == [list(voxel)]
+    assert user.dock.readout.text.text().startswith("Voxel {}, {}, {}".format(*voxel))

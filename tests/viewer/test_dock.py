@@ -124,6 +124,9 @@ def test_truth_and_region_layers_are_scored_and_kept_up_to_date(user, tilted):
     assert view.layers["errors"].visible
     assert view.layers["errors"].data.sum() == expected.error_map().sum() > 0
 
+    page.truth.native.setCurrentIndex(0)
+    assert (view.truth, view.showing, page.tables["Evaluation"].rows) == (None, "diversity", [])
+
     page = turn_to(user, user.dock.region)
     user.click(page.paint)
     page.region.value.paint((12, 17, 14), 1)
@@ -142,7 +145,11 @@ def test_a_saved_folder_restores_layers_and_dock(user, tilted, tmp_path, monkeyp
     user.dock.controls.threshold.value = 0.6
     answer_dialog(monkeypatch, tmp_path / "run")
     user.click(user.dock.save_button)
-    metrics, before = values(user.dock.summary.metrics), user.pixels()
+    diversity = view.layers["diversity"]
+    points = [diversity.data_to_world((12, y, x)) for y in range(6, 28) for x in range(6, 22)]
+    user.viewer.dims.point, view.source.contrast_limits = points[0], (0, 2)
+    metrics, before = values(user.dock.summary.metrics), user.color_at(*points)
+    assert np.ptp(before, axis=1).any()
     without_fcm = view.result.subset(["sfcm", "mfcm"]).metrics["UDA"]
     user.viewer.layers.clear()
     user.viewer.window.remove_dock_widget("all")
@@ -154,7 +161,8 @@ def test_a_saved_folder_restores_layers_and_dock(user, tilted, tmp_path, monkeyp
     assert view.source is user.viewer.layers[0]
     np.testing.assert_array_equal(values(user.dock.summary.metrics), metrics)
     user.viewer.fit_to_view()
-    assert (user.pixels() != before).any(axis=-1).mean() < 0.01
+    user.viewer.dims.point, view.source.contrast_limits = points[0], (0, 2)
+    np.testing.assert_allclose(user.color_at(*points), before, atol=3)
     user.click(user.dock.controls.next)
     assert user.viewer.layers["fcm"].visible
     tick(user, 0, False)

@@ -6,6 +6,7 @@ import threading
 import weakref
 
 import dask.array as da
+import napari
 import numpy as np
 import pytest
 from napari.components import ViewerModel
@@ -122,8 +123,6 @@ def test_a_run_can_be_ended(widget, press, sample, held, how):
 
 
 def test_docks_and_the_window_can_be_closed_during_a_run(user, qtbot, sample, held):
-    import napari
-
     viewer = napari.Viewer()
     viewer.add_image(sample.image.data)
     docks = [viewer.window.add_plugin_dock_widget(PLUGIN, name) for name in ("Metrics", "Run")]
@@ -239,11 +238,17 @@ def test_the_form_starts_from_the_defaults_and_returns_any_settings(qtbot):
     form.fill(odd)
     assert form.settings().to_dict() == odd.to_dict()
     form.members.which.value = "fcm"
+    for control in form.members.parameters:  # no default is rounded away
+        assert control.value == getattr(nq.FCM(), control.name)
     form.members.parameters["m"].value = 3
     form.members.copy.native.click()
     form.members.parameters["m"].value = 1.5
     form.advanced["theta"].value = form.advanced["theta"].min
+    for box, value in ((form.basic["contrast"], "T2"), (form.advanced["denoise"], False)):
+        box.value = value
+        box.native.setCurrentIndex(0)
     edited = form.settings()
+    assert (edited.contrast, edited.denoise) == (None, None)
     assert (edited.members["fcm"].m, edited.members["fcm_2"].m, edited.theta) == (3, 1.5, None)
 
 
@@ -283,3 +288,15 @@ def test_any_labels_layers_combine_or_join(user, result):
     user.click(widget.join_button)
     same_labels(view, nq.combine(maps))
     np.testing.assert_array_equal(view.layers["diversity"].scale, (2, 1, 1))
+
+
+def test_chosen_layers_stay_chosen_when_they_are_renamed(widget, sample):
+    viewer, inputs = widget.workspace.viewer, widget.inputs
+    _, scan, channel = (viewer.add_image(sample.image.data) for _ in range(3))
+    mask = viewer.add_labels(sample.truth.data)
+    inputs.image.value, inputs.mask.value, inputs.channels.value = scan, mask, [channel]
+    scan.name, channel.name, mask.name = "a", "b", "c"
+    assert (inputs.image.value, inputs.mask.value, inputs.channels.value) == (scan, mask, [channel])
+    assert inputs.mask.native.currentText() == "c"
+    viewer.layers.remove(mask)
+    assert inputs.mask.native.currentText() == "automatic"

@@ -1,5 +1,6 @@
 """The words on the canvas: what a layer shows, and what its colours mean."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from napari_quorum import palette
@@ -31,7 +32,13 @@ def caption_of(view: "Display", key: str) -> str:
     title = f"{name} ({names.index(name) + 1} of {len(names)}{left_out})"
     if key == "differences":
         title += f", where it differs from {view.against or 'the consensus'}"
-    return "\n".join([title, *view.full.members[name].flags])
+    flags = view.full.members[name].flags
+    return f"{title}\nFlagged: {brief(flags)}" if flags else title
+
+
+def brief(flags: Sequence[str]) -> str:
+    """A member's flags on one line."""
+    return flags[0] + (f", and {len(flags) - 1} more" if len(flags) > 1 else "")
 
 
 def legend_of(view: "Display", key: str) -> list[tuple[str, str]]:

@@ -11,7 +11,6 @@ from napari_quorum.arrays import Array
 from napari_quorum.engine.blocks import Block, map_voxels
 from napari_quorum.result import Result
 from napari_quorum.viewer import colormaps
-from napari_quorum.viewer.captions import caption_of, legend_of
 from napari_quorum.viewer.layers import (
     IN_3D,
     MAPS,
@@ -130,12 +129,6 @@ class Display:
         self.layers.adopt(key, layer, self._array(key))
         self._watch(key, layer)
 
-    def annotate(self, layer: Layer) -> None:
-        """Write the caption and the legend of one of these layers."""
-        key, stage = str(self.layers.key_of(layer)), self.workspace.stage
-        stage.caption("" if self.showing == "grid" else caption_of(self, key))
-        stage.legend(legend_of(self, key))
-
     def _known(self, name: str) -> str:
         if name not in self.full.members:
             raise ValueError(f"There is no member {name!r}; use {', '.join(self.full.members)}.")
@@ -155,7 +148,7 @@ class Display:
         if self.showing not in ("grid", "3-D"):
             self._before = self.showing
         self.showing = showing
-        self.workspace.present(self, layers)
+        self.workspace.spotlight.move_to(self, layers)
         self.workspace.displayed.emit()
 
     def layer(self, key: str) -> Layer:
@@ -184,7 +177,7 @@ class Display:
         return array_of(self.full if MEMBER in key else self.result, key)
 
     def _watch(self, key: str, layer: Layer) -> None:
-        layer.events.visible.connect(self.workspace.annotate)
+        layer.events.visible.connect(self.workspace.spotlight.annotate)
         if key in ("diversity", "uncertainty", "unhealthy"):
             layer.colorbar.font_size, layer.colorbar.box = 9, False
             layer.colorbar.visible = True

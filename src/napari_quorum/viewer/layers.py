@@ -43,7 +43,12 @@ def array_of(result: "Result", key: str) -> Array:
 def title_of(result: "Result", key: str) -> str:
     """The name of a layer."""
     name = key.removeprefix(MEMBER)
-    return f"{name} (flagged)" if key != name and result.members[name].flags else name
+    return name if key == name else member_title(result, name)
+
+
+def member_title(result: "Result", name: str) -> str:
+    """A member's name, as it is shown."""
+    return f"{name} (flagged)" if result.members[name].flags else name
 
 
 def look_of(result: "Result", key: str, anatomy: bool = True) -> tuple[dict[str, Any], str]:

@@ -102,7 +102,7 @@ class Stage:
         dims, camera = self.viewer.dims, self.viewer.scene.camera
         dims.point = point
         self.viewer.fit_to_view()
-        camera.zoom *= 3
+        camera.zoom *= 4
         camera.center = [point[axis] for axis in dims.displayed]
         self.viewer.cursor.position = point
 
@@ -140,8 +140,9 @@ class Stage:
         if name not in overlays:
             if not text:
                 return
-            # napari would compile the shader of a box again whenever a layer is shown or hidden.
-            overlays[name] = TextOverlay(position=position, font_size=10, box=False)
+            # Only coloured words get a box: napari compiles its shader anew at each member's step.
+            box = {"box": color is not None, "box_color": "black"}
+            overlays[name] = TextOverlay(position=position, font_size=10, **box)
         overlay = overlays[name]
         if self._written.get(name) != (text, color):
             self._written[name] = text, color

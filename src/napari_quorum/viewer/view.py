@@ -113,7 +113,7 @@ class ResultView(Display):
             self.layers.update(key, self._array(key))
         if result.labels is not old.labels:
             self.layers.update("errors", np.broadcast_to(np.uint8(0), result.grid.shape))
-            self.workspace.annotate()
+            self.workspace.spotlight.annotate()
         if result.theta != old.theta:
             self._recolor()
         if self.showing in ("differences", "3-D"):
@@ -220,7 +220,8 @@ class ResultView(Display):
     def copy_consensus(self) -> Labels:
         """Put the consensus into a layer for the brush. That layer is the user's own."""
         (labels,) = whole("An editable copy", [self.result.labels])
-        self.workspace.present(self, [])
+        self.show_slices()
+        self.workspace.spotlight.move_to(self, [])
         return self.workspace.add_editable(
             np.array(labels),
             self.layers.placement,

@@ -1,19 +1,19 @@
 """The one object in each viewer that knows its results."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
 from napari.components import ViewerModel
 from napari.layers import Image, Labels, Layer
-from napari.utils.notifications import show_info
 from psygnal import Signal
 
 from napari_quorum.arrays import Array
 from napari_quorum.viewer.layers import Layers
 from napari_quorum.viewer.placement import Placement
 from napari_quorum.viewer.scans import scan_layer, shows
+from napari_quorum.viewer.spotlight import Spotlight
 from napari_quorum.viewer.stage import Stage
 from napari_quorum.volume import Volume
 
@@ -45,14 +45,12 @@ class Workspace:
         self.views: list[ResultView] = []
         self.current: ResultView | None = None
         self.preview: Layers | None = None
-        self._presenting = self._selecting = False
+        self.spotlight = Spotlight(self)
+        self._selecting = False
         viewer.layers.events.inserted.connect(self._on_inserted)
         viewer.layers.events.removed.connect(self._on_removed)
         viewer.layers.events.renamed.connect(self._on_renamed)
         viewer.layers.selection.events.active.connect(self._on_selected)
-        viewer.canvas.grid.events.enabled.connect(self._on_layout)
-        viewer.dims.events.ndisplay.connect(self._on_layout)
-        viewer.dims.events.ndisplay.connect(self._before_3d, position="first")
         # napari holds a method weakly but a partial strongly: this ties our life to the viewer's.
         viewer.cursor.events.position.connect(partial(Workspace._on_cursor, self))
         for key, by in {",": -1, ".": 1}.items():
@@ -126,57 +124,11 @@ class Workspace:
             dock.show()
             dock.raise_()
 
-    def present(self, view: "Display", layers: Sequence[Layer]) -> None:
-        """Make ``layers`` the only ones of any result on the canvas, as ``view`` wants them."""
-        others = [each for v in self.views for each in v.layers.values() if each not in layers]
-        was_3d = any(
-            layer.visible for v in self.views if (layer := v.layers.get("unhealthy")) is not None
-        )
-        self._presenting = True
-        try:
-            if was_3d and view.showing == "3-D" and all(layer.visible for layer in layers):
-                return
-            self.stage.leave_grid()
-            for layer in others:
-                self.stage.forget(layer)
-                if layer.visible:
-                    layer.visible = False
-            if was_3d or view.showing == "grid":
-                self.viewer.dims.ndisplay = 2
-            if view.showing == "grid":
-                self.stage.show_grid(layers)
-            elif view.showing == "3-D":
-                self.stage.show_volume(layers)
-            else:
-                covering = self._scans_over(view)
-                self.stage.restore(keep_hidden=covering)
-                self.stage.hide(covering)
-                for layer in layers:
-                    layer.visible = True
-        finally:
-            self._presenting = False
-        self._set_current(next((each for each in self.views if each is view), None))
-        self.annotate()
-
-    def annotate(self, _event: Any = None) -> None:
-        """Caption the topmost visible layer of any result."""
-        if self._presenting:
-            return
-        if (layer := self._topmost()) is not None and (view := self.owner(layer)) is not None:
-            view.annotate(layer)
-        else:
-            self.stage.caption("")
-            self.stage.legend([])
-
-    def select_shown(self) -> None:
-        """Select the shown layer in place of a hidden one of ours, for napari's controls."""
-        active, shown = self.viewer.layers.selection.active, self._topmost()
-        if shown is not None and self.owner(shown) is self.owner(active) and not active.visible:
-            self.viewer.layers.selection.active = shown
-
-    def _topmost(self) -> Layer | None:
-        layers = reversed(self.viewer.layers)
-        return next((layer for layer in layers if layer.visible and self.owner(layer)), None)
+    def set_current(self, view: "Display | None") -> None:
+        """Turn the dock to a result."""
+        if view is not self.current:
+            self.current = next((each for each in self.views if each is view), None)
+            self.changed.emit()
 
     def owner(self, layer: Layer) -> "ResultView | None":
         """The view that a layer belongs to."""
@@ -210,7 +162,7 @@ class Workspace:
                 self.stage.leave_grid()
                 self.stage.restore()
         if view is self.current:
-            self._set_current(self.views[-1] if self.views else None)
+            self.set_current(self.views[-1] if self.views else None)
 
     def _new_view(
         self, result: "Result", placement: Placement, source: Layer | None
@@ -231,18 +183,6 @@ class Workspace:
     def _layer_of(self, scan: Volume) -> Layer | None:
         images = (one for one in reversed(self.viewer.layers) if isinstance(one, Image))
         return next((one for one in images if not self.is_ours(one) and shows(one, scan)), None)
-
-    def _scans_over(self, view: "Display") -> list[Layer]:
-        """The other results' scans that would cover the anatomy of ``view``."""
-        if view.source is None:
-            return []
-        above = list(self.viewer.layers)[self.viewer.layers.index(view.source) + 1 :]
-        return [layer for layer in above if any(other.source is layer for other in self.views)]
-
-    def _set_current(self, view: "ResultView | None") -> None:
-        if view is not self.current:
-            self.current = view
-            self.changed.emit()
 
     def _adopt(self, layer: Layer) -> None:
         if SAVED not in layer.metadata:
@@ -279,27 +219,14 @@ class Workspace:
                     self.drop(view)
         if self.preview and (key := self.preview.key_of(layer)) is not None:
             self.preview.forget(key)
-        self.annotate()
+        self.spotlight.annotate()
         self.layers_changed.emit()
 
     def _on_selected(self, event: Any) -> None:
         layer = event.value
         if layer is not None and not self._selecting:
             views = [self.owner(layer), *(view for view in self.views if view.source is layer)]
-            self._set_current(next(filter(None, views), self.current))
-
-    def _on_layout(self) -> None:
-        """Follow napari's own buttons out of the grid and out of 3-D."""
-        is_on = {"grid": self.viewer.canvas.grid.enabled, "3-D": self.viewer.dims.ndisplay == 3}
-        for view in () if self._presenting else self.views:
-            if not is_on.get(view.showing, True):
-                view.show_slices()
-
-    def _before_3d(self) -> None:
-        for view in self.views if self.viewer.dims.ndisplay == 3 else ():
-            for layer in view.layers.too_large_for_3d():
-                layer.visible = False
-                show_info("A result that is too large for a 3-D view has been hidden.")
+            self.set_current(next(filter(None, views), self.current))
 
     def _on_cursor(self, _event: Any = None) -> None:
         self.hovered.emit()

@@ -10,6 +10,7 @@ from qtpy.QtWidgets import QDoubleSpinBox, QVBoxLayout, QWidget
 from napari_quorum.parameters import parameters_of
 from napari_quorum.settings import Settings
 from napari_quorum.viewer.display import SHOWN
+from napari_quorum.viewer.layers import member_title
 from napari_quorum.viewer.placement import PLANES
 from napari_quorum.viewer.view import ResultView
 from napari_quorum.viewer.widgets.background import Background, plain_label
@@ -113,8 +114,9 @@ class Controls(QWidget):
             self.follow(view)
 
     def _members(self, _: Any) -> list[tuple[str, str]]:
-        members = {} if self._workspace.current is None else self._workspace.current.full.members
-        return [(f"{name} (flagged)" if one.flags else name, name) for name, one in members.items()]
+        if (view := self._workspace.current) is None:
+            return []
+        return [(member_title(view.full, name), name) for name in view.full.members]
 
     def _comparisons(self, _: Any) -> list[tuple[str, tuple[str | None, ...]]]:
         others = [(f"vs {words}", (name,)) for words, name in self._members(None)]

@@ -15,8 +15,9 @@ from napari_quorum.charts.ensemble import draw_agreement, draw_histogram
 from napari_quorum.result import Member, Result
 from napari_quorum.settings import MEMBERSHIP_RULES, VOTE_RULES
 from napari_quorum.viewer.dock.chart import Chart
-from napari_quorum.viewer.dock.page import Page
+from napari_quorum.viewer.dock.page import Flags, Page
 from napari_quorum.viewer.dock.table import Table
+from napari_quorum.viewer.layers import member_title
 from napari_quorum.viewer.view import ResultView
 from napari_quorum.viewer.widgets.background import Background, Progress, plain_label
 from napari_quorum.viewer.widgets.layout import row
@@ -31,7 +32,7 @@ def _member_row(name: str, member: Member, agreement: float | None) -> dict[str,
         "centres": "  ".join("/".join(f"{x:.4g}" for x in np.atleast_1d(each)) for each in centers),
         "sweeps": member.sweeps if member.classifier else None,
         "stopped": member.stop_reason,
-        "flags": " ".join(member.flags),
+        "flags": "; ".join(member.flags),
     }
 
 
@@ -41,11 +42,10 @@ class MembersPage(Page):
     def __init__(self, workspace: Workspace) -> None:
         super().__init__(workspace)
         self.rule = ComboBox(choices=VOTE_RULES + MEMBERSHIP_RULES, name="rule")
-        self.members, self.flags = Table("Members: untick to leave out", wide=True), plain_label()
+        self.members, self.flags = Table("Members: untick to leave out", wide=True), Flags()
         self.histogram = Chart("Histogram of D", workspace.viewer, 140)
         self.matrix = Chart("Who agrees with whom", workspace.viewer, 270)
         self.effects, self.leaving_out = Table("Effect of leaving one out"), Background()
-        self.flags.setStyleSheet(Background.ERROR_STYLE)
         self.arrange(
             *(row(plain_label("Rule"), self.rule, stretch=(0, 1)), self.members, self.flags),
             *(self.matrix, self.histogram, self.effects, self.leaving_out),
@@ -59,10 +59,9 @@ class MembersPage(Page):
         is_listed = [each["member"] for each in self.members.rows] == list(view.full.members)
         if not (self.background.busy and is_listed):  # or a new tick would jump back meanwhile
             self._show_choices()
-        flagged = {name: member.flags for name, member in view.full.members.items() if member.flags}
-        self.flags.setText("\n".join(f"{name}: {' '.join(why)}" for name, why in flagged.items()))
-        self.flags.setVisible(bool(flagged))
-        matrix, names = pairwise_agreement(result), list(result.members)
+        self.flags.fill(view.full)
+        matrix = pairwise_agreement(result)
+        names = [member_title(result, name) for name in result.members]
         self.matrix.plot(partial(draw_agreement, matrix=matrix, names=names))
         self.histogram.plot(partial(draw_histogram, tally=result.tally, theta=result.theta))
         if result.settings.rule in MEMBERSHIP_RULES:  # each row would cost a labelling pass

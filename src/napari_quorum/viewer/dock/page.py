@@ -2,8 +2,11 @@
 
 from typing import Any
 
-from qtpy.QtWidgets import QVBoxLayout, QWidget
+from qtpy.QtCore import Qt
+from qtpy.QtWidgets import QLabel, QVBoxLayout, QWidget
 
+from napari_quorum.result import Result
+from napari_quorum.viewer.captions import brief
 from napari_quorum.viewer.view import ResultView
 from napari_quorum.viewer.widgets.background import Background
 from napari_quorum.viewer.widgets.layout import column, scrolling
@@ -33,3 +36,19 @@ class Page(QWidget):
     def refresh(self) -> None:
         """Show the current result."""
         raise NotImplementedError
+
+
+class Flags(QLabel):
+    """What is wrong with the members of a result, if anything."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.setTextFormat(Qt.TextFormat.PlainText)
+        self.setWordWrap(True)
+        self.setStyleSheet(Background.ERROR_STYLE)
+
+    def fill(self, result: Result) -> None:
+        """Give a line to each flagged member."""
+        lines = [f"{name}: {brief(one.flags)}" for name, one in result.members.items() if one.flags]
+        self.setText("\n".join(lines))
+        self.setVisible(bool(lines))

@@ -57,7 +57,7 @@ class MetricsDock(QWidget):
         layout.addWidget(self._body, 1)
 
         # Selecting a layer costs as much as showing it, so that waits until the stepping pauses.
-        self._selecting = one_shot(self, 200, workspace.select_shown)
+        self._selecting = one_shot(self, 200, workspace.spotlight.select_shown)
         self.edit.clicked.connect(self._edit_copy)
         self.save_button.clicked.connect(self._ask_to_save)
         self.tabs.currentChanged.connect(self._refresh_page)

@@ -1,9 +1,13 @@
 """The probe: what the ensemble says about the voxel under the cursor."""
 
+from collections.abc import Mapping
+from functools import partial
+
 from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QVBoxLayout, QWidget
 
 from napari_quorum.viewer.dock.section import SMALL_TEXT
+from napari_quorum.viewer.layers import member_title
 from napari_quorum.viewer.probe import Probe, probe_voxel
 from napari_quorum.viewer.widgets.background import Background, plain_label
 from napari_quorum.viewer.workspace import Workspace
@@ -11,8 +15,8 @@ from napari_quorum.viewer.workspace import Workspace
 _LINES = 5
 
 
-def describe(probe: Probe | None) -> str:
-    """A probe in a few lines."""
+def describe(probe: Probe | None, titles: Mapping[str, str]) -> str:
+    """A probe in a few lines, with the members under their ``titles``."""
     if probe is None:
         return "Point at a voxel to see each member's vote."
     place = f"Voxel {', '.join(map(str, probe.voxel))}"
@@ -25,7 +29,7 @@ def describe(probe: Probe | None) -> str:
         f"{probe.region} · D {probe.diversity:.3f} · uncertainty {probe.uncertainty:.2f}",
     ]
     for name, share in probe.shares.items():
-        voters = ", ".join(member for member, vote in probe.votes.items() if vote == name)
+        voters = ", ".join(titles[member] for member, vote in probe.votes.items() if vote == name)
         lines.append(f"{name}, {share:.0%}: {voters}")
     return "\n".join(lines)
 
@@ -36,7 +40,7 @@ class Readout(QWidget):
     def __init__(self, workspace: Workspace) -> None:
         super().__init__()
         self._workspace, self._background = workspace, Background()
-        self.text = plain_label(describe(None))
+        self.text = plain_label(describe(None, {}))
         self.text.setAlignment(Qt.AlignmentFlag.AlignTop)
         self.text.setStyleSheet(SMALL_TEXT)
         self.text.ensurePolished()
@@ -52,10 +56,11 @@ class Readout(QWidget):
         if (view := self._workspace.current) is None:
             return
         result, voxel = view.result, view.layers.placement.voxel_at(view.viewer.cursor.position)
+        show = partial(self._show, {name: member_title(result, name) for name in result.members})
         if result.is_lazy:
-            self._background.start("", lambda _: probe_voxel(result, voxel), self._show)
+            self._background.start("", lambda _: probe_voxel(result, voxel), show)
         else:
-            self._show(probe_voxel(result, voxel))
+            show(probe_voxel(result, voxel))
 
-    def _show(self, probe: Probe | None) -> None:
-        self.text.setText(describe(probe))
+    def _show(self, titles: Mapping[str, str], probe: Probe | None) -> None:
+        self.text.setText(describe(probe, titles))

@@ -11,7 +11,7 @@ from napari_quorum.viewer.dock.page import Page
 from napari_quorum.viewer.dock.summary import figure_rows
 from napari_quorum.viewer.dock.table import Table
 from napari_quorum.viewer.widgets.background import plain_label
-from napari_quorum.viewer.widgets.choices import layer_choice, users_layers
+from napari_quorum.viewer.widgets.choices import LayerChoice, users_layers
 from napari_quorum.viewer.widgets.layout import one_shot, row
 from napari_quorum.viewer.workspace import Workspace
 
@@ -21,9 +21,7 @@ class RegionPage(Page):
 
     def __init__(self, workspace: Workspace) -> None:
         super().__init__(workspace)
-        self.region = layer_choice(
-            workspace, users_layers(workspace, Labels), "none", name="region"
-        )
+        self.region = LayerChoice(workspace, users_layers(workspace, Labels), "none", name="region")
         self.paint, self.metrics = (
             PushButton(text="Paint a new one"),
             Table("Metrics in the region"),

@@ -7,7 +7,7 @@ from napari_quorum.charts.ensemble import draw_regions
 from napari_quorum.ensemble.metrics import METRIC_NAMES
 from napari_quorum.result import Result
 from napari_quorum.viewer.dock.chart import Chart
-from napari_quorum.viewer.dock.page import Page
+from napari_quorum.viewer.dock.page import Flags, Page
 from napari_quorum.viewer.dock.table import Rows, Table
 from napari_quorum.viewer.widgets.background import plain_label
 from napari_quorum.viewer.workspace import Workspace
@@ -48,11 +48,13 @@ class SummaryPage(Page):
         self.regions = Chart("Regions", workspace.viewer, 62)
         self.volumes = Table("Volumes, members' range")
         self.metrics, self.notes = Table("Metrics"), plain_label()
-        self.arrange(self.regions, self.volumes, self.metrics, self.notes)
+        self.flags = Flags()
+        self.arrange(self.regions, self.flags, self.volumes, self.metrics, self.notes)
 
     def refresh(self) -> None:
         result = self.view.result
         self.regions.plot(partial(draw_regions, metrics=result.metrics))
+        self.flags.fill(result)
         self.volumes.fill(_volume_rows(result))
         self.metrics.fill(figure_rows(result.metrics, METRIC_NAMES))
         self.notes.setText("\n".join(result.notes))

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from numbers import Integral, Real
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from qtpy.QtCore import Qt
 from qtpy.QtGui import QGuiApplication
@@ -43,7 +43,7 @@ class Table(Section):
     """
 
     def __init__(self, title: str, *, wide: bool = False) -> None:
-        self.cells: Any = QTableWidget()  # whose stubs make every header and item optional
+        self.cells = cast("Any", QTableWidget())  # whose stubs make every header and item optional
         self._wide = wide
         self.rows: Rows = []
         super().__init__(title, self.cells, {"Copy": self.copy, "CSV": self._ask_to_export})

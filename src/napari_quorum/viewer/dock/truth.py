@@ -12,7 +12,7 @@ from napari_quorum.viewer.dock.summary import figure_rows
 from napari_quorum.viewer.dock.table import Table
 from napari_quorum.viewer.view import ResultView
 from napari_quorum.viewer.widgets.background import plain_label
-from napari_quorum.viewer.widgets.choices import layer_choice, users_layers
+from napari_quorum.viewer.widgets.choices import LayerChoice, users_layers
 from napari_quorum.viewer.widgets.layout import row
 from napari_quorum.viewer.workspace import Workspace
 
@@ -30,7 +30,7 @@ class TruthPage(Page):
 
     def __init__(self, workspace: Workspace) -> None:
         super().__init__(workspace)
-        self.truth = layer_choice(workspace, self._candidates, "none", name="truth")
+        self.truth = LayerChoice(workspace, self._candidates, "none", name="truth")
         self.errors, self.notes = PushButton(text="Show errors"), plain_label()
         self.tables = {title: Table(title, wide=title != "Evaluation") for title in _TABLES}
         controls = row(plain_label("Truth"), self.truth, self.errors, stretch=(0, 1))

@@ -9,6 +9,8 @@ from qtpy.QtWidgets import QComboBox
 
 from napari_quorum.viewer.workspace import Workspace
 
+Listing = Callable[[], list[Layer]]
+
 
 def narrow(box: QComboBox) -> None:
     """Keep a long entry from widening the dock."""
@@ -16,7 +18,7 @@ def narrow(box: QComboBox) -> None:
     box.setMinimumContentsLength(4)
 
 
-def users_layers(workspace: Workspace, *kinds: type[Layer]) -> Callable[[], list[Layer]]:
+def users_layers(workspace: Workspace, *kinds: type[Layer]) -> Listing:
     """Lists the layers of some kinds that belong to no result."""
     return lambda: [
         layer
@@ -25,25 +27,48 @@ def users_layers(workspace: Workspace, *kinds: type[Layer]) -> Callable[[], list
     ]
 
 
-def layer_choice(
-    workspace: Workspace, layers: Callable[[], list[Layer]], none: str | None = None, **options: Any
-) -> ComboBox:
-    """A list of ``layers`` that follows the viewer. ``none`` names the choice of no layer."""
-    first = [] if none is None else [(none, None)]
-    box = ComboBox(choices=lambda _: [*first, *((one.name, one) for one in layers())], **options)
-    narrow(box.native)
-    return _following(workspace, box)  # type: ignore[no-any-return]
+class Choice(ComboBox):
+    """A list that starts with the choice of None if ``none`` names it."""
+
+    def __init__(self, none: str | None, **options: Any) -> None:
+        self.null_string = none or ""
+        super().__init__(nullable=none is not None, **options)
+        narrow(self.native)
 
 
-def layer_selection(
-    workspace: Workspace, layers: Callable[[], list[Layer]], **options: Any
-) -> Select:
+class LayerChoice(Choice):
+    """One of ``layers``. magicgui goes by names, and would drop a layer that is renamed."""
+
+    def __init__(
+        self, workspace: Workspace, layers: Listing, none: str | None = None, **options: Any
+    ) -> None:
+        super().__init__(none, choices=lambda _: _named(layers), **options)
+        workspace.layers_changed.connect(self.reset_choices)
+
+    def reset_choices(self, *_: Any) -> None:
+        chosen = self.value
+        with self.changed.blocked():
+            super().reset_choices()
+            if self.choices:
+                self.value = chosen if chosen in self.choices else self.choices[0]
+        if self.value is not chosen:
+            self.changed.emit(self.value)
+
+
+class LayerSelection(Select):
     """The same for any number of layers."""
-    box = Select(choices=lambda _: [(one.name, one) for one in layers()], **options)
-    box.native.setSelectionMode(box.native.SelectionMode.MultiSelection)
-    return _following(workspace, box)  # type: ignore[no-any-return]
+
+    def __init__(self, workspace: Workspace, layers: Listing, **options: Any) -> None:
+        super().__init__(choices=lambda _: _named(layers), **options)
+        self.native.setSelectionMode(self.native.SelectionMode.MultiSelection)
+        workspace.layers_changed.connect(self.reset_choices)
+
+    def reset_choices(self, *_: Any) -> None:
+        chosen = self.value
+        with self.changed.blocked():
+            super().reset_choices()
+            self.value = [layer for layer in chosen if layer in self.choices]
 
 
-def _following(workspace: Workspace, box: Any) -> Any:
-    workspace.layers_changed.connect(box.reset_choices)
-    return box
+def _named(layers: Listing) -> list[tuple[str, Layer]]:
+    return [(layer.name, layer) for layer in layers()]

@@ -13,7 +13,7 @@ import napari_quorum as nq
 from napari_quorum.settings import VOTE_RULES
 from napari_quorum.viewer.placement import Placement
 from napari_quorum.viewer.widgets.background import Background, Progress, plain_label
-from napari_quorum.viewer.widgets.choices import layer_selection
+from napari_quorum.viewer.widgets.choices import LayerSelection
 from napari_quorum.viewer.widgets.layout import row
 from napari_quorum.viewer.workspace import Workspace
 from napari_quorum.volume import Volume
@@ -28,7 +28,7 @@ class CombineWidget(Container[Any]):
 
     def __init__(self, napari_viewer: ViewerModel) -> None:
         self.workspace = Workspace.of(napari_viewer)
-        self.maps = layer_selection(self.workspace, self._labels_layers, name="maps")
+        self.maps = LayerSelection(self.workspace, self._labels_layers, name="maps")
         self.align = CheckBox(value=True, text="Match class numbers by overlap")
         self.align.tooltip = "Untick it if a number means the same class in every layer."
         self.rule = ComboBox(choices=VOTE_RULES, name="rule")

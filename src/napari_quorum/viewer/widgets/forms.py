@@ -1,6 +1,7 @@
 """Forms that follow from the declared parameters."""
 
 import html
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -21,7 +22,9 @@ from napari_quorum.classifiers import CLASSIFIERS, Classifier, unused_name
 from napari_quorum.parameters import Parameter, parameters_of, values_of
 from napari_quorum.settings import Settings
 from napari_quorum.viewer.widgets.background import plain_label
-from napari_quorum.viewer.widgets.choices import narrow
+from napari_quorum.viewer.widgets.choices import Choice, narrow
+
+ALIGNED_LABELS = "QLabel { min-width: 76px; }"
 
 _LABELS = {"n_classes": "Classes", "theta": "θ"}
 _HIGHEST = 1e6
@@ -50,14 +53,18 @@ def _control(name: str, declared: Parameter) -> Any:
     is_optional = declared.default is None
     if declared.choices or (declared.kind is bool and is_optional):
         choices: list[Any] = [(c, c) for c in declared.choices] or [("on", True), ("off", False)]
-        none = [("not stated" if declared.choices else "automatic", None)] * is_optional
-        return ComboBox(choices=[*none, *choices], **about)
+        none = "not stated" if declared.choices else "automatic"
+        return Choice(none if is_optional else None, choices=choices, **about)
     if declared.kind is bool:
         return CheckBox(**about)
     low, high = max(declared.low, -_HIGHEST), min(declared.high, _HIGHEST)
     step = 1 if declared.kind is int else 0.01
+    if 0 < (declared.default or 0) < step:
+        step = 10 ** math.floor(math.log10(declared.default) - 1)
     low += step * (declared.above_low - is_optional)
     box = (SpinBox if declared.kind is int else FloatSpinBox)(min=low, max=high, step=step, **about)
+    if declared.kind is float:
+        box.native.setDecimals(round(-math.log10(step)))
     if is_optional:  # one step below the range stands for None
         box.native.setSpecialValueText("automatic")
     return box
@@ -71,6 +78,7 @@ class Form(Container[Any]):
     def __init__(self, declared: Mapping[str, Parameter]) -> None:
         super().__init__(widgets=[_control(*item) for item in declared.items()])
         self.margins = (0, 0, 0, 0)
+        self.native.setStyleSheet(ALIGNED_LABELS)
         self._declared = declared
         self.values: dict[str, Any] = {}
         self.fill({name: each.default for name, each in declared.items()})
@@ -133,6 +141,7 @@ class MembersForm(Container[Any]):
             self._add(name, classifier)
         for name, tick in self.ticks.items():
             tick.value = name in fitted
+        self.which.value = next(iter(fitted), self.which.value)
         self._edit()
 
     def _build(self, name: str) -> Classifier:

@@ -14,7 +14,8 @@ from napari_quorum.viewer import colormaps
 from napari_quorum.viewer.placement import Placement, voxels_of
 from napari_quorum.viewer.scans import channels_of, count_volumes, with_channel
 from napari_quorum.viewer.widgets.background import Background
-from napari_quorum.viewer.widgets.choices import layer_choice, layer_selection, narrow, users_layers
+from napari_quorum.viewer.widgets.choices import LayerChoice, LayerSelection, narrow, users_layers
+from napari_quorum.viewer.widgets.forms import ALIGNED_LABELS
 from napari_quorum.viewer.workspace import Workspace
 from napari_quorum.volume import Volume
 
@@ -50,16 +51,16 @@ class InputsForm(Container[Any]):
     def __init__(self, workspace: Workspace, background: Background) -> None:
         self._workspace, self._background = workspace, background
         self._images = users_layers(workspace, Image)
-        self.image = layer_choice(workspace, self._images, name="image", label="Image")
+        self.image = LayerChoice(workspace, self._images, name="image", label="Image")
         self.series = ComboBox(
             choices=[("the volume on screen", False), ("all, as channels", True)], label="Series"
         )
         self.several = CheckBox(text="Add co-registered contrasts")
-        self.channels = layer_selection(workspace, self._other_images, label="Channels")
-        self.mask = layer_choice(workspace, self._masks, "automatic", name="mask")
+        self.channels = LayerSelection(workspace, self._other_images, label="Channels")
+        self.mask = LayerChoice(workspace, self._masks, "automatic", name="mask")
         self.mask.tooltip = "Automatic leaves out a background of zeros."
         self.brain = PushButton(text="Find brain", tooltip="Make a brain mask that you can edit.")
-        self.strokes = layer_choice(
+        self.strokes = LayerChoice(
             workspace, users_layers(workspace, Labels), "none", name="strokes"
         )
         self.strokes.tooltip = "A few voxels painted with the number of their class."
@@ -86,6 +87,7 @@ class InputsForm(Container[Any]):
         for row in rows:
             row.native.layout().setStretch(0, 1)
             row[1].min_width = 76
+        self.native.setStyleSheet(ALIGNED_LABELS)
         narrow(self.series.native)
         self.channels.max_height = 64
         self.image.changed.connect(self._on_image)
@@ -143,8 +145,10 @@ class InputsForm(Container[Any]):
                     empty, placement, name="strokes", colormap=colormaps.classes(), opacity=1
                 )
                 self.strokes.value.brush_size = 3
-            self._workspace.viewer.layers.selection.active = self.strokes.value
-            self.strokes.value.mode = "paint"
+            layers, strokes = self._workspace.viewer.layers, self.strokes.value
+            layers.move(layers.index(strokes), len(layers))
+            layers.selection.active = strokes
+            strokes.visible, strokes.mode = True, "paint"
             self._background.say("Paint a few voxels of a class with its number, then press Run.")
 
     def _scan(self) -> tuple[Image, Placement, list[Volume]]:
