@@ -1,3 +1,5 @@
+import dataclasses
+
 import numpy as np
 import pytest
 from ensemble import plain
@@ -44,7 +46,11 @@ def test_leaving_one_out_equals_the_subset(options):
 
 def test_leaving_one_out_under_a_rule_on_memberships():
     image = samples.phantom_3d(24).image
-    assert_equals_subsets(nq.segment(image, members=["fcm", "sfcm", "frbs"], rule="product"))
+    result = nq.segment(image, members=["fcm", "sfcm", "frbs"], rule="product")
+    assert_equals_subsets(result)
+    saved = leave_one_out(dataclasses.replace(result, fitted=None))[0]
+    assert np.isnan(saved["changed"])
+    assert saved["ΔNDR"] == leave_one_out(result)[0]["ΔNDR"]
 
 
 def test_the_only_member_or_the_only_weight():

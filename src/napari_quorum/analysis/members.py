@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from napari_quorum.analysis.evaluation import Table
-from napari_quorum.arrays import Floats
+from napari_quorum.arrays import Floats, Labels
 from napari_quorum.engine.fuse import count_patterns
 from napari_quorum.ensemble.metrics import diversity_metrics
 from napari_quorum.ensemble.patterns import Patterns, merge_patterns
@@ -37,36 +37,45 @@ def estimated_weights(result: Result) -> dict[str, float]:
 
 
 def leave_one_out(result: Result) -> Table:
-    """For each member, what leaving it out does: the share of labels changed, and the new ratios
-    less the old. Under a rule on memberships each row costs a labelling pass.
+    """For each member, the share of labels that change without it, and the new ratios less the old.
+
+    Under a rule on memberships "changed" costs a labelling pass, and is NaN for a saved result.
     """
-    names, rows = list(result.members), []
-    for name in names if len(names) > 1 else ():
-        tally, changed = _without(result, name)
-        metrics = diversity_metrics(tally, result.theta)
-        deltas = {f"Δ{key}": metrics[key] - result.metrics[key] for key in ("NDR", "HDR", "UDR")}
-        rows.append({"member": name, "changed": changed / result.metrics["N"], **deltas})
+    tally, old, rows = result.tally, result.metrics, []
+    for i, name in enumerate(result.members if len(result.members) > 1 else ()):
+        votes = np.delete(tally.votes, i, axis=1)
+        # The ratios do not depend on the consensus, so the old one can stand in.
+        rest = Tally.from_table(
+            np.column_stack([votes, tally.winners]), tally.counts, tally.n_classes
+        )
+        new = diversity_metrics(rest, result.theta)
+        if result.settings.rule in MEMBERSHIP_RULES:
+            changed = _changed_by_memberships(result, name)
+        else:
+            changed = _changed_by_votes(result, name, votes)
+        deltas = {f"Δ{key}": new[key] - old[key] for key in ("NDR", "HDR", "UDR")}
+        rows.append({"member": name, "changed": changed / old["N"], **deltas})
     return rows
 
 
-def _without(result: Result, name: str) -> tuple[Tally, float]:
-    """The tally of the other members, and the number of voxels whose consensus changes."""
-    settings, tally, c = result.settings, result.tally, result.n_classes
-    if settings.rule in MEMBERSHIP_RULES:
-        rest = result.subset(other for other in result.members if other != name)
-        pairs, counts = count_patterns([result.labels, rest.labels])
-        return rest.tally, float(counts @ (pairs[:, 0] != pairs[:, 1]))
-    keep = np.array([other != name for other in result.members])
+def _changed_by_memberships(result: Result, name: str) -> float:
+    if result.fitted is None:
+        return math.nan
+    rest = result.subset(other for other in result.members if other != name)
+    pairs, counts = count_patterns([result.labels, rest.labels])
+    return float(counts @ (pairs[:, 0] != pairs[:, 1]))
+
+
+def _changed_by_votes(result: Result, name: str, votes: Labels) -> float:
+    settings, tally = result.settings, result.tally
     weights = [weight for other, weight in (settings.weights or {}).items() if other != name]
     if weights and not any(weights):  # the member left out held all the weight
         weights = [1.0] * len(weights)
-    votes = tally.votes[:, keep]
 
     def patterns() -> Patterns:  # STAPLE learns from the voxels outside too
         outside = math.prod(result.grid.shape) - tally.counts.sum()
         background = Patterns(np.zeros_like(votes[:1]), np.array([outside]))
         return merge_patterns([Patterns(votes, tally.counts), background])
 
-    winners = vote_rule(settings.rule, c, weights or None, patterns)(votes) * votes.any(axis=1)
-    changed = float(tally.counts @ (winners != tally.winners))
-    return Tally.from_table(np.column_stack([votes, winners]), tally.counts, c), changed
+    rule = vote_rule(settings.rule, result.n_classes, weights or None, patterns)
+    return float(tally.counts @ (rule(votes) * votes.any(axis=1) != tally.winners))
