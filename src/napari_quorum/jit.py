@@ -23,5 +23,5 @@ def kernel(function: _F) -> _F:
 def inline(function: _F) -> _F:
     """Compile into the kernels that call it. It may neither make nor return an array."""
     # Without _nrt=False, each array that it touches costs two atomic operations a call.
-    bare = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False}
+    bare: dict[str, Any] = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False}
     return cast("_F", numba.njit(forceinline=True, **bare, **_OPTIONS)(function))

@@ -10,7 +10,8 @@ import numpy as np
 from napari_quorum.arrays import Array
 from napari_quorum.classifiers import CLASSIFIERS, Classifier, as_classifier, unused_name
 from napari_quorum.engine.blocks import Box
-from napari_quorum.engine.fit import Progress, fit_members
+from napari_quorum.engine.calibrate import Progress
+from napari_quorum.engine.fit import fit_members
 from napari_quorum.engine.label import FittedEnsemble
 from napari_quorum.engine.scan import Scan
 from napari_quorum.io.inputs import as_channels, on_grid

@@ -84,7 +84,7 @@ class Settings:
 
     @property
     def denoises(self) -> bool:
-        """Whether denoising is in force. Turning the bias correction off gives the papers' set-up."""
+        """Whether denoising is in force. No bias correction gives the papers' set-up."""
         return self.bias_correction if self.denoise is None else self.denoise
 
     @property
@@ -105,8 +105,8 @@ class Settings:
     @classmethod
     def from_dict(cls, record: Mapping[str, Any]) -> Self:
         """Undo `to_dict`."""
-        members = {
-            entry["name"]: entry["id"] and CLASSIFIERS[entry["id"]](**entry["parameters"])
-            for entry in record["members"]
-        }
+        members: dict[str, Classifier | None] = {}
+        for entry in record["members"]:
+            kind = None if entry["id"] is None else CLASSIFIERS[entry["id"]]
+            members[entry["name"]] = None if kind is None else kind(**entry["parameters"])
         return cls(**{**record, "members": members})

@@ -8,7 +8,7 @@ import pytest
 import napari_quorum as nq
 from napari_quorum import samples
 from napari_quorum.classifiers import CLASSIFIERS
-from napari_quorum.engine import blocks, label, sample
+from napari_quorum.engine import blocks, patches, sample
 
 ALL = list(CLASSIFIERS)
 
@@ -39,7 +39,7 @@ def assert_same(result, expected):
 
 @pytest.mark.parametrize("voxels", [3000, 10**7])
 def test_block_size(image, expected, monkeypatch, voxels):
-    monkeypatch.setattr(label, "BLOCK_VOXELS", voxels)
+    monkeypatch.setattr(patches, "BLOCK_VOXELS", voxels)
     assert_same(nq.segment(image, members=ALL), expected)
 
 

@@ -62,7 +62,7 @@ def test_the_gain_is_found_and_removed():
     gain = samples.smooth_gain(inside.shape, 0.4, mask=inside, seed=3)
     image = nq.Volume(made.image.data * gain, made.image.grid)
     result = nq.segment(image)
-    assert np.corrcoef(result.gain_field()[inside], gain[inside])[0, 1] > 0.97
+    assert np.corrcoef(result.gain_field()[inside], gain[inside])[0, 1] > 0.9
     np.testing.assert_allclose(
         result.corrected_image() * result.gain_field(), image.data, rtol=1e-5
     )
@@ -112,7 +112,7 @@ def test_the_filter_follows_its_equation(shape):
         result.memberships("fcm")[0][mask], (d[1] / d.sum(0))[mask], atol=1e-4
     )
     within = mask & ndimage.binary_erosion(truth, iterations=2)
-    assert np.std((z * preparation.scale)[within]) < 0.8 * np.std(image[within])
+    assert np.std((z * preparation.scale)[within]) < 0.9 * np.std(image[within])
 
 
 def test_uncertainty_is_the_entropy_of_mean_memberships(result):

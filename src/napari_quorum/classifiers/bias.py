@@ -31,17 +31,17 @@ class Support:
     def __init__(self, sample: SamplePatch, mesh: Mesh) -> None:
         self.sample, self.mesh = sample, mesh
         self.counts = sample.cell_sums(mesh, sample.inside[None])
-        self._norm = 1 / mesh.smooth(self.counts).max()
+        self._norm = 1 / float(mesh.smooth(self.counts).max())
         self.of_one = self.of_nodes(np.ones_like(self.counts))
 
     def of_voxels(self, f: Floats, neutral: float) -> Floats:
         """G f, for rows of f at the voxels."""
         sums = self.sample.cell_sums(self.mesh, f)
-        return self.mesh.smooth(sums) * self._norm + np.float32(_PRIOR * neutral)
+        return self.mesh.smooth(sums) * self._norm + _PRIOR * neutral
 
     def of_nodes(self, f: Floats) -> Floats:
         """G f, for rows of f at the nodes that are 1 where neutral."""
-        return self.mesh.smooth(f * self.counts) * self._norm + np.float32(_PRIOR)
+        return self.mesh.smooth(f * self.counts) * self._norm + _PRIOR
 
     def mean(self, f: Floats) -> Floats:
         """The in-mask mean of each row of f at the nodes, as a column."""
@@ -79,7 +79,8 @@ class BCFCM(FieldClassifier):
     """Bias-corrected FCM (Ahmed et al. 2002): an additive bias, and a pull from the neighbours.
 
     For z = x − β: u = U[(z − v)² + α ⟨(z − v)²⟩] and v = V[u^m, (z + α ⟨z⟩) / (1 + α)].
-    β = G r / G 1, less its mean, for r = x − Σ u^m v / Σ u^m. The published β = r absorbs the image.
+    β = G r / G 1, less its mean, for r = x − Σ u^m v / Σ u^m. The published β = r absorbs the
+    whole image.
     """
 
     id = "bcfcm"

@@ -42,7 +42,8 @@ class Mesh:
         axes = zip(reach, self.corner, self.cell, self.shape, strict=True)
         z, y, x = (((np.arange(n) - a) // cell).clip(0, most - 1) for n, a, cell, most in axes)
         tables = z * self.shape[1] * self.shape[2], y * self.shape[2], x
-        _number_cells(*(table.astype(np.uint32) for table in tables), corners, out)
+        zs, ys, xs = (table.astype(np.uint32) for table in tables)
+        _number_cells(zs, ys, xs, corners, out)
 
     @cached_property
     def _gaussians(self) -> list[Floats]:
@@ -57,7 +58,7 @@ class Mesh:
 
     def smooth(self, sums: Floats) -> Floats:
         """G_σ of rows of sums over cells, (rows, cells), up to a constant factor."""
-        rotating = sums.astype(np.float32).T
+        rotating: Floats = sums.astype(np.float32).T
         for gaussian in self._gaussians:
             rotating = rotating.reshape(len(gaussian), -1).T @ gaussian
         return rotating.reshape(sums.shape)

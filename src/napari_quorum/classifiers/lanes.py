@@ -30,7 +30,10 @@ _INTEGERS = ir.VectorType(ir.IntType(32), WIDTH)
 _BYTES = ir.VectorType(ir.IntType(8), WIDTH)
 
 
-class _LanesType(types.Type):  # type: ignore[misc]
+_primitive: Callable[..., Callable[..., Lanes]] = intrinsic
+
+
+class _LanesType(types.Type):
     pass
 
 
@@ -101,7 +104,7 @@ def _is_rows_of(array: Any, *dtypes: Any) -> bool:
     return isinstance(array, types.Array) and array.layout == "C" and array.dtype in dtypes
 
 
-@intrinsic  # type: ignore[untyped-decorator]
+@_primitive
 def load(_: Any, array: Any, row: Any, at: Any) -> Any:
     """``array[row, at : at + WIDTH]``, unchecked. A 1-D array is row 0."""
 
@@ -111,7 +114,7 @@ def load(_: Any, array: Any, row: Any, at: Any) -> Any:
     return (_lanes(array, row, at), generate) if _is_rows_of(array, types.float32) else None
 
 
-@intrinsic  # type: ignore[untyped-decorator]
+@_primitive
 def store(_: Any, array: Any, row: Any, at: Any, value: Any) -> Any:
     """``array[row, at : at + WIDTH] = value``, unchecked, for float32 or uint8."""
 

@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from napari_quorum.arrays import Array, is_lazy
+from napari_quorum.volume import transposed
 
 Box = tuple[slice, ...]
 
@@ -96,7 +97,27 @@ def compute(*values: Any) -> tuple[Any, ...]:
     import dask.base
 
     # Optimising each value by itself would rename the tasks that they share.
-    return tuple(dask.base.compute(*values, optimize_graph=False, callbacks=()))
+    callbacks = [(None, _slab_by_slab, None, None, None)]
+    return tuple(dask.base.compute(*values, optimize_graph=False, callbacks=callbacks))
+
+
+def _slab_by_slab(graph: Any, state: dict[str, Any]) -> None:
+    """Make the local scheduler sweep a volume, so that only two slabs wait to serve as halos.
+
+    Dask's own order wanders through a graph with overlaps, and comes to hold most of the input.
+    """
+    blocks = [key for key in graph if isinstance(key, tuple) and len(key) == 4]
+    padded = [key for key in blocks if str(key[0]).startswith("overlap-")]
+    if not padded:
+        return
+    axes = 1 + np.argsort(-np.max([key[1:] for key in padded], axis=0), kind="stable")
+    pending = sorted(padded, key=lambda key: [key[axis] for axis in axes], reverse=True)
+    turn: dict[Any, int] = {}
+    while pending:
+        if (key := pending.pop()) not in turn:
+            turn[key] = len(turn)
+            pending.extend(state["dependencies"][key])
+    state["ready"].sort(key=lambda key: turn.get(key, len(turn)), reverse=True)
 
 
 def map_blocks(
@@ -134,14 +155,15 @@ def map_voxels(
     strides = np.zeros(first.ndim) if any(map(is_lazy, inputs)) else np.array(first.strides)
     forwards = tuple(slice(None, None, -1 if stride < 0 else None) for stride in strides)
     order = np.argsort(-np.abs(strides), kind="stable").tolist()
-    views = [array[forwards].transpose(order) for array in inputs]
-    shape, room = [], _POINTWISE_VOXELS
+    views = [transposed(array[forwards], order) for array in inputs]
+    shape: list[int] = []
+    room = _POINTWISE_VOXELS
     for length in reversed(views[0].shape):
         shape.insert(0, max(room, 1))
         room //= max(length, 1)
     halo = (0,) * first.ndim
     outputs, summary = map_blocks(function, views, dtypes, shape=shape, halo=halo, merge=merge)
-    return [array.transpose(np.argsort(order).tolist())[forwards] for array in outputs], summary
+    return [transposed(array, np.argsort(order).tolist())[forwards] for array in outputs], summary
 
 
 def tidy_chunks(arrays: Sequence[Array]) -> list[Array]:

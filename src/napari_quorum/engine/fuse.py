@@ -50,7 +50,7 @@ def _last_column(table: Array) -> Array:
 def _fuse_block(block: Block, rule: Rule, n_members: int, c: int, theta: float) -> Patterns:
     (table, counts), disputed, rows = read_ballot(block.inputs)
     votes = table[:, :n_members]
-    inside = votes.any(axis=1)
+    inside = np.asarray(votes.any(axis=1))
     winners = np.where(inside, rule(table), np.uint8(0))
     if len(table) > 1:  # else the block lies outside the mask, and its zeros are right
         diversity = diversity_of(sum_votes(votes, c) / n_members, c)

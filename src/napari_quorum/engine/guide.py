@@ -50,7 +50,7 @@ def guide(
     image_density, densities = _densities(points, weight, painted, n_classes)
     claims = _claims(densities / image_density, weight)
     unclaimed = 1 - claims.sum(axis=0)
-    nearest = _distances(centers, points).argmin(axis=0) == np.arange(n_classes)[:, None]
+    nearest = distances(centers, points).argmin(axis=0) == np.arange(n_classes)[:, None]
     # Strokes that speak for little of the image are corrections. Clustering then holds its ground,
     # except where one class was painted most and its rival was not.
     painted_most = densities / np.maximum(densities.max(axis=1, keepdims=True), 1e-30)
@@ -59,11 +59,11 @@ def guide(
     shares *= weight / shares.sum(axis=0)
     sums = np.array([shares @ points.T, shares @ np.ones_like(points.T)])
     centers = Model.at(centers).moved(sums).centers
-    offsets = _offsets(_distances(centers, points), shares)
+    offsets = _offsets(distances(centers, points), shares)
     return Model(centers, offsets, np.ones(n_classes), stop_reason="strokes")
 
 
-def _distances(a: Floats, b: Floats) -> Floats:
+def distances(a: Floats, b: Floats) -> Floats:
     """Squared, between the rows of ``a`` and the columns of ``b``."""
     return np.asarray(sum(np.square(np.subtract.outer(p, q)) for p, q in zip(a.T, b, strict=True)))
 
@@ -76,15 +76,15 @@ def _numbered_clusters(painted: dict[int, Floats], n_classes: int, cluster: Clus
     from scipy.optimize import linear_sum_assignment
 
     means, centers = np.array([own.mean(axis=1) for own in painted.values()]), cluster(n_classes)
-    widest_gap = np.sort(_distances(centers, centers.T), axis=1)[:, 1].max()
-    apart = _distances(means, centers.T).min(axis=1) > _APART**2 * widest_gap
+    widest_gap = np.sort(distances(centers, centers.T), axis=1)[:, 1].max()
+    apart = distances(means, centers.T).min(axis=1) > _APART**2 * widest_gap
     if apart.any():
         rest = [] if apart.sum() == n_classes else [cluster(n_classes - int(apart.sum()))]
         centers = np.vstack([*rest, means[apart]])
     order = np.full(n_classes, -1)
-    order[list(painted)] = linear_sum_assignment(_distances(means, centers.T))[1]
+    order[list(painted)] = linear_sum_assignment(distances(means, centers.T))[1]
     order[order < 0] = [i for i in np.argsort(centers[:, 0]) if i not in order]
-    return centers[order]
+    return centers.take(order, axis=0)
 
 
 def _densities(
@@ -94,7 +94,7 @@ def _densities(
     width = 0.15 * np.sqrt(points.var(axis=1).sum())
 
     def kernel(of: Floats) -> Floats:
-        gaps = _distances((of.T / width).astype(np.float32), (points / width).astype(np.float32))
+        gaps = distances((of.T / width).astype(np.float32), (points / width).astype(np.float32))
         return np.exp(-np.minimum(gaps / 2, 60))
 
     densities = np.zeros((n_classes, points.shape[1]))
@@ -129,4 +129,4 @@ def _offsets(distances: Floats, shares: Floats) -> Floats:
         gained = np.cumsum((shares[i] - shares[rival, columns])[order])
         last = min(int(gained.argmax()), len(order) - 2)
         offsets[i] = lead[order[last : last + 2]].mean()
-    return offsets - offsets.min()
+    return offsets - float(offsets.min())

@@ -189,7 +189,7 @@ def _gather(
 
 def _gather_block(block: Block, rows: Sequence[int], n: int, zero_background: bool) -> Points:
     chosen = np.ascontiguousarray(inside(block.inputs, n, zero_background))
-    positions = _find(chosen, np.array(block.origin), np.count_nonzero(chosen))
+    positions = _find(chosen, np.array(block.origin), int(np.count_nonzero(chosen)))
     values = np.array([block.inputs[row][chosen] for row in rows])
     limit = np.finfo(np.float32).max
     values = values.clip(-limit, limit) if values.dtype == np.float64 else values

@@ -1,0 +1,90 @@
+"""What the labelling pass can make of a patch. Each function yields one flat row an output."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from napari_quorum.arrays import Floats
+from napari_quorum.classifiers.patch import BlockPatch
+from napari_quorum.classifiers.pointwise import Possibilistic
+from napari_quorum.engine.fit import Fit
+from napari_quorum.engine.prepare import Preparation
+from napari_quorum.ensemble.diversity import max_entropy
+
+
+def _guided(member: Fit, patch: BlockPatch, strokes: Sequence[NDArray[Any]]) -> Floats:
+    """A member's memberships, with each painted voxel wholly in its class."""
+    u = member.classifier.label(patch, member.model)
+    for painted in strokes:
+        at = np.flatnonzero(painted != 0)
+        u[:, at] = np.arange(1, len(u) + 1)[:, None] == painted[at]
+    return u
+
+
+def votes(
+    members: Sequence[Fit],
+    n_classes: int,
+    rule: str | None,
+    each: bool,
+    has_strokes: bool,
+    patch: BlockPatch,
+    extra: Sequence[NDArray[Any]],
+) -> Iterator[NDArray[Any]]:
+    """The labels of ``each`` member, the uncertainty, and the consensus of any ``rule``."""
+    strokes, imported = extra[:has_strokes], extra[has_strokes:]
+    # An imported map's votes for the background take a last row.
+    total = patch.buffer("total", n_classes + bool(imported))
+    patch.kernels.clear(patch.groups(), total)
+    kept = []
+    for member in members:
+        u = _guided(member, patch, strokes)
+        labels = patch.vote(u, total)
+        if rule not in (None, "sum"):
+            kept.append(u.copy())
+        if each:
+            yield labels
+    for labels in imported:
+        total += (np.roll(np.arange(len(total)), -1)[:, None] == labels) * patch.inside
+    uncertainty = patch.buffer("uncertainty", 1, cleared=True)[0]
+    n_members, bits = len(members) + len(imported), max_entropy(n_classes)
+    patch.kernels.entropy(patch.groups(), total, n_members, bits, uncertainty)
+    yield uncertainty
+    if rule is not None:
+        yield patch.vote(total if rule == "sum" else _combine(patch, np.array(kept), rule))
+
+
+def _combine(patch: BlockPatch, stack: Floats, rule: str) -> Floats:
+    """Each class's support under a rule, from (members, classes, voxels)."""
+    if rule == "product":  # in logarithms, as a product of many small memberships underflows
+        support: Floats = np.log(np.maximum(stack, np.float32(1e-30))).sum(axis=0)
+        return support
+    if rule != "median":
+        return np.asarray(getattr(stack, rule)(axis=0))
+    medians = np.empty_like(stack[0])
+    patch.features.column_medians(stack.reshape(len(stack), -1), medians.reshape(-1))
+    return np.asarray(medians)
+
+
+def memberships(
+    member: Fit, patch: BlockPatch, strokes: Sequence[NDArray[Any]]
+) -> Iterator[Floats]:
+    """One member's, class by class."""
+    yield from _guided(member, patch, strokes) * patch.inside
+
+
+def typicalities(member: Fit, patch: BlockPatch, _: Sequence[NDArray[Any]]) -> Iterator[Floats]:
+    """One possibilistic member's, class by class."""
+    assert isinstance(member.classifier, Possibilistic)
+    yield from member.classifier.typicalities(patch, member.model)
+
+
+def gain_less_one(preparation: Preparation, patch: BlockPatch, _: Any) -> Iterator[Floats]:
+    """The shared gain of each channel, less 1 so that the zeros outside the mask are neutral."""
+    ungain = (
+        np.ones_like(patch.x) if preparation.ungain is None else patch.evaluate(preparation.ungain)
+    )
+    yield from np.divide(
+        1 - ungain, ungain, out=np.zeros_like(ungain), where=(patch.inside > 0) & (ungain > 0)
+    )
