@@ -25,6 +25,19 @@ def seconds(function, repeats=7, warm=True):
     return statistics.median(times)
 
 
+def paired_seconds(*functions, rounds=15):
+    """The median time of each, taken in turns so that the machine's drift touches all alike.
+
+    The pause lets OpenMP's threads stop spinning after a peer's call.
+    """
+    times = [[] for _ in functions]
+    for _ in range(rounds):
+        for function, taken in zip(functions, times, strict=True):
+            time.sleep(0.1)
+            taken.append(seconds(function, 1))
+    return [statistics.median(taken) for taken in times]
+
+
 def kmeans(voxels):
     """scikit-learn's labels for the in-mask voxels."""
     from sklearn.cluster import KMeans

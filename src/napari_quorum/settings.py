@@ -94,7 +94,7 @@ class Settings:
 
     def to_dict(self) -> dict[str, Any]:
         """Plain values for JSON."""
-        members = [
+        members: list[dict[str, Any]] = [
             {"name": name, "id": None, "parameters": {}}
             if classifier is None
             else {"name": name, "id": classifier.id, "parameters": values_of(classifier)}

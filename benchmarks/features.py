@@ -1,0 +1,167 @@
+"""Every feature, through every interface, on five inputs, in warm milliseconds.
+
+A cell is Python / widget / command line. The widget's time runs from the click to the redrawn
+canvas. The command's includes reading and all files written, but not starting Python. A dash is a
+feature that the interface or the input does not have. It needs a display, as `viewer.py` does.
+"""
+
+import dataclasses
+import sys
+import tempfile
+from functools import partial
+from pathlib import Path
+
+import nibabel as nib
+import numpy as np
+from common import BRAINWEB, DATA, kmeans, print_table, seconds
+from viewer import PLUGIN, Window
+
+import napari_quorum as nq
+from napari_quorum import cli
+from napari_quorum.classifiers import CLASSIFIERS, DEFAULT_MEMBERS
+from napari_quorum.io.write import write_image
+from napari_quorum.settings import MEMBERSHIP_RULES, VOTE_RULES
+from napari_quorum.store.planes import cut_planes
+from napari_quorum.store.report import draw_report
+
+SOFTER = [CLASSIFIERS[name](m=1.7) for name in DEFAULT_MEMBERS]
+RUNS = {
+    "Default": ({}, []),
+    "m = 1.7": ({"members": SOFTER}, ["--set", "m=1.7"]),
+    "8 classes": ({"n_classes": 8}, ["--classes", "8"]),
+    "Both": ({"n_classes": 8, "members": SOFTER}, ["--classes", "8", "--set", "m=1.7"]),
+    **{f"`{name}` alone": ({"members": [name]}, ["--members", name]) for name in CLASSIFIERS},
+    **{
+        f"Rule `{rule}`": ({"rule": rule}, ["--rule", rule])
+        for rule in (*VOTE_RULES[1:], *MEMBERSHIP_RULES)
+    },
+}
+
+
+def inputs(folder):
+    head = nq.load(DATA / "scans" / "t1_head_colin27.nii.gz")
+    noise = np.random.default_rng(0).rayleigh(3, head.data.shape)
+    nib.save(nib.Nifti1Image((head.data + noise).astype("f4"), head.affine), folder / "float.nii")
+    return {
+        "2-D slice": DATA / "brainweb" / "bw_slice95_t1.nii.gz",
+        "1 mm brain": BRAINWEB,
+        "0.5 mm brain": DATA / "scans" / "t1_brain_colin27_0.5mm.nii.gz",
+        "Nuclei": DATA / "scans" / "nuclei_3d.tif",
+        "Unmasked float head": folder / "float.nii",
+    }
+
+
+class Case:
+    """One input, with the files and layers that the features need."""
+
+    def __init__(self, path, folder):
+        self.path, self.folder, self.scan = path, folder, nq.load(path)
+        self.result = nq.segment(self.scan)
+        labels = self.result.labels
+        self.others = {
+            "truth": labels,
+            "strokes": labels
+            * (np.random.default_rng(0).random(labels.shape) < 2000 / labels.size),
+            "channel": np.sqrt(np.abs(self.scan.data), dtype=np.float32),
+        }
+        self.files = {name: folder / f"{name}.nii.gz" for name in self.others}
+        for name, data in self.others.items():
+            write_image(self.files[name], data, self.scan.grid, overwrite=True)
+        self.window = Window(path)
+        self.repeats = 1 if labels.size > 2e7 else 3
+
+    def python(self, function):
+        return seconds(function, self.repeats)
+
+    def command(self, *options):
+        def run():
+            with tempfile.TemporaryDirectory(dir=self.folder) as out:
+                line = ["segment", self.path, "-o", out, "--quiet", *options]
+                assert cli.main([str(word) for word in line]) == 0
+
+        return seconds(run, self.repeats, warm=False)
+
+    def click(self, action, is_done=lambda: True):
+        self.window.rest()
+        return self.window.time(action, is_done)[0]
+
+    def run_widget(self, **options):
+        run = self.window.run
+        run.form.fill(nq.Settings(**options))
+        before = run.workspace.current and run.workspace.current.full
+
+        def is_shown():
+            return run.workspace.current and run.workspace.current.full is not before
+
+        return self.click(run.run_button.native.click, is_shown)
+
+    def segment(self, image=None, **options):
+        return self.python(lambda: nq.segment(image or self.scan, **options).metrics)
+
+    def rows(self):
+        window, result, inputs = self.window, self.result, self.window.run.inputs
+        self.run_widget()
+        for name, (options, words) in RUNS.items():
+            yield name, self.segment(**options), self.run_widget(**options), self.command(*words)
+
+        def open_layer(name):
+            return window.viewer.open(self.files[name], plugin=PLUGIN)[0]
+
+        inputs.strokes.value = open_layer("strokes")
+        guided = self.segment(strokes=self.others["strokes"])
+        yield "Strokes", guided, self.run_widget(), self.command("--strokes", self.files["strokes"])
+        inputs.strokes.value = None
+
+        second = open_layer("channel")
+        inputs.image.value, inputs.several.value = window.scan, True
+        inputs.channels.value = [second]
+        both = self.segment(
+            [self.scan, dataclasses.replace(self.scan, data=self.others["channel"])]
+        )
+        words = "--channel", self.files["channel"]
+        yield "Two channels", both, self.run_widget(), self.command(*words)
+        inputs.several.value = False
+
+        self.run_widget()
+        view, truth = window.run.workspace.current, self.others["truth"]
+        score = partial(view.evaluate, open_layer("truth"))
+        words = "--truth", self.files["truth"]
+        scores = self.python(lambda: dict(result.evaluate(truth)))
+        yield "Evaluation", scores, self.click(score), self.command(*words)
+        five = DEFAULT_MEMBERS[:5]
+        subset = self.python(lambda: result.subset(five).metrics)
+        yield "Subset of five", subset, self.click(partial(view.set_members, five)), None
+
+        if "head" in self.path.name or self.path.name == "float.nii":
+            found = self.click(inputs.brain.native.click, lambda: inputs.mask.value is not None)
+            mask = self.python(partial(nq.brain_mask, self.scan))
+            yield "Brain mask", mask, found, self.command("--mask", "brain")
+
+        opening = partial(window.viewer.open, self.path, plugin=PLUGIN)
+        yield "Read", self.python(partial(nq.load, self.path)), self.click(opening), None
+        save = partial(result.save, self.folder / "run", overwrite=True)
+        from_view = seconds(partial(view.save, self.folder / "run", overwrite=True), 1, warm=False)
+        yield "Save", self.python(save), from_view, None
+        report = self.python(lambda: draw_report(result, cut_planes(result), self.folder / "a.png"))
+        yield "Report", report, None, None
+        voxels = self.scan.data[result.labels > 0]
+        yield "KMeans, for scale", self.python(partial(kmeans, voxels)), None, None
+        window.viewer.close()
+
+
+def main(folder, chosen):
+    columns = {}
+    for title, path in inputs(folder).items():
+        if not chosen or any(word in title for word in chosen):
+            columns[title] = {
+                name: " / ".join("–" if time is None else f"{1e3 * time:.0f}" for time in times)
+                for name, *times in Case(path, folder).rows()
+            }
+    names = max(columns.values(), key=len)
+    rows = [(name, *(column.get(name, "–") for column in columns.values())) for name in names]
+    print_table(("Feature", *columns), rows)
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        main(Path(scratch), sys.argv[1:])
