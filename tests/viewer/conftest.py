@@ -23,7 +23,7 @@ def sample():
 
 @pytest.fixture(scope="session")
 def result(sample):
-    """Six members are the fewest with a healthy area."""
+    """Enough members for a healthy area."""
     return nq.segment(sample.image, members=[*FEW, "fcm", "frbs", "fcm_s1"])
 
 

@@ -134,6 +134,15 @@ def test_a_painted_layer_saves_on_the_scan_beneath_it(user, tilted, tmp_path):
     np.testing.assert_array_equal(np.sort(under_the_brush), np.sort(scan.data[drawn.data == 5]))
 
 
+def test_a_run_on_a_layers_own_array_saves_on_the_scan(user, tilted, tmp_path):
+    [scan] = user.viewer.open(tilted[0], plugin=PLUGIN)
+    view = nq.show(nq.segment(scan.data, members="fcm"), user.viewer)
+    view.layers["consensus"].save(str(tmp_path / "out.nii"), plugin=PLUGIN)
+    saved, source = nq.load(tmp_path / "out.nii"), nq.load(tilted[0])
+    np.testing.assert_allclose(saved.affine, source.affine, atol=1e-5)
+    np.testing.assert_array_equal(saved.data > 0, source.data != 0)
+
+
 def test_a_rescaled_layer_no_longer_claims_the_grid_of_its_file(model, tilted):
     [layer] = model.open(tilted[0], plugin=PLUGIN)
     layer.scale = (1, 1, 4)

@@ -229,3 +229,13 @@ def test_a_single_sagittal_slice_is_shown_face_on(model, sample):
     view = nq.show(nq.segment(nq.Volume(sample.image.data[14:15], grid), members="fcm"), model)
     assert view.layers["consensus"].data.shape == (24, 34, 1)
     assert model.dims.displayed == (0, 1)
+
+
+def test_a_run_on_a_layers_own_array_lies_on_that_layer(model, tilted):
+    [scan] = model.open(tilted[0], plugin=PLUGIN)
+    for image in (scan.data, tilted[0]):
+        view = nq.show(nq.segment(image, members="fcm", bias_correction=False), model)
+        consensus = view.layers["consensus"]
+        assert (view.source, len(model.layers)) == (scan, 6)
+        np.testing.assert_allclose(consensus.extent.world, scan.extent.world)
+        np.testing.assert_array_equal(consensus.data > 0, scan.data != 0)

@@ -84,6 +84,8 @@ def channels_of(layer: Image, position: Sequence[float] | None = None) -> list[V
 def shows(layer: Image, scan: Volume) -> bool:
     """Whether a layer holds the very voxels of ``scan``. Names and grids are often shared."""
     grid = Placement.of_layer(layer).grid
+    if scan.affine is None and layer.data.shape == scan.data.shape:  # as from a script
+        return _same_voxels(Volume(voxels_of(layer), grid, path=layer.metadata.get(PATH)), scan)
     if any(grid.to_dict()[key] != scan.grid.to_dict()[key] for key in ("shape", "affine")):
         return False
     return any(_same_voxels(channel, scan) for channel in channels_of(layer))

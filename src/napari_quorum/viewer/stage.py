@@ -127,7 +127,7 @@ class Stage:
     def _mark_sides(self) -> None:
         dims = self.viewer.dims
         grids = [layer.metadata[GRID] for layer in self.viewer.layers if GRID in layer.metadata]
-        grids = [grid for grid in grids if len(grid.shape) == 3]
+        grids = [grid for grid in grids if len(grid.shape) == 3 and grid.affine is not None]
         sides, axis = "  ", dims.displayed[-1] - dims.ndim
         if dims.ndisplay == 2 and axis >= -3 and grids and all(g.sides_known for g in grids):
             is_mirrored = self.viewer.scene.camera.orientation[-1] == "left"

@@ -90,7 +90,7 @@ class ResultView(Display):
         if self.against not in result.members:
             self.against = None
         self.layers.remove(*(MEMBER + name for name in old.members if name not in result.members))
-        if placement is not None and not placement.is_like(self.layers.placement):
+        if placement is not None:
             self.layers.move(placement)
         self._update(result)
         for key, layer in self.layers.items():

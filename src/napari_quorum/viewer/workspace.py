@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
@@ -87,14 +88,14 @@ class Workspace:
         """Put a result's first map on the canvas, in place of an earlier run of that scan.
 
         ``source`` is the layer of the scan, which is found or added if the result has its scan.
-        ``into`` names the view to be replaced, where no scan tells.
+        Without a scan, ``placement`` says where it lies and ``into`` which view it replaces.
         """
         if into is None and source is None and result.source is not None:
             source = self._layer_of(result.source)
             if source is None:
                 source = self.viewer.add_layer(Layer.create(*scan_layer(result.source)))
         if source is not None:
-            placement = placement or Placement.of_layer(source)
+            placement = replace(Placement.of_layer(source), grid=result.grid)
         view = into if into in self.views else self._view_of(result, source)
         if view is not None and view.full.grid.shape != result.grid.shape:
             view.close()
@@ -188,9 +189,8 @@ class Workspace:
         if SAVED not in layer.metadata:
             return
         result, key, scan = layer.metadata.pop(SAVED)
-        view = self._view_of(result, None) or self._new_view(
-            result, Placement.of_layer(layer), None
-        )
+        if (view := self._view_of(result, None)) is None:
+            view = self._new_view(result, Placement.of_layer(layer), None)
         view.adopt(key, layer)
         if key == "diversity":  # the last to arrive
             view.source = scan and self._layer_of(scan)

@@ -29,6 +29,7 @@ def _on_scan_beneath(placement: Placement, voxels: Array, name: str) -> tuple[Ar
     """The voxels on the grid of the scan that they were drawn over, if there is one."""
     viewer = napari.current_viewer()
     scans = [layer for layer in (viewer.layers[::-1] if viewer else ()) if GRID in layer.metadata]
+    scans.sort(key=lambda layer: layer.metadata[GRID].affine is None)
     # napari names a new layer after the one that was selected.
     for layer in sorted(scans, key=lambda layer: not name.startswith(f"{layer.name} - ")):
         scan = Placement.of_layer(layer)
