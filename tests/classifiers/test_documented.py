@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import napari_quorum as nq
-from napari_quorum.classifiers import CLASSIFIERS, DEFAULT_MEMBERS, Classifier
+from napari_quorum.classifiers import CLASSIFIERS, DEFAULT_MEMBERS
 from napari_quorum.parameters import values_of
 
 DOCS = Path(__file__).parents[2] / "docs"
@@ -18,7 +18,7 @@ def test_the_table_has_each_classifier_with_its_defaults(kind):
     page = (DOCS / "classifiers.md").read_text(encoding="utf-8")
     (row,) = re.findall(rf"^\| `{kind.id}` .*", page, re.MULTILINE)
     _, name, default, _, own = (cell.strip() for cell in row.strip("|").split("|"))
-    shared = values_of(Classifier())
+    shared = values_of(nq.FCM())
     assert getattr(nq, name.strip("`")) is kind
     assert bool(default) == (kind.id in DEFAULT_MEMBERS)
     assert own == ", ".join(f"{k}={v:g}" for k, v in values_of(kind()).items() if k not in shared)
