@@ -4,6 +4,7 @@ import napari
 import numpy as np
 import pytest
 from napari.components import ViewerModel
+from npe2 import PluginManager
 from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QApplication
 
@@ -45,6 +46,7 @@ def tilted(sample, tmp_path_factory):
 @pytest.fixture
 def model():
     """A viewer with no window."""
+    PluginManager.instance().discover()  # which a window does by itself
     return ViewerModel()
 
 

@@ -113,8 +113,9 @@ class Workspace:
         yield
         if view in self.views:
             self.open_dock()
-        for key in view.missing_layers():
-            yield
+        for index, key in enumerate(view.missing_layers()):
+            if index % 2 == 0:  # a redraw costs as much as a layer
+                yield
             if view in self.views and key in view.missing_layers():
                 view.layer(key)
 

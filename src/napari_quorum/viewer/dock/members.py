@@ -46,6 +46,7 @@ class MembersPage(Page):
         self.histogram = Chart("Histogram of D", workspace.viewer, 140)
         self.matrix = Chart("Who agrees with whom", workspace.viewer, 270)
         self.effects, self.leaving_out = Table("Effect of leaving one out"), Background()
+        self._drawn: tuple[Any, ...] = ()
         self.arrange(
             *(row(plain_label("Rule"), self.rule, stretch=(0, 1)), self.members, self.flags),
             *(self.matrix, self.histogram, self.effects, self.leaving_out),
@@ -62,7 +63,9 @@ class MembersPage(Page):
         self.flags.fill(view.full)
         matrix = pairwise_agreement(result)
         names = [member_title(result, name) for name in result.members]
-        self.matrix.plot(partial(draw_agreement, matrix=matrix, names=names))
+        if (drawn := (names, matrix.tolist())) != self._drawn:  # the slowest chart to draw
+            self._drawn = drawn
+            self.matrix.plot(partial(draw_agreement, matrix=matrix, names=names))
         self.histogram.plot(partial(draw_histogram, tally=result.tally, theta=result.theta))
         if result.settings.rule in MEMBERSHIP_RULES:  # each row would cost a labelling pass
             self.leaving_out.cancel()
