@@ -164,7 +164,7 @@ def test_a_saved_folder_restores_layers_and_dock(user, tilted, tmp_path, monkeyp
     user.viewer.dims.point, view.source.contrast_limits = points[0], (0, 2)
     np.testing.assert_allclose(user.color_at(*points), before, atol=3)
     user.click(user.dock.controls.next)
-    assert user.viewer.layers["fcm"].visible
+    assert user.viewer.layers["fcm" if lazy else "member"].visible
     tick(user, 0, False)
     assert view.result.metrics["UDA"] == without_fcm
     user.dock.members.rule.value = "sum"

@@ -74,11 +74,13 @@ def test_stepping_shows_one_member_at_a_time_and_wraps(view, model, result):
     names = list(result.members)
     for name in [*names, names[0]]:
         view.step()
-        assert visible(model) == [result.name, name]
+        assert visible(model) == [result.name, "member"]
+        assert model.canvas.overlays["quorum_caption"].text.startswith(f"{name} (")
+        np.testing.assert_array_equal(model.layers["member"].data.T, result.members[name].labels)
     view.step(-1)
     assert view.member == names[-1]
     view.set_contours(True)
-    assert model.layers[names[-1]].contour == 1
+    assert model.layers["member"].contour == model.layers["clic"].contour == 1
 
 
 def test_differences_follow_the_member_and_the_consensus(view, result):
@@ -175,7 +177,7 @@ def test_a_flagged_member_is_marked_wherever_it_is_shown(model, result):
     flagged = dataclasses.replace(result.members["fcm"], flags=("Two centres merged.",))
     view = nq.show(dataclasses.replace(result, members={**result.members, "fcm": flagged}), model)
     view.show_member("fcm")
-    assert visible(model)[-1] == "fcm (flagged)"
+    assert view.layers["members/fcm"].name == "fcm (flagged)"
     assert "Two centres merged." in model.canvas.overlays["quorum_caption"].text
 
 

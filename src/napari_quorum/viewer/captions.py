@@ -27,7 +27,7 @@ def caption_of(view: "Display", key: str) -> str:
     """The title of a layer of ``view``. A member's flags go wherever it is shown."""
     if key in _CAPTIONS:
         return _CAPTIONS[key]
-    name = view.member if key == "differences" else key.removeprefix(MEMBER)
+    name = view.member if key in ("member", "differences") else key.removeprefix(MEMBER)
     names, left_out = list(view.full.members), "" if name in view.result.members else ", left out"
     title = f"{name} ({names.index(name) + 1} of {len(names)}{left_out})"
     if key == "differences":
@@ -46,7 +46,7 @@ def legend_of(view: "Display", key: str) -> list[tuple[str, str]]:
     if key in ("diversity", "regions"):
         blue = palette.HEALTHY_RAMP[1] if key == "diversity" else palette.REGION_COLORS[HEALTHY]
         return [("healthy: D < θ", blue), ("unhealthy: D ≥ θ", palette.REGION_COLORS[UNHEALTHY])]
-    if key != "consensus":  # each entry slows the step from member to member
+    if key in ("uncertainty", "errors", *IN_3D):
         return []
     names = view.result.class_names
     if len(names) > _MOST_NAMED:

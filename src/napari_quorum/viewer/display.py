@@ -138,11 +138,13 @@ class Display:
         if showing == "errors" and showing not in self.layers:
             showing = "diversity"
         keys = {
-            "member": [MEMBER + self.member],
+            # Changing one layer's data is twice as quick as hiding a layer and showing another,
+            # but only the members' own layers have their pyramids.
+            "member": [MEMBER + self.member if self.full.is_lazy else "member"],
             "grid": [*(MEMBER + name for name in self.full.members), "consensus"],
             "3-D": list(IN_3D),
         }.get(showing, [showing])
-        for key in set(keys) & {"differences", *IN_3D} & set(self.layers):
+        for key in set(keys) & {"member", "differences", *IN_3D} & set(self.layers):
             self.layers.update(key, self._array(key))
         layers = [self.layer(key) for key in keys]
         if self.showing not in ("grid", "3-D"):
@@ -170,6 +172,8 @@ class Display:
                 return (regions > 0).view(np.uint8)
             # All of them would be a fog: single voxels are unhealthy along every boundary.
             return diversity * largest_regions(regions, REGIONS_IN_3D)
+        if key == "member":
+            return self.full.members[self.member].labels
         if key == "differences":
             own = self.full.members[self.member].labels
             other = self.full.members[self.against].labels if self.against else self.result.labels

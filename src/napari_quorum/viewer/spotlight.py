@@ -32,6 +32,7 @@ class Spotlight:
             self._is_moving = False
         self._workspace.set_current(view)
         self.annotate()
+        self._select_shown()
 
     def annotate(self, _event: Any = None) -> None:
         """Caption the topmost visible layer of any result."""
@@ -45,7 +46,7 @@ class Spotlight:
         self._stage.caption(caption)
         self._stage.legend(legend)
 
-    def select_shown(self) -> None:
+    def _select_shown(self) -> None:
         """Select the shown layer in place of a hidden one of its result, for napari's controls."""
         selection = self._viewer.layers.selection
         if (shown := self._topmost()) is not None:

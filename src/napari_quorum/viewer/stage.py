@@ -140,7 +140,7 @@ class Stage:
         if name not in overlays:
             if not text:
                 return
-            # Only coloured words get a box: napari compiles its shader anew at each member's step.
+            # Only coloured words get a box, whose shader napari compiles at each change.
             box = {"box": color is not None, "box_color": "black"}
             overlays[name] = TextOverlay(position=position, font_size=10, **box)
         overlay = overlays[name]

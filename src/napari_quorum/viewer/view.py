@@ -93,6 +93,7 @@ class ResultView(Display):
         if placement is not None:
             self.layers.move(placement)
         self._update(result)
+        self.layers.update("member", self._array("member"))
         for key, layer in self.layers.items():
             self._style(key, layer)
             if key.startswith(MEMBER):

@@ -22,7 +22,7 @@ from napari_quorum.viewer.dock.region import RegionPage
 from napari_quorum.viewer.dock.summary import SummaryPage
 from napari_quorum.viewer.dock.truth import TruthPage
 from napari_quorum.viewer.widgets.background import Background, plain_label
-from napari_quorum.viewer.widgets.layout import column, one_shot, row
+from napari_quorum.viewer.widgets.layout import column, row
 from napari_quorum.viewer.workspace import Workspace
 
 
@@ -56,8 +56,6 @@ class MetricsDock(QWidget):
         layout.addWidget(self._empty)
         layout.addWidget(self._body, 1)
 
-        # Selecting a layer costs as much as showing it, so that waits until the stepping pauses.
-        self._selecting = one_shot(self, 200, workspace.spotlight.select_shown)
         self.edit.clicked.connect(self._edit_copy)
         self.save_button.clicked.connect(self._ask_to_save)
         self.tabs.currentChanged.connect(self._refresh_page)
@@ -119,7 +117,6 @@ class MetricsDock(QWidget):
     def _follow_display(self) -> None:
         if self.workspace.current is not None:
             self.controls.follow(self.workspace.current)
-            self._selecting.start()
 
     def _edit_copy(self) -> None:
         with self.saving.reporting():
