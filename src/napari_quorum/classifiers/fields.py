@@ -7,8 +7,8 @@ from functools import cached_property
 import numpy as np
 
 from napari_quorum.arrays import Floats, Integers
-from napari_quorum.classifiers.lanes import WIDTH
-from napari_quorum.jit import kernel
+from napari_quorum.classifiers.lanes import WIDTH, load, store
+from napari_quorum.jit import inline, kernel
 
 _CELLS_PER_SIGMA = 1.8
 _LEAST_POINTS_PER_SIGMA = 2
@@ -63,47 +63,57 @@ class Mesh:
             rotating = rotating.reshape(len(gaussian), -1).T @ gaussian
         return rotating.reshape(sums.shape)
 
-    def interpolate(self, nodes: Floats, origin: Sequence[int], out: Floats) -> None:
-        """Fill ``out``, contiguous (z, y, x) from ``origin``, linearly from one row of nodes."""
-        corner, cell = np.subtract(self.corner, origin), np.array(self.cell, float)
-        _interpolate(nodes.reshape(self.shape), corner + cell / 2, cell, out)
+    def interpolate(
+        self, nodes: Floats, origin: Sequence[int], limits: Integers, out: Floats
+    ) -> None:
+        """Fill ``out``, (rows, z, y, x) from ``origin``, linearly; in z and y within ``limits``."""
+        first = tuple(a + n / 2 - o for a, n, o in zip(self.corner, self.cell, origin, strict=True))
+        for row, box in zip(nodes, out, strict=True):
+            _interpolate(row.reshape(self.shape), first, self.cell, limits, box)
 
 
-@kernel
-def _between(at: int, first: float, cell: float, n_nodes: int) -> tuple[int, int, np.float32]:
+@inline
+def _between(at: int, first: float, cell: int, n_nodes: int) -> tuple[int, int, np.float32]:
     place = min(max((at - first) / cell, 0.0), n_nodes - 1.0)
     below = int(place)
     return below, min(below + 1, n_nodes - 1), np.float32(place - below)
 
 
-@kernel
-def _mix(a: Floats, b: Floats, share: np.float32, out: Floats) -> None:
-    for k in range(len(out)):
-        out[k] = a[k] + share * (b[k] - a[k])
+@inline
+def _mix(f: Floats, a: int, b: int, share: np.float32, out: Floats, at: int, n: int) -> None:
+    """``n`` values between those from ``a`` and from ``b``. It may run on for part of a group."""
+    for k in range(0, n, WIDTH):
+        store(out, 0, at + k, load(f, 0, a + k) + share * (load(f, 0, b + k) - load(f, 0, a + k)))
 
 
 @kernel
-def _interpolate(nodes: Floats, first: Floats, cell: Floats, out: Floats) -> None:
+def _interpolate(
+    nodes: Floats, first: Sequence[float], cell: Sequence[int], limits: Integers, out: Floats
+) -> None:
     """One axis at a time, so that the last and largest step mixes whole planes."""
-    (nz, ny, nx), (depth, height, width) = nodes.shape, out.shape
-    z0, z1 = _between(0, first[0], cell[0], nz)[0], _between(depth - 1, first[0], cell[0], nz)[1]
-    y0, y1 = _between(0, first[1], cell[1], ny)[0], _between(height - 1, first[1], cell[1], ny)[1]
-    lines = np.empty((z1 + 1 - z0, y1 + 1 - y0, width), np.float32)
+    (nz, ny, nx), (_, height, width) = nodes.shape, out.shape
+    z0, z1, y0, y1 = limits[0, 0], limits[0, 1], limits[1, 0], limits[1, 1]
+    low_z, low_y = _between(z0, first[0], cell[0], nz)[0], _between(y0, first[1], cell[1], ny)[0]
+    n_planes = _between(z1 - 1, first[0], cell[0], nz)[1] + 1 - low_z
+    n_lines = _between(y1 - 1, first[1], cell[1], ny)[1] + 1 - low_y
+    lines, plane = np.zeros(n_planes * n_lines * width + WIDTH, np.float32), (y1 - y0) * width
     for x in range(width):
         a, b, share = _between(x, first[2], cell[2], nx)
-        for z in range(z0, z1 + 1):
-            for y in range(y0, y1 + 1):
-                lines[z - z0, y - y0, x] = nodes[z, y, a] + share * (
-                    nodes[z, y, b] - nodes[z, y, a]
-                )
-    planes = np.empty((len(lines), height, width), np.float32)
-    for y in range(height):
-        a, b, share = _between(y, first[1], cell[1], ny)
-        for z in range(len(lines)):
-            _mix(lines[z, a - y0], lines[z, b - y0], share, planes[z, y])
-    for z in range(depth):
+        for z in range(n_planes):
+            for y in range(n_lines):
+                left, right = nodes[low_z + z, low_y + y, a], nodes[low_z + z, low_y + y, b]
+                lines[(z * n_lines + y) * width + x] = left + share * (right - left)
+    planes = np.empty(n_planes * plane + WIDTH, np.float32)
+    store(planes, 0, n_planes * plane, 0)
+    for z in range(n_planes):
+        for y in range(y0, y1):
+            a, b, share = _between(y, first[1], cell[1], ny)
+            a, b = (z * n_lines + a - low_y) * width, (z * n_lines + b - low_y) * width
+            _mix(lines, a, b, share, planes, z * plane + (y - y0) * width, width)
+    for z in range(z0, z1):
         a, b, share = _between(z, first[0], cell[0], nz)
-        _mix(planes[a - z0].reshape(-1), planes[b - z0].reshape(-1), share, out[z].reshape(-1))
+        a, b = (a - low_z) * plane, (b - low_z) * plane
+        _mix(planes, a, b, share, out, (z * height + y0) * width, plane)
 
 
 @kernel

@@ -32,6 +32,12 @@ Space = tuple[Floats, Floats, Floats, Floats]
 """What distances need: z, the optional w and floor of `Features`, and centres with offsets last."""
 Hood = tuple[Integers, Floats]
 """The flat steps to one of each opposite pair of neighbours, and their weights."""
+Ballot = tuple[Labels, Floats]
+"""Takes the class 1..c of the largest membership, and adds the memberships to an optional total.
+
+The kernels for memberships fill one as they go, which spares a trip through memory, unless its
+labels have no length.
+"""
 
 
 @inline
@@ -48,21 +54,61 @@ def _distance(space: Space, i: int, k: int) -> Lanes:
 
 
 @inline
-def _normalise(u: Floats, k: int, total: Lanes, inside: Floats) -> None:
-    share = load(inside, 0, k) / (total + _TINY)
-    for i in range(len(u)):
-        store(u, i, k, load(u, i, k) * share)
+def _place(u: Floats, k: int) -> int:
+    """Where a group's memberships go. Those that are only voted on reuse one group's room."""
+    return k if u.shape[1] > WIDTH else 0
 
 
 @inline
-def _to_memberships(u: Floats, k: int, least: Lanes, m: float, inside: Floats) -> None:
-    """U[D] for the distances that ``u`` holds, as ratios to the least, which cannot overflow."""
-    least, total, exponent = maximum(least, _NEAR), spread(0), 1 / (m - 1)
+def _vote(u: Floats, k: int, inside: Floats, ballot: Ballot) -> None:
+    labels, total = ballot
+    at, best, choice = _place(u, k), spread(-_HUGE), spread(0)
     for i in range(len(u)):
-        affinity = power(least / maximum(load(u, i, k), _NEAR), exponent)
-        store(u, i, k, affinity)
-        total += affinity
-    _normalise(u, k, total, inside)
+        value = load(u, i, at)
+        choice, best = if_above(value, best, i + 1, choice), maximum(value, best)
+        if len(total):
+            store(total, i, k, load(total, i, k) + value)
+    store(labels, 0, k, choice * load(inside, 0, k))
+
+
+@inline
+def _normalise(u: Floats, k: int, total: Lanes, inside: Floats, ballot: Ballot) -> None:
+    at, share = _place(u, k), load(inside, 0, k) / (total + _TINY)
+    for i in range(len(u)):
+        store(u, i, at, load(u, i, at) * share)
+    if len(ballot[0]):
+        _vote(u, k, inside, ballot)
+
+
+# U[D] takes three steps, so that each kernel can work out its own D in between. For m = 2 the
+# running value is Σ 1 / D. Otherwise it is the least D, as ratios to that cannot overflow.
+
+
+@inline
+def _start(m: float) -> Lanes:
+    return spread(0 if m == 2 else _HUGE)
+
+
+@inline
+def _enter(u: Floats, i: int, k: int, d: Lanes, m: float, running: Lanes) -> Lanes:
+    d = maximum(d, _NEAR)
+    if m == 2:
+        store(u, i, _place(u, k), 1 / d)
+        return running + 1 / d
+    store(u, i, _place(u, k), d)
+    return minimum(running, d)
+
+
+@inline
+def _finish(u: Floats, k: int, m: float, running: Lanes, inside: Floats, ballot: Ballot) -> None:
+    at, total = _place(u, k), running
+    if m != 2:
+        total = spread(0)
+        for i in range(len(u)):
+            affinity = power(running / load(u, i, at), 1 / (m - 1))
+            store(u, i, at, affinity)
+            total += affinity
+    _normalise(u, k, total, inside, ballot)
 
 
 @inline
@@ -93,15 +139,14 @@ def _mean(hood: Hood, shares: tuple[Lanes, Lanes], f: Floats, i: int, k: int) ->
 
 
 @kernel
-def fcm(groups: Integers, inside: Floats, space: Space, m: float, u: Floats) -> None:
+def fcm(groups: Integers, inside: Floats, space: Space, m: float, u: Floats, ballot: Ballot) -> None:
     """u = U[D]."""
     for k in groups:
-        least = spread(_HUGE)
+        running = _start(m)
         for i in range(len(u)):
             d = _distance(space, i, k)
-            store(u, i, k, d)
-            least = minimum(least, d)
-        _to_memberships(u, k, least, m, inside)
+            running = _enter(u, i, k, d, m, running)
+        _finish(u, k, m, running, inside, ballot)
 
 
 @kernel
@@ -113,22 +158,35 @@ def mfcm(
     previous: Floats,
     m: float,
     alpha: float,
-    u: Floats,
+    u: Floats, ballot: Ballot,
 ) -> None:
     """u = U[D (1 − α ⟨previous⟩)²]."""
     for k in groups:
-        least, shares = spread(_HUGE), _shares(hood, inside, k, 0.0)
+        running, shares = _start(m), _shares(hood, inside, k, 0.0)
         for i in range(len(u)):
             factor = 1 - alpha * _mean(hood, shares, previous, i, k)
             d = _distance(space, i, k) * factor * factor
-            store(u, i, k, d)
-            least = minimum(least, d)
-        _to_memberships(u, k, least, m, inside)
+            running = _enter(u, i, k, d, m, running)
+        _finish(u, k, m, running, inside, ballot)
 
 
 @inline
 def _kappa(space: Space, i: int, k: int, sigma: float) -> Lanes:
     return exp2(-_LOG2_E / (sigma * sigma) * _distance(space, i, k))
+
+
+@inline
+def _mean_trust(hood: Hood, shares: tuple[Lanes, Lanes], u: Floats, i: int, k: int, m: float) -> Lanes:
+    """⟨1 − (1 − u)^m⟩, whose terms are 0 outside the mask as u is."""
+    total, own = spread(0), load(u, i, k)
+    if m == 2:
+        for step in hood[0]:
+            a, b = load(u, i, k - step), load(u, i, k + step)
+            total += a * (2 - a) + b * (2 - b)
+        return shares[0] * total + shares[1] * own * (2 - own)
+    for step in hood[0]:
+        total += 2 - power(1 - load(u, i, k - step), m) - power(1 - load(u, i, k + step), m)
+    return shares[0] * total + shares[1] * (1 - power(1 - own, m))
 
 
 @kernel
@@ -137,54 +195,38 @@ def skfcm(
     inside: Floats,
     space: Space,
     hood: Hood,
-    doubt: Floats,
+    previous: Floats,
     m: float,
     alpha: float,
     sigma: float,
-    u: Floats,
+    u: Floats, ballot: Ballot,
 ) -> None:
-    """u = U[1 − κ + α ⟨doubt⟩], for κ = exp(−D / σ²)."""
+    """u = U[1 − κ + α ⟨(1 − previous)^m⟩], for κ = exp(−D / σ²)."""
     for k in groups:
-        least, shares = spread(_HUGE), _shares(hood, inside, k, 0.0)
+        running, shares = _start(m), _shares(hood, inside, k, 0.0)
         for i in range(len(u)):
-            d = 1 - _kappa(space, i, k, sigma) + alpha * _mean(hood, shares, doubt, i, k)
-            store(u, i, k, d)
-            least = minimum(least, d)
-        _to_memberships(u, k, least, m, inside)
-
-
-@kernel
-def complement(groups: Integers, inside: Floats, u: Floats, m: float, doubt: Floats) -> None:
-    """SKFCM's doubt = (1 − u)^m."""
-    for k in groups:
-        for i in range(len(u)):
-            store(doubt, i, k, load(inside, 0, k) * power(1 - load(u, i, k), m))
-
-
-@kernel
-def distances(groups: Integers, space: Space, sigma: float, out: Floats) -> None:
-    """D or, for a σ above 0, κ."""
-    for k in groups:
-        for i in range(len(out)):
-            store(out, i, k, _kappa(space, i, k, sigma) if sigma else _distance(space, i, k))
+            doubt = 1 - _mean_trust(hood, shares, previous, i, k, m)
+            d = 1 - _kappa(space, i, k, sigma) + alpha * doubt
+            running = _enter(u, i, k, d, m, running)
+        _finish(u, k, m, running, inside, ballot)
 
 
 @kernel
 def sfcm(
-    groups: Integers, inside: Floats, hood: Hood, u: Floats, p: float, q: float, out: Floats
+    groups: Integers, inside: Floats, hood: Hood, u: Floats, p: float, q: float, out: Floats, ballot: Ballot
 ) -> None:
     """u^p (⟨u⟩⁺)^q, normalised."""
     for k in groups:
         total, shares = spread(0), _shares(hood, inside, k, 1.0)
         for i in range(len(u)):
             weight = power(load(u, i, k), p) * power(_mean(hood, shares, u, i, k), q)
-            store(out, i, k, weight)
+            store(out, i, _place(out, k), weight)
             total += weight
-        _normalise(out, k, total, inside)
+        _normalise(out, k, total, inside, ballot)
 
 
 @kernel
-def frbs(groups: Integers, inside: Floats, hood: Hood, u: Floats, out: Floats) -> None:
+def frbs(groups: Integers, inside: Floats, hood: Hood, u: Floats, out: Floats, ballot: Ballot) -> None:
     """H ⟨u⟩ + (1 − H) u, normalised, for H = 1 − 4 (⟨u²⟩ − ⟨u⟩²) in 0..1."""
     steps = hood[0]
     for k in groups:
@@ -195,9 +237,9 @@ def frbs(groups: Integers, inside: Floats, hood: Hood, u: Floats, out: Floats) -
                 squares += power(load(u, i, k - step), 2) + power(load(u, i, k + step), 2)
             variance = shares[0] * squares + shares[1] * own * own - mean * mean
             weight = own + minimum(maximum(1 - 4 * variance, 0), 1) * (mean - own)
-            store(out, i, k, weight)
+            store(out, i, _place(out, k), weight)
             total += weight
-        _normalise(out, k, total, inside)
+        _normalise(out, k, total, inside, ballot)
 
 
 @kernel
@@ -209,7 +251,7 @@ def hmrf(
     previous: Floats,
     variance: float,
     beta: float,
-    u: Floats,
+    u: Floats, ballot: Ballot,
 ) -> None:
     """u = exp(−D / 2σ² + β ⟨previous⟩), normalised; ``previous`` is optional."""
     precision = 0.5 / max(variance, _NEAR)
@@ -219,13 +261,13 @@ def hmrf(
             energy = precision * _distance(space, i, k)
             if len(previous):
                 energy -= beta * _mean(hood, shares, previous, i, k)
-            store(u, i, k, energy)
+            store(u, i, _place(u, k), energy)
             least = minimum(least, energy)
         for i in range(len(u)):
-            weight = exp2(_LOG2_E * (least - load(u, i, k)))
-            store(u, i, k, weight)
+            weight = exp2(_LOG2_E * (least - load(u, i, _place(u, k))))
+            store(u, i, _place(u, k), weight)
             total += weight
-        _normalise(u, k, total, inside)
+        _normalise(u, k, total, inside, ballot)
 
 
 @kernel
@@ -237,6 +279,7 @@ def typicalities(
     eta: float,
     normalised: bool,
     t: Floats,
+    ballot: Ballot,
 ) -> None:
     """t = 1 / (1 + (D / γ)^(1/(η−1)))."""
     for k in groups:
@@ -244,13 +287,21 @@ def typicalities(
         for i in range(len(t)):
             ratio = _distance(space, i, k) / max(gamma[i], _NEAR)
             typical = load(inside, 0, k) / (1 + power(ratio, 1 / (eta - 1)))
-            store(t, i, k, typical)
+            store(t, i, _place(t, k), typical)
             total += typical
         if normalised:
-            _normalise(t, k, total, inside)
+            _normalise(t, k, total, inside, ballot)
 
 
 # Sums over voxels, and over classes.
+
+
+@kernel
+def distances(groups: Integers, space: Space, sigma: float, out: Floats) -> None:
+    """D or, for a σ above 0, κ."""
+    for k in groups:
+        for i in range(len(out)):
+            store(out, i, k, _kappa(space, i, k, sigma) if sigma else _distance(space, i, k))
 
 
 @kernel
@@ -298,16 +349,10 @@ def class_sums(groups: Integers, u: Floats, m: float, values: Floats, out: Float
 
 
 @kernel
-def vote(groups: Integers, inside: Floats, u: Floats, labels: Labels, total: Floats) -> None:
-    """The class 1..c of the largest membership, or 0 outside; ``u`` is added to any ``total``."""
+def vote(groups: Integers, inside: Floats, u: Floats, ballot: Ballot) -> None:
+    """Fill a ballot from memberships that were kept."""
     for k in groups:
-        best, choice = spread(-_HUGE), spread(0)
-        for i in range(len(u)):
-            value = load(u, i, k)
-            choice, best = if_above(value, best, i + 1, choice), maximum(value, best)
-            if len(total):
-                store(total, i, k, load(total, i, k) + value)
-        store(labels, 0, k, choice * load(inside, 0, k))
+        _vote(u, k, inside, ballot)
 
 
 @kernel

@@ -17,8 +17,9 @@ from napari_quorum.jit import kernel
 
 REACH = 2
 """The longest step to a neighbour along an axis."""
+
 _LINE = 16
-"""Voxels in a cache line. Rows are whole lines, so that most neighbours are aligned too."""
+"""Voxels in a cache line. Rows and groups start on one, so that most neighbours are aligned."""
 
 _per_thread = threading.local()
 
@@ -84,7 +85,7 @@ class Layout:
     @cached_property
     def guard(self) -> int:
         """Where the boxes start."""
-        return _round_up(REACH * int(self.strides @ self.axes) + WIDTH)
+        return _round_up(REACH * int(self.strides @ self.axes) + 2 * WIDTH)
 
     @cached_property
     def size(self) -> int:
@@ -98,16 +99,24 @@ class Layout:
 
     def steps(self, offsets: Integers) -> Integers:
         """The flat steps of (n, 3) offsets."""
-        steps: Integers = np.abs(offsets @ self.strides)
+        steps: Integers = offsets.dot(self.strides)
         return steps
 
+    def limits(self, depth: int) -> Integers:
+        """(3, 2): where the part within ``depth`` of the core starts and stops."""
+        axes = zip(self.core, self.axes, self.shape, strict=True)
+        return np.array([(max(p.start - depth * used, 0), min(p.stop + depth * used, n)) for p, used, n in axes])
+
     def groups(self, wanted: Mask, depth: int) -> Integers:
-        """The starts of the ``wanted`` groups of voxels that lie within ``depth`` of the core."""
-        limits = [
-            (max(part.start - depth * used, 0), min(part.stop + depth * used, n))
-            for part, used, n in zip(self.core, self.axes, self.shape, strict=True)
-        ]
-        return _groups_within(wanted, np.array(limits), self.strides, self.guard)
+        """The starts of groups that cover the ``wanted`` lines within ``depth`` of the core."""
+        return _cover(wanted, self.limits(depth), self.strides, self.guard)
+
+    def all_groups(self, wanted: Mask) -> Integers:
+        """The same for all that neighbours may read: a lone box's guards and padding too."""
+        if self.n_boxes > 1:
+            return self.groups(wanted, max(self.shape))
+        limits = np.array([(0, 1), (0, 1), (0, self.size - _LINE)])
+        return _cover(wanted, limits, np.ones(3, int), 0)
 
 
 def _round_up(n: int, multiple: int = WIDTH) -> int:
@@ -115,27 +124,27 @@ def _round_up(n: int, multiple: int = WIDTH) -> int:
 
 
 @kernel
-def occupied_groups(inside: Floats) -> Mask:
-    """Which groups of voxels have any inside the mask."""
-    pairs, width = inside.view(np.uint64), np.uint64(WIDTH // 2)
-    occupied = np.empty(len(inside) // WIDTH, np.bool_)
-    for group in range(np.uint64(len(occupied))):
+def occupied_lines(inside: Floats) -> Mask:
+    """Which lines have any inside the mask."""
+    pairs, width = inside.view(np.uint64), np.uint64(_LINE // 2)
+    occupied = np.empty(len(inside) // _LINE, np.bool_)
+    for line in range(np.uint64(len(occupied))):
         bits = np.uint64(0)
         for k in range(width):
-            bits |= pairs[group * width + k]
-        occupied[group] = bits != 0
+            bits |= pairs[line * width + k]
+        occupied[line] = bits != 0
     return occupied
 
 
 @kernel
-def _groups_within(wanted: Mask, limits: Integers, strides: Integers, guard: int) -> Integers:
-    starts, n, covered = np.empty(len(wanted) + 1, np.int64), 0, 0
+def _cover(wanted: Mask, limits: Integers, strides: Integers, guard: int) -> Integers:
+    starts, n, line = np.empty(len(wanted) + 1, np.int64), 0, 0
     for z in range(limits[0, 0], limits[0, 1]):
         for y in range(limits[1, 0], limits[1, 1]):
             row = guard + z * strides[0] + y * strides[1]
-            first = max((row + limits[2, 0] * strides[2]) // WIDTH, covered)
-            covered = (row + limits[2, 1] * strides[2] - 1) // WIDTH + 1
-            for group in range(first, covered):
-                starts[n] = group * WIDTH
-                n += wanted[group]
+            line = max((row + limits[2, 0] * strides[2]) // _LINE, line)
+            while line * _LINE < row + limits[2, 1] * strides[2]:
+                starts[n] = line * _LINE
+                n += wanted[line]
+                line += WIDTH // _LINE if wanted[line] else 1
     return starts[:n]

@@ -1,7 +1,9 @@
 """The voxels that a classifier works on, and the operations that all classifiers share."""
 
 import copy
+import math
 from collections.abc import Sequence
+from functools import cached_property, lru_cache
 from typing import Any, Self
 
 import numpy as np
@@ -10,12 +12,21 @@ from numpy.typing import DTypeLike, NDArray
 from napari_quorum.arrays import Floats, Integers, Labels
 from napari_quorum.classifiers import features, kernels
 from napari_quorum.classifiers.fields import Mesh, gather, scatter
-from napari_quorum.classifiers.kernels import Hood, Space
+from napari_quorum.classifiers.kernels import Ballot, Hood, Space
 from napari_quorum.classifiers.lanes import WIDTH
-from napari_quorum.classifiers.layout import Layout, neighbour_offsets, occupied_groups, scratch
+from napari_quorum.classifiers.layout import Layout, neighbour_offsets, occupied_lines, scratch
 from napari_quorum.classifiers.model import Features, Field, Model
 
 _ABSENT = np.empty((0, 0), np.float32)
+_NO_BALLOT = np.empty(0, np.uint8), _ABSENT
+
+
+@lru_cache(64)
+def _weights(axes: tuple[bool, ...], radius: int, spacing: tuple[float, ...] | None) -> Floats:
+    offsets = neighbour_offsets(axes, radius)
+    if spacing is None:
+        return np.ones(len(offsets), np.float32)
+    return np.float32(min(spacing)) / np.linalg.norm(offsets * spacing, axis=1).astype(np.float32)
 
 
 class Patch:
@@ -34,10 +45,10 @@ class Patch:
         """(channels, voxels)"""
         self.inside = inside
         """(voxels,): 1 in the mask, else 0."""
-        self._occupied = occupied_groups(inside)
-        self._vacant = np.flatnonzero(~self._occupied) * WIDTH
+        self.ballot: Ballot | None = None
+        self._occupied = occupied_lines(inside)
+        self._vacant = layout.all_groups(~self._occupied)
         self._groups: dict[int, Integers] = {}
-        self._hoods: dict[tuple[int, bool], Hood] = {}
         self._buffers: dict[tuple[str, int], NDArray[Any]] = {}
 
     def fork(self) -> Self:
@@ -72,10 +83,15 @@ class Patch:
                 kernels.clear(self._vacant, memory)
         return self._buffers[name, rows]
 
-    def membership_buffer(self, n_classes: int, besides: Floats | None = None) -> Floats:
-        """One of two buffers for memberships: the one that does not hold ``besides``."""
-        first = self.buffer("u", n_classes, cleared=True)
-        return self.buffer("other u", n_classes, cleared=True) if besides is first else first
+    def room(self, n_classes: int, depth: int, besides: Floats | None = None) -> tuple[Floats, Ballot]:
+        """Where a kernel puts memberships: the one of two buffers that does not hold ``besides``.
+
+        While a ballot is open, the core's own memberships are final. They go to it, and are not kept.
+        """
+        if depth == 0 and self.ballot is not None:
+            return scratch("group", n_classes * WIDTH, np.float32).reshape(-1, WIDTH), self.ballot
+        u = self.buffer("u", n_classes, cleared=True)
+        return self.buffer("other u", n_classes, cleared=True) if besides is u else u, _NO_BALLOT
 
     def space(self, seen: Features, model: Model) -> Space:
         """What a kernel measures distances with."""
@@ -83,20 +99,13 @@ class Patch:
 
     def hood(self, radius: int, by_distance: bool = False) -> Hood:
         """A voxel's neighbours, each with a weight of 1 or of 1 / distance."""
-        if (radius, by_distance) not in self._hoods:
-            offsets = neighbour_offsets(self.layout.axes, radius)
-            weights = np.ones(len(offsets), np.float32)
-            if by_distance:
-                weights /= np.sqrt(np.square(offsets * self.spacing).sum(axis=1)) / min(
-                    self.spacing
-                )
-            self._hoods[radius, by_distance] = self.layout.steps(offsets), weights
-        return self._hoods[radius, by_distance]
+        offsets = neighbour_offsets(self.layout.axes, radius)
+        return self.layout.steps(offsets), _weights(self.layout.axes, radius, self.spacing if by_distance else None)
 
     def memberships(self, seen: Features, model: Model, m: float, depth: int = 0) -> Floats:
         """U[D], (classes, voxels)."""
-        u = self.membership_buffer(len(model.centers))
-        kernels.fcm(self.groups(depth), self.inside, self.space(seen, model), m, u)
+        u, ballot = self.room(len(model.centers), depth)
+        kernels.fcm(self.groups(depth), self.inside, self.space(seen, model), m, u, ballot)
         return u
 
     def distances(self, seen: Features, model: Model, sigma: float = 0.0) -> Floats:
@@ -121,13 +130,18 @@ class Patch:
         features.blend_neighbours(*voxels, alpha, of_mean, h, blend, floor)
         return Features(blend, floor=floor)
 
-    def vote(self, u: Floats, total: Floats | None = None) -> Labels:
-        """The labels of the core; ``u`` is added to any ``total``."""
+    @property
+    def labels(self) -> Labels:
+        """The last vote's."""
         labels: Labels = self.buffer("labels", 1, cleared=True, dtype=np.uint8)[0]
-        kernels.vote(self.groups(), self.inside, u, labels, self.optional(total))
         return labels
 
-    def evaluate(self, field: Field, depth: int = 0, into: str = "field") -> Floats:
+    def vote(self, u: Floats, total: Floats | None = None) -> Labels:
+        """The labels of the core; ``u`` is added to any ``total``."""
+        kernels.vote(self.groups(), self.inside, u, (self.labels, self.optional(total)))
+        return self.labels
+
+    def evaluate(self, field: Field, depth: int = 0) -> Floats:
         """A field's rows at the voxels."""
         raise NotImplementedError
 
@@ -138,13 +152,11 @@ class BlockPatch(Patch):
     origin: Sequence[int] = (0, 0, 0)
     """Where the box's first voxel lies in the image."""
 
-    def evaluate(self, field: Field, depth: int = 0, into: str = "field") -> Floats:
+    def evaluate(self, field: Field, depth: int = 0) -> Floats:
         """A field's rows at the voxels, interpolated."""
-        values = self.buffer(f"{into} {len(field.nodes)}", len(field.nodes))
-        planes = self.layout.core[0]
-        first, (z, y, x) = max(planes.start - depth, 0), self.origin
-        for nodes, box in zip(field.nodes, self.layout.boxes(values)[..., 0], strict=True):
-            field.mesh.interpolate(nodes, (z + first, y, x), box[first : planes.stop + depth])
+        values = self.buffer(f"field {len(field.nodes)}", len(field.nodes))
+        boxes = self.layout.boxes(values)[..., 0]
+        field.mesh.interpolate(field.nodes, self.origin, self.layout.limits(depth), boxes)
         return values
 
 
@@ -161,10 +173,10 @@ class SamplePatch(Patch):
         extent: Sequence[slice],
     ) -> None:
         super().__init__(layout, spacing, x, inside)
-        self.weight = np.zeros_like(inside)
+        self.weight = np.zeros(layout.size, np.float32)
         """Each voxel's say in the centres; 0 outside the core."""
         layout.boxes(self.weight)[layout.core] = layout.boxes(inside)[layout.core]
-        self.counted = np.flatnonzero(self.weight > 0)
+        
         self.corners = corners
         """(3, boxes), int32: where each box starts in the image."""
         self.extent = extent
@@ -172,6 +184,12 @@ class SamplePatch(Patch):
         self.has_true_zero = np.ones(len(x), bool)
         """By channel, whether 0 means no signal. Without that, a gain has no meaning."""
         self._cells: dict[Mesh, Integers] = {}
+
+    @cached_property
+    def counted(self) -> Integers:
+        """Where the core's in-mask voxels lie."""
+        visited = (self.groups()[:, None] + np.arange(WIDTH)).ravel()
+        return visited[self.weight.take(visited) > 0]
 
     @property
     def values(self) -> Floats:
@@ -205,12 +223,18 @@ class SamplePatch(Patch):
 
     def cell_sums(self, mesh: Mesh, f: Floats) -> Floats:
         """The sum of each row of ``f`` over the in-mask voxels of each cell."""
-        sums = np.zeros((len(f), np.prod(mesh.shape)), np.float32)
+        sums = np.zeros((len(f), math.prod(mesh.shape)), np.float32)
         scatter(self.groups(), self._cells_in(mesh), self.inside, f, sums)
         return sums
 
-    def evaluate(self, field: Field, depth: int = 0, into: str = "field") -> Floats:
+    def evaluate(self, field: Field, depth: int = 0) -> Floats:
         """A field's rows at the voxels, by cell: its change within one averages out of a fit."""
-        values = self.buffer(f"{into} {len(field.nodes)}", len(field.nodes))
-        gather(self.groups(depth), self._cells_in(field.mesh), field.nodes, values)
+        layout, values = self.layout, self.buffer(f"field {len(field.nodes)}", len(field.nodes))
+        if layout.n_boxes > 1 and any(layout.axes):  # a small box takes the cell of its middle
+            cells = np.empty((1, 1, 1, layout.n_boxes), np.uint32)
+            field.mesh.number_cells(self.corners + np.int32(layout.shape)[:, None] // 2, cells)
+            within = layout.boxes(values)[:, *(slice(*pair) for pair in layout.limits(depth))]
+            within[...] = field.nodes.take(cells, axis=1)
+        else:
+            gather(self.groups(depth), self._cells_in(field.mesh), field.nodes, values)
         return values

@@ -85,12 +85,12 @@ class Possibilistic(Classifier):
         )
         return replace(fcm, spread=self.k * spread / np.maximum(mass, 1e-30))
 
-    def typicalities(self, patch: Patch, model: Model, normalised: bool = False) -> Floats:
-        """t, (classes, voxels)."""
-        t = patch.buffer("t", len(model.centers), cleared=True)
+    def typicalities(self, patch: Patch, model: Model, normalised: bool = False, besides: Floats | None = None) -> Floats:
+        """t, (classes, voxels), which leaves the memberships ``besides`` as they are."""
+        t, ballot = patch.room(len(model.centers), 0, besides)
         space, gamma = patch.space(Features(patch.x), model), model.spread / getattr(self, "b", 1)
         patch.kernels.typicalities(
-            patch.groups(), patch.inside, space, gamma, self.eta, normalised, t
+            patch.groups(), patch.inside, space, gamma, self.eta, normalised, t, ballot
         )
         return t
 
@@ -147,5 +147,5 @@ class PFCM(Possibilistic):
     b: float = parameter(1.0, "Weight of the typicalities.", low=0, high=100, above_low=True)
 
     def update(self, sample: SamplePatch, seen: Features, model: Model, u: Floats) -> Model:
-        typical = sample.sums(self.typicalities(sample, model), self.eta, seen)
+        typical = sample.sums(self.typicalities(sample, model, besides=u), self.eta, seen)
         return model.moved(self.a * sample.sums(u, self.m, seen) + self.b * typical)

@@ -52,10 +52,10 @@ class MFCM(FeedbackClassifier):
     ) -> Floats:
         if previous is None:
             return super().memberships(patch, seen, model, None, depth)
-        u = patch.membership_buffer(len(previous), besides=previous)
+        u, ballot = patch.room(len(previous), depth, besides=previous)
         voxels = patch.groups(depth), patch.inside, patch.space(seen, model)
         hood = patch.hood(self.radius, by_distance=True)
-        patch.kernels.mfcm(*voxels, hood, previous, self.m, self.alpha, u)
+        patch.kernels.mfcm(*voxels, hood, previous, self.m, self.alpha, u, ballot)
         return u
 
 
@@ -77,8 +77,8 @@ class SFCM(Classifier):
         self, patch: Patch, seen: Features, model: Model, previous: Floats | None, depth: int
     ) -> Floats:
         u = super().memberships(patch, seen, model, None, self.radius)
-        out, hood = patch.membership_buffer(len(u), besides=u), patch.hood(self.radius)
-        patch.kernels.sfcm(patch.groups(), patch.inside, hood, u, self.p, self.q, out)
+        (out, ballot), hood = patch.room(len(u), 0, besides=u), patch.hood(self.radius)
+        patch.kernels.sfcm(patch.groups(), patch.inside, hood, u, self.p, self.q, out, ballot)
         return out
 
 
@@ -101,15 +101,11 @@ class SKFCM(FeedbackClassifier):
     ) -> Floats:
         if previous is None:
             return super().memberships(patch, seen, model, None, depth)
-        doubt = patch.membership_buffer(len(previous), besides=previous)
-        wider = patch.groups(depth + self.radius)
-        patch.kernels.complement(wider, patch.inside, previous, self.m, doubt)
-        voxels, hood = (
-            (patch.groups(depth), patch.inside, patch.space(seen, model)),
-            patch.hood(self.radius),
-        )
-        patch.kernels.skfcm(*voxels, hood, doubt, self.m, self.alpha, self.sigma, previous)
-        return previous
+        u, ballot = patch.room(len(previous), depth, besides=previous)
+        voxels = patch.groups(depth), patch.inside, patch.space(seen, model)
+        parameters = self.m, self.alpha, self.sigma
+        patch.kernels.skfcm(*voxels, patch.hood(self.radius), previous, *parameters, u, ballot)
+        return u
 
     def update(self, sample: SamplePatch, seen: Features, model: Model, u: Floats) -> Model:
         kappa = sample.distances(seen, model, self.sigma)
@@ -148,8 +144,8 @@ class FRBS(Classifier):
 
     def label(self, patch: Patch, model: Model) -> Floats:
         u = self.memberships(patch, Features(patch.x), model, None, self.radius)
-        out = patch.membership_buffer(len(u), besides=u)
-        patch.kernels.frbs(patch.groups(), patch.inside, patch.hood(self.radius), u, out)
+        out, ballot = patch.room(len(u), 0, besides=u)
+        patch.kernels.frbs(patch.groups(), patch.inside, patch.hood(self.radius), u, out, ballot)
         return out
 
 
@@ -183,10 +179,10 @@ class HMRF(Classifier):
     def memberships(
         self, patch: Patch, seen: Features, model: Model, previous: Floats | None, depth: int
     ) -> Floats:
-        u = patch.membership_buffer(len(model.centers), besides=previous)
+        u, ballot = patch.room(len(model.centers), depth, besides=previous)
         voxels = patch.groups(depth), patch.inside, patch.space(seen, model)
         pull = patch.hood(self.radius), patch.optional(previous)
-        patch.kernels.hmrf(*voxels, *pull, float(model.spread[0]), self.beta, u)
+        patch.kernels.hmrf(*voxels, *pull, float(model.spread[0]), self.beta, u, ballot)
         return u
 
     def update(self, sample: SamplePatch, seen: Features, model: Model, u: Floats) -> Model:

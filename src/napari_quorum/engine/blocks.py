@@ -7,7 +7,9 @@ and may return a small summary. It sees the same voxels on both paths.
 import itertools
 import operator
 import uuid
-from collections.abc import Callable, Sequence
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -83,11 +85,31 @@ def in_threads(tasks: Sequence[Callable[[], Any]]) -> list[Any]:
     """
     if len(tasks) == 1:
         return [tasks[0]()]
+    import dask.system
     import dask.threaded
 
-    graph = {f"task-{i}": (task,) for i, task in enumerate(tasks)}
+    results: list[Any] = [None] * len(tasks)
+    waiting = deque(enumerate(tasks))
+
+    # Each thread helps itself: a trip through the scheduler would leave it idle between tasks.
+    def work() -> None:
+        try:
+            for index, task in _taken_from(waiting):
+                results[index] = task()
+        finally:
+            waiting.clear()
+
+    n_threads = min(dask.config.get("num_workers", None) or dask.system.CPU_COUNT, len(tasks))
+    graph = {f"thread-{i}": (work,) for i in range(n_threads)}
     # Without callbacks, as napari's cache registers one that is not safe across threads.
-    return list(dask.threaded.get(graph, list(graph), callbacks=()))
+    dask.threaded.get(graph, list(graph), callbacks=())
+    return results
+
+
+def _taken_from(queue: deque[Any]) -> Iterator[Any]:
+    with suppress(IndexError):
+        while True:
+            yield queue.popleft()
 
 
 def compute(*values: Any) -> tuple[Any, ...]:

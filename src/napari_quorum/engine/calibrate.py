@@ -56,7 +56,8 @@ def calibrate(scan: Scan, settings: Settings, progress: Progress) -> Calibration
         sample = patch_of(whole_box(scan, lattice)) if settings.denoises else sparse
     else:
         sample = patch_of(take_boxes(scan, lattice, c))
-        _match_histogram(sample, patch_of(as_boxes(lattice.points)).values)
+        dense = patch_of(as_boxes(lattice.points))
+        _match_histogram(sample, dense.layout.boxes(dense.x)[:, 0, 0, 0])
     if settings.denoises:
         preparation = replace(preparation, filter=design_filter(sample, measure_noise(sample)))
         preparation.smooth(sample, MARGIN, flat_rows(sample.layout, len(sample.x)))

@@ -111,7 +111,7 @@ def _flags(sample: SamplePatch, classifier: Classifier, model: Model) -> tuple[s
     pairs = [(i, j) for i, j in itertools.combinations(classes, 2) if gaps[i, j] < _MERGED**2]
     patch = sample.fork()
     u = classifier.memberships(patch, classifier.observe(patch, model), model, None, 0)
-    labels = patch.vote(u).take(patch.counted)
+    labels = patch.vote(u).take(sample.counted)
     return (
         *(f"the centres of classes {i + 1} and {j + 1} merged" for i, j in pairs),
         *(f"class {i + 1} is empty" for i in classes if not (labels == i + 1).any()),

@@ -37,14 +37,17 @@ def votes(
     # An imported map's votes for the background take a last row.
     total = patch.buffer("total", n_classes + bool(imported))
     patch.kernels.clear(patch.groups(), total)
-    kept = []
+    keeps, kept = rule not in (None, "sum"), []
+    if not keeps and not any(painted.any() for painted in strokes):
+        patch.ballot = patch.labels, total
     for member in members:
-        u = _guided(member, patch, strokes)
-        labels = patch.vote(u, total)
-        if rule not in (None, "sum"):
+        u = _guided(member, patch, [] if patch.ballot else strokes)
+        if patch.ballot is None:
+            patch.vote(u, total)
+        if keeps:
             kept.append(u.copy())
         if each:
-            yield labels
+            yield patch.labels
     for labels in imported:
         total += (np.roll(np.arange(len(total)), -1)[:, None] == labels) * patch.inside
     uncertainty = patch.buffer("uncertainty", 1, cleared=True)[0]

@@ -15,7 +15,7 @@ from napari_quorum.engine.blocks import Block, Box, grow, shift
 from napari_quorum.engine.prepare import Preparation, fill
 from napari_quorum.engine.scan import inside
 
-BLOCK_VOXELS = 2**18
+BLOCK_VOXELS = 3 * 2**16
 """Larger blocks waste less on their halos; smaller ones keep more in the cache."""
 
 Maps = Callable[[BlockPatch, Sequence[NDArray[Any]]], Iterator[NDArray[Any]]]

@@ -4,6 +4,7 @@ A lattice of single voxels gives the intensity scale and the smooth fields. Smal
 neighbourhoods, give the centres. A small image is its own sample.
 """
 
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,10 +12,11 @@ from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
-from napari_quorum.arrays import Array, Floats, Integers, Mask
+from napari_quorum.arrays import Array, Floats, Integers, Mask, is_lazy
 from napari_quorum.classifiers.layout import REACH, Layout
-from napari_quorum.engine.blocks import Block, compute, map_blocks
+from napari_quorum.engine.blocks import Block, compute, map_blocks, shift
 from napari_quorum.engine.scan import Scan, inside
 from napari_quorum.jit import kernel
 
@@ -87,8 +89,8 @@ def spread_evenly(n: int, most: int) -> Integers:
     """At most ``most`` rising indices below ``n``, with no period for an image to beat against."""
     if n <= most:
         return np.arange(n)
-    strata = np.arange(most)
-    return ((strata + strata * 0.6180339887498949 % 1) * (n / most)).astype(np.int64)
+    golden = np.arange(most) * 0.6180339887498949
+    return ((np.arange(most) + golden - np.floor(golden)) * (n / most)).astype(np.int64)
 
 
 def take_lattice(scan: Scan, n_classes: int) -> Lattice:
@@ -247,19 +249,25 @@ def take_boxes(scan: Scan, lattice: Lattice, n_classes: int) -> Boxes:
     shape = edge + 2 * margin
     core = tuple(slice(int(a), int(a + b)) for a, b in zip(margin, edge, strict=True))
     layout = Layout(tuple(shape.tolist()), core, scan.axes, len(cells))
-    starts, stops = np.maximum(corners, 0), np.minimum(corners + shape, scan.shape)
-    reads = [tuple(map(slice, a, b)) for a, b in zip(starts.tolist(), stops.tolist(), strict=True)]
-    offsets = zip((starts - corners).tolist(), (stops - corners).tolist(), strict=True)
-    writes = [tuple(map(slice, a, b)) for a, b in offsets]
-    pieces = iter(compute(*(array[read] for array in scan.arrays for read in reads)))
-    stacks = [np.zeros((len(cells), *shape), array.dtype) for array in scan.arrays]
-    in_image = np.zeros((len(cells), *shape), bool)
-    for stack in [*stacks, in_image]:
-        for box, write in zip(stack, writes, strict=True):
-            box[write] = True if stack is in_image else next(pieces)
+    everywhere = np.broadcast_to(True, scan.shape)
+    *stacks, in_image = _cut_out([*scan.arrays, everywhere], corners, layout.shape)
     n = len(scan.channels)
     chosen = inside([*stacks, in_image], n, lattice.zero_background)
     values = [np.moveaxis(stack, 0, -1) for stack in stacks[:n]]
     return Boxes(
         layout, values, np.moveaxis(chosen, 0, -1), np.ascontiguousarray(corners.T, np.int32)
     )
+
+
+def _cut_out(arrays: Sequence[Array], corners: Integers, shape: tuple[int, ...]) -> list[Array]:
+    """From each array, (boxes, z, y, x), with zeros beyond the image."""
+    starts, stops = np.maximum(corners, 0), np.minimum(corners + shape, arrays[0].shape)
+    stacks = [np.zeros((len(corners), *shape), array.dtype) for array in arrays]
+    at_once = (stops - starts == shape).all(axis=1) & (not any(map(is_lazy, arrays)))
+    for stack, array in zip(stacks, arrays if at_once.any() else (), strict=False):
+        stack[at_once] = sliding_window_view(array, shape)[*corners[at_once].T]
+    rest = {i: tuple(map(slice, starts[i], stops[i])) for i in np.flatnonzero(~at_once)}
+    pieces = iter(compute(*(array[box] for array in arrays for box in rest.values())))
+    for stack, (i, box) in itertools.product(stacks, rest.items()):
+        stack[i][shift(box, corners[i])] = next(pieces)
+    return stacks
