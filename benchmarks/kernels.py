@@ -1,7 +1,7 @@
 """Each hot loop of the labelling pass: its vector instructions, and its cost beside its memory's.
 
-The loops are timed on one thread as the pass calls them on BrainWeb 1 mm. "Reading" is the time that
-NumPy's `max` takes over as many float32 as the loop's rows hold in the voxels that it visits.
+The loops are timed on one thread as the pass calls them on BrainWeb 1 mm. "Reading" is the time
+that NumPy's `max` takes over as many float32 as the loop's rows hold in the voxels that it visits.
 """
 
 import os

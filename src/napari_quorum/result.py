@@ -12,7 +12,7 @@ import numpy as np
 
 from napari_quorum.arrays import Array, Floats, is_lazy
 from napari_quorum.classifiers import Classifier
-from napari_quorum.engine.blocks import compute
+from napari_quorum.engine.chunks import compute
 from napari_quorum.engine.fuse import count_patterns, fuse, redraw_regions
 from napari_quorum.ensemble.metrics import ClassVolume, class_volumes, diversity_metrics
 from napari_quorum.ensemble.rules import vote_rule

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from napari_quorum.arrays import Array
+from napari_quorum.arrays import Array, Floats
 from napari_quorum.classifiers import CLASSIFIERS, Classifier, as_classifier, unused_name
-from napari_quorum.engine.blocks import Box
+from napari_quorum.engine.boxes import Box
 from napari_quorum.engine.calibrate import Progress
 from napari_quorum.engine.fit import fit_members
 from napari_quorum.engine.label import FittedEnsemble
@@ -18,6 +18,9 @@ from napari_quorum.io.inputs import as_channels, on_grid
 from napari_quorum.result import Member, Result, neutral_names
 from napari_quorum.settings import MAX_CLASSES, TISSUES, Settings
 from napari_quorum.volume import Grid, Volume
+
+_BRIGHTEST_CSF = 0.62
+"""As a share of the brightest tissue, on T1 and FLAIR."""
 
 
 def segment(
@@ -167,6 +170,19 @@ def _choose_mask(scan: Volume, mask: Any, contrast: str | None) -> tuple[Array |
     return found, [] if found is None else ["The scan was masked to the brain."]
 
 
+def _class_names(centers: Floats, contrast: str | None) -> tuple[tuple[str, ...], list[str]]:
+    """The tissues, in whatever order strokes have numbered them, and any doubt about that."""
+    tissues, brightness = TISSUES.get(contrast or "", ()), centers[:, 0]
+    if len(tissues) != len(centers):
+        return neutral_names(len(centers)), []
+    names = tuple(tissues[rank] for rank in brightness.argsort().argsort())
+    if names[brightness.argmin()] == "CSF" and brightness.min() > _BRIGHTEST_CSF * brightness.max():
+        return names, [
+            "The darkest class is bright for CSF: if the mask has none, it is grey matter."
+        ]
+    return names, []
+
+
 def _run(
     channels: Sequence[Volume],
     mask: Any,
@@ -190,7 +206,7 @@ def _run(
         report = model.sweeps, model.stop_reason, flags
         members[name] = Member(labelling.members[name], classifier, centers, *report)
     progress("Voting", 0.95)
-    tissues = TISSUES.get(settings.contrast or "", ())
+    names, doubts = _class_names(next(iter(fits.members.values())).model.centers, settings.contrast)
     return Result.from_members(
         members,
         settings,
@@ -198,9 +214,7 @@ def _run(
         consensus=labelling.consensus,
         grid=grid,
         name=channels[0].name,
-        class_names=tissues
-        if len(tissues) == settings.n_classes
-        else neutral_names(settings.n_classes),
-        notes=(*notes, *fits.notes),
+        class_names=names,
+        notes=(*notes, *fits.notes, *doubts),
         fitted=fitted,
     )

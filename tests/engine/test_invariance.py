@@ -8,7 +8,8 @@ import pytest
 import napari_quorum as nq
 from napari_quorum import samples
 from napari_quorum.classifiers import CLASSIFIERS
-from napari_quorum.engine import blocks, patches, sample
+from napari_quorum.engine import chunks as lazy
+from napari_quorum.engine import patches, sample
 
 ALL = list(CLASSIFIERS)
 
@@ -31,7 +32,7 @@ def maps_of(result):
 
 
 def assert_same(result, expected):
-    for got, wanted in zip(blocks.compute(*maps_of(result)), maps_of(expected), strict=True):
+    for got, wanted in zip(lazy.compute(*maps_of(result)), maps_of(expected), strict=True):
         assert got.dtype == wanted.dtype
         np.testing.assert_array_equal(got, wanted)
     np.testing.assert_equal(dict(result.metrics), dict(expected.metrics))
@@ -53,7 +54,7 @@ def test_threads(image, expected, threads):
     "chunks", [(1, -1, -1), (-1, -1, 1), ((7, 50, 3), (1, 74), (30, 2, 34)), (3, 40, 4), 32]
 )
 def test_chunks(image, expected, monkeypatch, chunks):
-    monkeypatch.setattr(blocks, "CHUNK_VOXELS", 25_000)
+    monkeypatch.setattr(lazy, "CHUNK_VOXELS", 25_000)
     result = nq.segment(da.from_array(image, chunks), members=ALL)
     assert result.labels.npartitions > 4
     assert_same(result, expected)

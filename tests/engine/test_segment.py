@@ -179,6 +179,13 @@ def test_a_contrast_names_the_tissues(contrast, names):
     assert list(nq.segment(samples.brain(3).image, contrast=contrast).volumes) == names.split()
 
 
+def test_a_brain_with_no_csf_is_noted():
+    image, truth, _ = samples.brain(3)
+    assert nq.segment(image, contrast="T1").notes == ()
+    (note,) = nq.segment(image, mask=truth.data > 1, contrast="T1").notes
+    assert "bright for CSF" in note
+
+
 def test_progress_rises_and_can_cancel(phantom):
     seen = []
     nq.segment(phantom.image, progress=lambda stage, share: seen.append(share))

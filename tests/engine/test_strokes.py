@@ -73,3 +73,18 @@ def test_a_rare_bright_class_gets_its_own_centre(brain):
 def test_no_strokes_is_no_guidance(brain):
     image, truth, unguided = brain
     np.testing.assert_array_equal(nq.segment(image, strokes=truth == 0).labels, unguided)
+
+
+def test_tissue_names_follow_the_users_numbers(brain):
+    image, truth, _ = brain
+    result = nq.segment(image, strokes=paint(np.array([0, 3, 1, 2])[truth]), contrast="T1")
+    assert result.class_names == ("GM", "WM", "CSF")
+
+
+def test_painting_on_does_not_change_a_result(brain):
+    image, truth, _ = brain
+    mask, strokes = truth > 0, paint(truth)
+    result = nq.segment(image, mask=mask, strokes=strokes)
+    before = result.memberships("sfcm")
+    mask[:40], strokes[50] = False, 1
+    np.testing.assert_array_equal(result.memberships("sfcm"), before)

@@ -12,7 +12,7 @@ from distributed import Client, LocalCluster
 
 import napari_quorum as nq
 from napari_quorum import samples
-from napari_quorum.engine import blocks
+from napari_quorum.engine import chunks as chunking
 from napari_quorum.io import ome_zarr
 from napari_quorum.store.load import load_pyramids
 from napari_quorum.store.save import save_result
@@ -28,7 +28,7 @@ def image():
 @pytest.fixture(autouse=True)
 def small_chunks(monkeypatch):
     """Else these small volumes would be regrouped into a single chunk."""
-    for module in (blocks, ome_zarr):
+    for module in (chunking, ome_zarr):
         monkeypatch.setattr(module, "CHUNK_VOXELS", 20**3)
 
 
@@ -66,7 +66,7 @@ def test_saving_reads_each_chunk_once(chunks, image, out, assert_same):
 
 
 def test_only_a_few_slabs_of_the_input_are_held(monkeypatch):
-    monkeypatch.setattr(blocks, "CHUNK_VOXELS", 8**3)
+    monkeypatch.setattr(chunking, "CHUNK_VOXELS", 8**3)
     alive, counts = weakref.WeakValueDictionary(), []
 
     def read(block_id=None):
@@ -119,7 +119,7 @@ def test_cancelling_a_stream_leaves_nothing(image, out):
 
 
 def test_no_volume_travels_in_the_graph(tmp_path, image, monkeypatch):
-    monkeypatch.setattr(blocks, "CHUNK_VOXELS", 80**3)
+    monkeypatch.setattr(chunking, "CHUNK_VOXELS", 80**3)
     big = np.tile(image, (4, 4, 4))
     zarr.create_array(tmp_path / "a.zarr", data=big, chunks=(80, 88, 72))
     graph = nq.segment(tmp_path / "a.zarr", members=MEMBERS).labels.dask

@@ -9,7 +9,8 @@ from scipy import ndimage
 
 from napari_quorum.analysis.whole import whole
 from napari_quorum.arrays import Array, Labels, Mask
-from napari_quorum.engine.blocks import Box, compute
+from napari_quorum.engine.boxes import Box
+from napari_quorum.engine.chunks import compute
 from napari_quorum.ensemble.diversity import UNHEALTHY
 from napari_quorum.result import Result
 

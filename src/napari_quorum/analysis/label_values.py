@@ -11,7 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from napari_quorum.arrays import Array
-from napari_quorum.engine.blocks import Block, compute, map_voxels
+from napari_quorum.engine.blocks import map_voxels
+from napari_quorum.engine.boxes import Block
+from napari_quorum.engine.chunks import compute
 
 MAX_VALUES = 255
 

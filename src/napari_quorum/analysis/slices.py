@@ -6,7 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from napari_quorum.arrays import Floats
-from napari_quorum.engine.blocks import Block, compute, map_blocks
+from napari_quorum.engine.blocks import map_blocks
+from napari_quorum.engine.boxes import Block
+from napari_quorum.engine.chunks import compute
 from napari_quorum.ensemble.diversity import HEALTHY, UNHEALTHY
 from napari_quorum.result import Result
 

@@ -10,7 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from napari_quorum.arrays import Array, Floats, Mask
-from napari_quorum.engine.blocks import Block, compute, map_blocks
+from napari_quorum.engine.blocks import map_blocks
+from napari_quorum.engine.boxes import Block
+from napari_quorum.engine.chunks import compute
 from napari_quorum.volume import Volume
 
 _WIDEST_SCAN = 520

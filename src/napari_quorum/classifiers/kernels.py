@@ -139,7 +139,9 @@ def _mean(hood: Hood, shares: tuple[Lanes, Lanes], f: Floats, i: int, k: int) ->
 
 
 @kernel
-def fcm(groups: Integers, inside: Floats, space: Space, m: float, u: Floats, ballot: Ballot) -> None:
+def fcm(
+    groups: Integers, inside: Floats, space: Space, m: float, u: Floats, ballot: Ballot
+) -> None:
     """u = U[D]."""
     for k in groups:
         running = _start(m)
@@ -158,7 +160,8 @@ def mfcm(
     previous: Floats,
     m: float,
     alpha: float,
-    u: Floats, ballot: Ballot,
+    u: Floats,
+    ballot: Ballot,
 ) -> None:
     """u = U[D (1 − α ⟨previous⟩)²]."""
     for k in groups:
@@ -176,7 +179,9 @@ def _kappa(space: Space, i: int, k: int, sigma: float) -> Lanes:
 
 
 @inline
-def _mean_trust(hood: Hood, shares: tuple[Lanes, Lanes], u: Floats, i: int, k: int, m: float) -> Lanes:
+def _mean_trust(
+    hood: Hood, shares: tuple[Lanes, Lanes], u: Floats, i: int, k: int, m: float
+) -> Lanes:
     """⟨1 − (1 − u)^m⟩, whose terms are 0 outside the mask as u is."""
     total, own = spread(0), load(u, i, k)
     if m == 2:
@@ -199,7 +204,8 @@ def skfcm(
     m: float,
     alpha: float,
     sigma: float,
-    u: Floats, ballot: Ballot,
+    u: Floats,
+    ballot: Ballot,
 ) -> None:
     """u = U[1 − κ + α ⟨(1 − previous)^m⟩], for κ = exp(−D / σ²)."""
     for k in groups:
@@ -213,7 +219,14 @@ def skfcm(
 
 @kernel
 def sfcm(
-    groups: Integers, inside: Floats, hood: Hood, u: Floats, p: float, q: float, out: Floats, ballot: Ballot
+    groups: Integers,
+    inside: Floats,
+    hood: Hood,
+    u: Floats,
+    p: float,
+    q: float,
+    out: Floats,
+    ballot: Ballot,
 ) -> None:
     """u^p (⟨u⟩⁺)^q, normalised."""
     for k in groups:
@@ -226,7 +239,9 @@ def sfcm(
 
 
 @kernel
-def frbs(groups: Integers, inside: Floats, hood: Hood, u: Floats, out: Floats, ballot: Ballot) -> None:
+def frbs(
+    groups: Integers, inside: Floats, hood: Hood, u: Floats, out: Floats, ballot: Ballot
+) -> None:
     """H ⟨u⟩ + (1 − H) u, normalised, for H = 1 − 4 (⟨u²⟩ − ⟨u⟩²) in 0..1."""
     steps = hood[0]
     for k in groups:
@@ -251,7 +266,8 @@ def hmrf(
     previous: Floats,
     variance: float,
     beta: float,
-    u: Floats, ballot: Ballot,
+    u: Floats,
+    ballot: Ballot,
 ) -> None:
     """u = exp(−D / 2σ² + β ⟨previous⟩), normalised; ``previous`` is optional."""
     precision = 0.5 / max(variance, _NEAR)

@@ -105,7 +105,9 @@ class Layout:
     def limits(self, depth: int) -> Integers:
         """(3, 2): where the part within ``depth`` of the core starts and stops."""
         axes = zip(self.core, self.axes, self.shape, strict=True)
-        return np.array([(max(p.start - depth * used, 0), min(p.stop + depth * used, n)) for p, used, n in axes])
+        return np.array(
+            [(max(p.start - depth * used, 0), min(p.stop + depth * used, n)) for p, used, n in axes]
+        )
 
     def groups(self, wanted: Mask, depth: int) -> Integers:
         """The starts of groups that cover the ``wanted`` lines within ``depth`` of the core."""

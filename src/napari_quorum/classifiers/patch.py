@@ -26,7 +26,7 @@ def _weights(axes: tuple[bool, ...], radius: int, spacing: tuple[float, ...] | N
     offsets = neighbour_offsets(axes, radius)
     if spacing is None:
         return np.ones(len(offsets), np.float32)
-    return np.float32(min(spacing)) / np.linalg.norm(offsets * spacing, axis=1).astype(np.float32)
+    return np.asarray(min(spacing) / np.linalg.norm(offsets * spacing, axis=1), np.float32)
 
 
 class Patch:
@@ -83,10 +83,12 @@ class Patch:
                 kernels.clear(self._vacant, memory)
         return self._buffers[name, rows]
 
-    def room(self, n_classes: int, depth: int, besides: Floats | None = None) -> tuple[Floats, Ballot]:
+    def room(
+        self, n_classes: int, depth: int, besides: Floats | None = None
+    ) -> tuple[Floats, Ballot]:
         """Where a kernel puts memberships: the one of two buffers that does not hold ``besides``.
 
-        While a ballot is open, the core's own memberships are final. They go to it, and are not kept.
+        While a ballot is open, the core's memberships are final: they go to it, and are not kept.
         """
         if depth == 0 and self.ballot is not None:
             return scratch("group", n_classes * WIDTH, np.float32).reshape(-1, WIDTH), self.ballot
@@ -100,7 +102,9 @@ class Patch:
     def hood(self, radius: int, by_distance: bool = False) -> Hood:
         """A voxel's neighbours, each with a weight of 1 or of 1 / distance."""
         offsets = neighbour_offsets(self.layout.axes, radius)
-        return self.layout.steps(offsets), _weights(self.layout.axes, radius, self.spacing if by_distance else None)
+        return self.layout.steps(offsets), _weights(
+            self.layout.axes, radius, self.spacing if by_distance else None
+        )
 
     def memberships(self, seen: Features, model: Model, m: float, depth: int = 0) -> Floats:
         """U[D], (classes, voxels)."""
@@ -176,7 +180,7 @@ class SamplePatch(Patch):
         self.weight = np.zeros(layout.size, np.float32)
         """Each voxel's say in the centres; 0 outside the core."""
         layout.boxes(self.weight)[layout.core] = layout.boxes(inside)[layout.core]
-        
+
         self.corners = corners
         """(3, boxes), int32: where each box starts in the image."""
         self.extent = extent
@@ -232,7 +236,9 @@ class SamplePatch(Patch):
         layout, values = self.layout, self.buffer(f"field {len(field.nodes)}", len(field.nodes))
         if layout.n_boxes > 1 and any(layout.axes):  # a small box takes the cell of its middle
             cells = np.empty((1, 1, 1, layout.n_boxes), np.uint32)
-            field.mesh.number_cells(self.corners + np.int32(layout.shape)[:, None] // 2, cells)
+            field.mesh.number_cells(
+                self.corners + np.array(layout.shape, np.int32)[:, None] // 2, cells
+            )
             within = layout.boxes(values)[:, *(slice(*pair) for pair in layout.limits(depth))]
             within[...] = field.nodes.take(cells, axis=1)
         else:

@@ -85,7 +85,9 @@ class Possibilistic(Classifier):
         )
         return replace(fcm, spread=self.k * spread / np.maximum(mass, 1e-30))
 
-    def typicalities(self, patch: Patch, model: Model, normalised: bool = False, besides: Floats | None = None) -> Floats:
+    def typicalities(
+        self, patch: Patch, model: Model, normalised: bool = False, besides: Floats | None = None
+    ) -> Floats:
         """t, (classes, voxels), which leaves the memberships ``besides`` as they are."""
         t, ballot = patch.room(len(model.centers), 0, besides)
         space, gamma = patch.space(Features(patch.x), model), model.spread / getattr(self, "b", 1)

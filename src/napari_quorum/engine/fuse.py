@@ -7,7 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from napari_quorum.arrays import Array
-from napari_quorum.engine.blocks import Block, compute, map_voxels
+from napari_quorum.engine.blocks import map_voxels
+from napari_quorum.engine.boxes import Block
+from napari_quorum.engine.chunks import compute
 from napari_quorum.ensemble.diversity import diversity_of, regions_of
 from napari_quorum.ensemble.patterns import Patterns, merge_patterns, read_ballot
 from napari_quorum.ensemble.rules import Rule

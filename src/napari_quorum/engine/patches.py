@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from napari_quorum.arrays import Mask
 from napari_quorum.classifiers.layout import Layout, scratch
 from napari_quorum.classifiers.patch import BlockPatch
-from napari_quorum.engine.blocks import Block, Box, grow, shift
+from napari_quorum.engine.boxes import Block, Box, grow, shift
 from napari_quorum.engine.prepare import Preparation, fill
 from napari_quorum.engine.scan import inside
 

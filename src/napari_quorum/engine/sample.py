@@ -16,7 +16,9 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from napari_quorum.arrays import Array, Floats, Integers, Mask, is_lazy
 from napari_quorum.classifiers.layout import REACH, Layout
-from napari_quorum.engine.blocks import Block, compute, map_blocks, shift
+from napari_quorum.engine.blocks import map_blocks
+from napari_quorum.engine.boxes import Block, shift
+from napari_quorum.engine.chunks import compute
 from napari_quorum.engine.scan import Scan, inside
 from napari_quorum.jit import kernel
 
@@ -90,7 +92,7 @@ def spread_evenly(n: int, most: int) -> Integers:
     if n <= most:
         return np.arange(n)
     golden = np.arange(most) * 0.6180339887498949
-    return ((np.arange(most) + golden - np.floor(golden)) * (n / most)).astype(np.int64)
+    return np.asarray((np.arange(most) + golden - np.floor(golden)) * (n / most), np.int64)
 
 
 def take_lattice(scan: Scan, n_classes: int) -> Lattice:

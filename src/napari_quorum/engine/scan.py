@@ -30,7 +30,8 @@ class Scan:
         # Without a spacing, the image counts as no larger than a head, so that a field of a few
         # centimetres stays coarser than the objects in it.
         spacing = grid.canonical_spacing or (min(1.0, _HEAD_MM / max(grid.shape)),) * 3
-        views = [None if array is None else grid.to_canonical(array) for array in (mask, strokes)]
+        # Copies, as these are often layers that the user goes on painting.
+        views = [None if a is None else grid.to_canonical(a).copy() for a in (mask, strokes)]
         return cls([grid.to_canonical(channel.data) for channel in channels], spacing, *views)
 
     @property

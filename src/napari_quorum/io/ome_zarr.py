@@ -13,7 +13,9 @@ from zarr.codecs import BloscCodec
 from zarr.storage import LocalStore
 
 from napari_quorum.arrays import Array, is_lazy
-from napari_quorum.engine.blocks import CHUNK_VOXELS, Block, compute, map_blocks
+from napari_quorum.engine.blocks import map_blocks
+from napari_quorum.engine.boxes import Block
+from napari_quorum.engine.chunks import CHUNK_VOXELS, compute
 from napari_quorum.io.errors import Unusable
 from napari_quorum.io.limits import check_lazy
 from napari_quorum.io.names import split_name

@@ -55,7 +55,7 @@ def write_image(
 
 def _for_nifti(data: Array) -> Array:
     if is_lazy(data):
-        from napari_quorum.engine.blocks import compute
+        from napari_quorum.engine.chunks import compute
 
         check_memory("The image", data.shape, data.dtype.itemsize)
         (data,) = compute(data)

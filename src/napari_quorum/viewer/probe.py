@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-from napari_quorum.engine.blocks import compute
+from napari_quorum.engine.chunks import compute
 from napari_quorum.ensemble.diversity import REGION_NAMES
 
 if TYPE_CHECKING:
