@@ -21,10 +21,10 @@ PLUGIN = "napari-quorum"
 class Window:
     """A viewer that reports how long an action takes, and how long it stops responding."""
 
-    def __init__(self):
+    def __init__(self, scan=BRAINWEB):
         self.viewer = napari.Viewer()
         self.viewer.window.resize(1366, 768)
-        [self.scan] = self.viewer.open(BRAINWEB, plugin=PLUGIN)
+        [self.scan] = self.viewer.open(scan, plugin=PLUGIN)
         dock, self.run = self.viewer.window.add_plugin_dock_widget(PLUGIN, "Run")
         self.main, self.frames = dock.window(), 0
         for canvas in self.main.findChildren(QOpenGLWidget):

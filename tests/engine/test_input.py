@@ -72,6 +72,19 @@ def test_z_scores_ct_and_offsets(case, levels):
     assert (result.gain_field() == 1).all() == (levels[0] < 0)
 
 
+@pytest.mark.parametrize("levels", [(-1000, -100, 40, 400), (0.05, 0.7, 0.8, 1.05)])
+def test_a_large_far_class_does_not_take_two_centres(case, levels):
+    truth = case[1]
+    noise = np.random.default_rng(0).normal(0, 0.1 * min(np.diff(levels)), truth.shape)
+    result = nq.segment(np.array(levels)[truth] + noise, 4)
+    assert (result.labels == truth + 1).mean() > 0.97
+
+
+def test_a_background_that_is_not_zero_is_noted(case):
+    assert nq.segment(case[0]).notes == ()
+    assert nq.segment(case[0] + 5).notes[0].startswith("A background of 5 is one of the classes")
+
+
 def test_a_small_mask_in_a_large_image():
     image = np.zeros((150, 150, 150), np.float32)
     part = samples.phantom_3d(24).image.data

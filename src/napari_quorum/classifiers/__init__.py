@@ -57,9 +57,11 @@ DEFAULT_MEMBERS = ("mfcm", "bcfcm", "bcfcm_wa", "sfcm", "skfcm", "fcm_s1", "clic
 
 
 def as_classifier(member: Any) -> Classifier:
-    """A classifier as it is, or the one with default parameters that an id stands for."""
+    """A classifier as it is, or the one with default parameters that a class or id stands for."""
     if isinstance(member, Classifier):
         return member
+    if isinstance(member, type) and issubclass(member, Classifier):
+        return member()
     if isinstance(member, str) and member.lower() in CLASSIFIERS:
         return CLASSIFIERS[member.lower()]()
     raise ValueError(f"There is no member {member!r}; choose from {', '.join(CLASSIFIERS)}.")

@@ -72,6 +72,13 @@ class Classifier:
         """The model that follows from memberships."""
         return model.moved(sample.sums(u, self.m, seen))
 
+    def class_moments(self, sample: SamplePatch, fcm: Model) -> tuple[Floats, Floats]:
+        """Σ u^m and Σ u^m d of each class, under FCM. The latter add up to its objective."""
+        sample, seen = sample.fork(), Features(sample.x)
+        u, d = sample.memberships(seen, fcm, self.m), sample.distances(seen, fcm)
+        mass, scatter = (sample.sums(u, self.m, seen, factor)[1, :, 0] for factor in (None, d))
+        return np.maximum(mass, 1e-30), scatter
+
     def fit(self, sample: SamplePatch, start: Model) -> Model:
         """Sweep from ``start`` until the centres rest. A field stays as it is."""
         sample = sample.fork()

@@ -52,7 +52,8 @@ class Model:
     @cached_property
     def table(self) -> Floats:
         """Each class's centre followed by its offset, in float32."""
-        return np.concatenate([self.centers, self.offsets[:, None]], axis=1, dtype=np.float32)
+        table = np.concatenate([self.centers, self.offsets[:, None]], axis=1)
+        return np.ascontiguousarray(table, np.float32)
 
     def moved(self, sums: Floats) -> Self:
         """With centres V from their numerators and denominators. A class with no weight stays."""

@@ -25,20 +25,22 @@ def percentiles(values: Floats, shares: list[float]) -> Floats:
 
 
 def evenly_spaced(sample: SamplePatch, n_classes: int) -> Model:
-    """Centres between the 1st and 99th percentiles, along the principal axis of the channels.
+    """The start. Quantiles would give a large flat region identical centres, which never part."""
+    return Model.at(_along_principal_axis(sample.values, n_classes))
 
-    Quantiles would give a large flat region identical centres, which never part.
-    """
-    points, middle, axis = sample.values, np.zeros(1), np.ones(1)
+
+def _along_principal_axis(points: Floats, n: int) -> Floats:
+    """Centres spaced evenly between the 1st and 99th percentiles of (channels, points)."""
+    middle, axis = np.zeros(1), np.ones(1)
     if len(points) > 1:
         middle, axis = points.mean(axis=1, dtype=float), np.linalg.eigh(np.cov(points))[1][:, -1]
         axis = axis if axis[0] >= 0 else -axis
-    along = ((points - middle[:, None]) * axis[:, None]).sum(axis=0)
+    along = points[0] if len(points) == 1 else ((points.T - middle) * axis).sum(axis=1)
     low, high = percentiles(along, [0.01, 0.99])
     if low == high:
         low, high = along.min(), along.max()
-    steps = low + (high - low) * (np.arange(n_classes) + 0.5) / n_classes
-    return Model.at(middle + steps[:, None] * axis)
+    steps = low + (high - low) * (np.arange(n) + 0.5) / n
+    return np.asarray(middle + steps[:, None] * axis)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,12 +53,44 @@ class FCM(Classifier):
     id = "fcm"
     title = "FCM"
 
-    def begin(self, sample: SamplePatch, fcm: Model) -> Model:
-        return evenly_spaced(sample, len(fcm.centers))
-
     def fit_afresh(self, sample: SamplePatch, n_classes: int) -> Model:
-        """The fit that the other classifiers start from."""
-        return self.fit(sample, evenly_spaced(sample, n_classes))
+        """The fit that the other classifiers start from.
+
+        Even spacing can leave two centres on one peak and one between two others, as with air in
+        CT. A centre is then moved across, for as long as that clearly lowers the objective.
+        """
+        model = self.fit(sample, evenly_spaced(sample, n_classes))
+        for _ in range(n_classes if model.stop_reason == "converged" else 0):
+            mass, scatter = self.class_moments(sample, model)
+            if (start := _relocated(sample, model.centers, mass, scatter)) is None:
+                break
+            other = self.fit(sample, Model.at(start))
+            if self.class_moments(sample, other)[1].sum() > 0.8 * scatter.sum():
+                break
+            model = replace(other, sweeps=model.sweeps + other.sweeps)
+        return model
+
+
+def _relocated(
+    sample: SamplePatch, centers: Floats, mass: Floats, scatter: Floats
+) -> Floats | None:
+    """Merge the cheapest pair and split the widest other class, if that may pay."""
+    first, second = np.triu_indices(len(centers), 1)
+    gaps = np.square(centers[first] - centers[second]).sum(axis=1)
+    costs = gaps * mass[first] * mass[second] / (mass[first] + mass[second])
+    i, j = first[costs.argmin()], second[costs.argmin()]
+    others = scatter.copy()
+    others[[i, j]] = 0
+    if others.max() <= costs.min():
+        return None
+    points, wide = sample.values, others.argmax()
+    own = points[:, np.square(points - centers[:, :, None]).sum(axis=1).argmin(axis=0) == wide]
+    if own.shape[1] < 2:
+        return None
+    moved = centers.copy()
+    moved[i] = np.average(centers[[i, j]], axis=0, weights=mass[[i, j]])
+    moved[[j, wide]] = _along_principal_axis(own, 2)
+    return moved
 
 
 def _k_parameter(default: float) -> Any:
@@ -75,15 +109,8 @@ class Possibilistic(Classifier):
     k: float = _k_parameter(1.0)
 
     def begin(self, sample: SamplePatch, fcm: Model) -> Model:
-        sample = sample.fork()
-        seen = Features(sample.x)
-        u = sample.memberships(seen, fcm, self.m)
-        d = sample.distances(seen, fcm)
-        spread, mass = (
-            sample.sums(u, self.m, seen, d)[1, :, 0],
-            sample.sums(u, self.m, seen)[1, :, 0],
-        )
-        return replace(fcm, spread=self.k * spread / np.maximum(mass, 1e-30))
+        mass, scatter = self.class_moments(sample, fcm)
+        return replace(fcm, spread=self.k * scatter / mass)
 
     def typicalities(
         self, patch: Patch, model: Model, normalised: bool = False, besides: Floats | None = None

@@ -165,16 +165,8 @@ class HMRF(Classifier):
     radius: int = radius_parameter(1)
 
     def begin(self, sample: SamplePatch, fcm: Model) -> Model:
-        sample = sample.fork()
-        seen = Features(sample.x)
-        u = sample.memberships(seen, fcm, self.m)
-        return replace(fcm, spread=self._variance(sample, seen, fcm, u, self.m))
-
-    @staticmethod
-    def _variance(sample: SamplePatch, seen: Features, model: Model, u: Floats, m: float) -> Floats:
-        d = sample.distances(seen, Model.at(model.centers))
-        variance = sample.sums(u, m, seen, d)[1].sum() / sample.sums(u, m, seen)[1].sum()
-        return np.full(len(u), variance / len(seen.z))
+        mass, scatter = self.class_moments(sample, fcm)
+        return replace(fcm, spread=np.full(len(mass), scatter.sum() / mass.sum() / len(sample.x)))
 
     def memberships(
         self, patch: Patch, seen: Features, model: Model, previous: Floats | None, depth: int
@@ -188,6 +180,7 @@ class HMRF(Classifier):
     def update(self, sample: SamplePatch, seen: Features, model: Model, u: Floats) -> Model:
         sums = sample.sums(u, 1, seen)
         model = model.moved(sums)
-        variance = self._variance(sample, seen, model, u, 1)
+        scatter = sample.sums(u, 1, seen, sample.distances(seen, Model.at(model.centers)))[1]
+        variance = np.full(len(u), scatter.sum() / sums[1].sum() / len(seen.z))
         priors = np.maximum(sums[1, :, 0] / sums[1, :, 0].max(), 1e-6)
         return replace(model, spread=variance, offsets=-2 * variance * np.log(priors))

@@ -1,6 +1,5 @@
 """Fit every member on the sample."""
 
-import itertools
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cache
@@ -45,6 +44,8 @@ def fit_members(scan: Scan, settings: Settings, progress: Progress) -> Fits:
     calibration, c, notes = calibrate(scan, settings, progress), settings.n_classes, []
     if settings.bias_correction and not calibration.preparation.has_true_zero.all():
         notes.append("Negative intensities have no true zero, so no gain was estimated for them.")
+    if scan.mask is None and (level := calibration.lattice.flat_background) is not None:
+        notes.append(f"A background of {level:g} is one of the classes; a mask would leave it out.")
 
     @cache  # the members share the FCM that they start from
     def fcm(m: float, n_classes: int) -> Model:
@@ -72,6 +73,8 @@ def fit_members(scan: Scan, settings: Settings, progress: Progress) -> Fits:
 
 def _fit(classifier: Classifier, calibration: Calibration, fcm: Model) -> Model:
     sample, sparse = calibration.sample, calibration.sparse
+    if isinstance(classifier, FCM):
+        return classifier.fit_afresh(sample, len(fcm.centers))
     start = classifier.begin(sample, fcm)
     if not isinstance(classifier, FieldClassifier):
         return classifier.fit(sample, start)
@@ -108,7 +111,8 @@ def _class_order(centers: Floats, fcm: Floats) -> Integers:
 
 def _flags(sample: SamplePatch, classifier: Classifier, model: Model) -> tuple[str, ...]:
     classes, gaps = range(len(model.centers)), distances(model.centers, model.centers.T)
-    pairs = [(i, j) for i, j in itertools.combinations(classes, 2) if gaps[i, j] < _MERGED**2]
+    nearest_earlier = [(int(gaps[j, :j].argmin()), j) for j in classes[1:]]
+    pairs = [(i, j) for i, j in nearest_earlier if gaps[i, j] < _MERGED**2]
     patch = sample.fork()
     u = classifier.memberships(patch, classifier.observe(patch, model), model, None, 0)
     labels = patch.vote(u).take(sample.counted)

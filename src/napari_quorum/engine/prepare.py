@@ -53,7 +53,7 @@ class Preparation:
     def correct(self, patch: Patch, depth: int) -> None:
         """Scale, clip and correct a patch's raw intensities in place; 0 outside the mask."""
         ungain = None if self.ungain is None else patch.evaluate(self.ungain, depth)
-        factors, limits = (1 / self.scale).astype(np.float32), self.limits.astype(np.float32)
+        factors, limits = (1 / self.scale).astype(np.float32), self.limits.astype(np.float32, "C")
         rest = patch.optional(ungain), patch.x
         patch.features.rescale(patch.groups(depth), patch.inside, factors, limits, *rest)
 

@@ -70,6 +70,13 @@ class Lattice:
         return self.points.where(spread_evenly(self.points.values.shape[1], FIELD_POINTS))
 
     @property
+    def flat_background(self) -> float | None:
+        """The lowest value, if a third of a noisy image has it, as z-scored zeros do."""
+        values = self.few.values[0]
+        is_flat = np.count_nonzero(values == values.min()) > len(values) / 3
+        return float(values.min()) if is_flat and len(np.unique(values)) > 32 else None
+
+    @property
     def is_whole(self) -> bool:
         """Whether these are all the voxels, and few enough to be fitted as they lie."""
         box = math.prod(part.stop - part.start for part in self.extent)
