@@ -79,12 +79,8 @@ def preview(
     axis: int,
     index: int,
     *,
-    mask: Any = None,
     spacing: Sequence[float] | None = None,
     channel_axis: int | None = None,
-    strokes: Any = None,
-    settings: Settings | None = None,
-    progress: Progress | None = None,
     **options: Any,
 ) -> Result:
     """One slice of what `segment` gives, without labelling the others. It keeps its three axes."""
@@ -99,6 +95,9 @@ def preview(
     window = tuple(
         slice(int(i), int(i) + 1) if along > 1 else slice(0, n)
         for i, along, n in zip(at, marks.shape, full, strict=True)
+    )
+    mask, strokes, settings, progress = (
+        options.pop(key, None) for key in ("mask", "strokes", "settings", "progress")
     )
     own = _own_settings(_split_members(None, settings, options)[1])
     result = _run(channels, mask, strokes, own, progress or _quietly, window)

@@ -5,6 +5,7 @@ import pytest
 
 import napari_quorum as nq
 from napari_quorum import samples
+from napari_quorum.classifiers import CLASSIFIERS
 
 
 @pytest.fixture(scope="module", params=[32, 72], ids=["whole", "sampled"])
@@ -27,6 +28,21 @@ def test_wild_voxels_leave_the_others_alone(case, value):
     assert (result.labels == expected)[others].mean() >= 0.99
     assert (result.labels.flat[at] == 0).all() != np.isfinite(value)
     assert np.isfinite(result.uncertainty).all()
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf, -3e38, 50])
+@pytest.mark.parametrize("denoise", [True, False])
+def test_what_lies_outside_the_mask_is_never_read(case, value, denoise):
+    image = case[0]
+    options = {"mask": image > 0, "denoise": denoise, "members": list(CLASSIFIERS)}
+    result, expected = (nq.segment(x, **options) for x in (np.where(image, image, value), image))
+    np.testing.assert_array_equal(result.labels, expected.labels)
+    np.testing.assert_array_equal(result.uncertainty, expected.uncertainty)
+
+
+def test_a_background_of_nan_is_outside(case):
+    image, _, expected = case
+    np.testing.assert_array_equal(nq.segment(np.where(image, image, np.nan)).labels, expected)
 
 
 @pytest.mark.parametrize("factor", [1e-6, 1e6, 1e-20])

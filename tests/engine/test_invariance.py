@@ -4,6 +4,9 @@ import dask
 import dask.array as da
 import numpy as np
 import pytest
+from hypothesis import example, given
+from hypothesis import strategies as st
+from scipy import ndimage
 
 import napari_quorum as nq
 from napari_quorum import samples
@@ -42,6 +45,38 @@ def assert_same(result, expected):
 def test_block_size(image, expected, monkeypatch, voxels):
     monkeypatch.setattr(patches, "BLOCK_VOXELS", voxels)
     assert_same(nq.segment(image, members=ALL), expected)
+
+
+@given(
+    shape=st.lists(st.sampled_from([1, 2, 5, 17, 30, 33, 70]), min_size=2, max_size=3),
+    thick=st.sampled_from([None, 0, 1, -1]),
+    share=st.sampled_from([0.1, 0.5, 1]),
+    block=st.sampled_from([900, 5000]),
+    radius=st.integers(1, 2),
+    n_channels=st.integers(1, 2),
+    rule=st.sampled_from(["majority", "max"]),
+    seed=st.integers(0, 999),
+)
+@example([2, 30, 33], 0, 0.5, 900, 1, 1, "majority", 0)  # a step back from a row's start
+@example([9, 12, 300], None, 0.5, 5000, 2, 1, "majority", 0)  # rows that are split
+def test_blocks_of_any_shape_and_mask(shape, thick, share, block, radius, n_channels, rule, seed):
+    rng, spacing = np.random.default_rng(seed), np.ones(len(shape))
+    shape = [*shape[:-1], max(shape[-1], 40 // int(np.prod(shape[:-1])))]
+    smooth = ndimage.gaussian_filter(rng.random(shape), 2)
+    mask = smooth >= np.quantile(smooth, 1 - share)
+    image = np.where(mask, rng.gamma(9, size=(n_channels, *shape)), np.nan)
+    spacing[thick or 0] = 1 if thick is None else 5
+    members = [
+        kind(max_sweeps=2, **({"radius": radius} if hasattr(kind, "radius") else {}))
+        for kind in CLASSIFIERS.values()
+    ]
+    options = {"members": members, "spacing": spacing, "rule": rule}
+    whole = nq.segment(list(image), **options)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(patches, "BLOCK_VOXELS", block)
+        assert_same(nq.segment(list(image), **options), whole)
+    np.testing.assert_array_equal(whole.labels > 0, mask)
+    assert np.isfinite(whole.uncertainty).all()
 
 
 @pytest.mark.parametrize("threads", [1, 5])

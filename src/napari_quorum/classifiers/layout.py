@@ -109,14 +109,18 @@ class Layout:
             [(max(p.start - depth * used, 0), min(p.stop + depth * used, n)) for p, used, n in axes]
         )
 
-    def groups(self, wanted: Mask, depth: int) -> Integers:
+    def groups(self, wanted: Mask | None, depth: int) -> Integers:
         """The starts of groups that cover the ``wanted`` lines within ``depth`` of the core."""
+        wanted = np.ones(self.size // _LINE, bool) if wanted is None else wanted
         return _cover(wanted, self.limits(depth), self.strides, self.guard)
 
-    def all_groups(self, wanted: Mask) -> Integers:
-        """The same for all that neighbours may read: a lone box's guards and padding too."""
+    def groups_to_clear(self, occupied: Mask) -> Integers:
+        """Groups that cover what a neighbour outside the mask may read and no kernel may write."""
+        wanted = ~occupied
         if self.n_boxes > 1:
             return self.groups(wanted, max(self.shape))
+        # A step back from a row's start lands at the end of the one before, wherever the core is.
+        wanted[self.guard // _LINE - 1 :: max(self.shape[2] // _LINE, 1)] = True
         limits = np.array([(0, 1), (0, 1), (0, self.size - _LINE)])
         return _cover(wanted, limits, np.ones(3, int), 0)
 

@@ -47,7 +47,7 @@ class Patch:
         """(voxels,): 1 in the mask, else 0."""
         self.ballot: Ballot | None = None
         self._occupied = occupied_lines(inside)
-        self._vacant = layout.all_groups(~self._occupied)
+        self._vacant = layout.groups_to_clear(self._occupied)
         self._groups: dict[int, Integers] = {}
         self._buffers: dict[tuple[str, int], NDArray[Any]] = {}
 
@@ -180,7 +180,6 @@ class SamplePatch(Patch):
         self.weight = np.zeros(layout.size, np.float32)
         """Each voxel's say in the centres; 0 outside the core."""
         layout.boxes(self.weight)[layout.core] = layout.boxes(inside)[layout.core]
-
         self.corners = corners
         """(3, boxes), int32: where each box starts in the image."""
         self.extent = extent
@@ -236,9 +235,8 @@ class SamplePatch(Patch):
         layout, values = self.layout, self.buffer(f"field {len(field.nodes)}", len(field.nodes))
         if layout.n_boxes > 1 and any(layout.axes):  # a small box takes the cell of its middle
             cells = np.empty((1, 1, 1, layout.n_boxes), np.uint32)
-            field.mesh.number_cells(
-                self.corners + np.array(layout.shape, np.int32)[:, None] // 2, cells
-            )
+            middles = self.corners + np.array(layout.shape, np.int32)[:, None] // 2
+            field.mesh.number_cells(middles, cells)
             within = layout.boxes(values)[:, *(slice(*pair) for pair in layout.limits(depth))]
             within[...] = field.nodes.take(cells, axis=1)
         else:

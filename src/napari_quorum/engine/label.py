@@ -74,9 +74,8 @@ class FittedEnsemble:
         member = self._member(name)
         strokes = [] if self.scan.strokes is None else [self.scan.strokes]
         dtypes = [np.float32] * len(member.model.centers)
-        return np.stack(
-            self._map(partial(maps.memberships, member), dtypes, member.classifier.halo, strokes)
-        )
+        make, halo = partial(maps.memberships, member), member.classifier.halo
+        return np.stack(self._map(make, dtypes, halo, strokes))
 
     def typicalities(self, name: str) -> Array:
         """(classes, *axes)"""
@@ -93,9 +92,8 @@ class FittedEnsemble:
     def corrected_image(self) -> Array:
         """The voxels outside the mask are as they were."""
         data = [channel.data for channel in self.channels]
-        return (data[0] if len(data) == 1 else np.stack(data)).astype(
-            np.float32
-        ) / self.gain_field()
+        image = data[0] if len(data) == 1 else np.stack(data)
+        return image.astype(np.float32) / self.gain_field()
 
     def _by_channel(self, make: Maps) -> Array:
         arrays = self._map(make, [np.float32] * len(self.channels), 0)

@@ -60,9 +60,8 @@ class PatchTask:
         rows.view(np.uint8).fill(0)
         rows = rows.reshape(-1, layout.size)
         boxes = layout.boxes(rows)[filled]
-        fill(
-            boxes[1:], boxes[0], [array[crop] for array in block.inputs[: self.n_channels]], chosen
-        )
+        channels = [array[crop] for array in block.inputs[: self.n_channels]]
+        fill(boxes[1:], boxes[0], channels, chosen)
         patch = BlockPatch(layout, self.spacing, rows[1:], rows[0])
         patch.origin = np.sum([self.origin, block.origin, corner], axis=0).tolist()
         self.preparation.correct(patch, reach)

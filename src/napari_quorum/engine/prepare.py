@@ -55,7 +55,9 @@ class Preparation:
         ungain = None if self.ungain is None else patch.evaluate(self.ungain, depth)
         factors, limits = (1 / self.scale).astype(np.float32), self.limits.astype(np.float32, "C")
         rest = patch.optional(ungain), patch.x
-        patch.features.rescale(patch.groups(depth), patch.inside, factors, limits, *rest)
+        # Outside the mask too, as a NaN there would survive a neighbour's weight of 0.
+        groups = patch.layout.groups(None, depth)
+        patch.features.rescale(groups, patch.inside, factors, limits, *rest)
 
     def smooth(self, patch: Patch, depth: int, out: Floats) -> None:
         """Filter a corrected patch's intensities into ``out``, and let the patch use those."""
