@@ -14,12 +14,14 @@ import napari_quorum as nq
 FIRST_RUN = "import sys, napari_quorum as nq; nq.segment(sys.argv[1]).metrics"
 MEMORY = """
 import resource, sys
-import dask.threaded, nibabel, scipy.linalg
+import dask.threaded, nibabel, numpy as np
 import napari_quorum as nq, napari_quorum.segmentation
-peak = lambda: resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6
-imports = peak()
+peak = lambda: print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6)
+peak()
+nq.segment(np.arange(64).reshape(4, 4, 4))  # Numba imports most of itself at its first call
+peak()
 nq.segment(sys.argv[1]).metrics
-print(imports, peak())
+peak()
 """
 
 
@@ -33,7 +35,7 @@ def main():
     with tempfile.TemporaryDirectory() as empty:
         first = seconds(lambda: process(FIRST_RUN, NUMBA_CACHE_DIR=empty), 1, warm=False)
         later = seconds(lambda: process(FIRST_RUN, NUMBA_CACHE_DIR=empty), 3, warm=False)
-        imports, peak = map(float, process(MEMORY, NUMBA_CACHE_DIR=empty).split())
+        imports, started, peak = map(float, process(MEMORY, NUMBA_CACHE_DIR=empty).split())
     assert resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6 < imports
 
     scan = nq.load(BRAINWEB)
@@ -69,7 +71,10 @@ def main():
             row("A later process", later, "scikit-fuzzy", fuzzy, ""),
         ],
     )
-    print(f"Peak memory: {peak:.0f} MB, which is {peak - imports:.0f} MB above the imports.")
+    print_table(
+        ("Peak memory, MB", "Above the imports, with Numba's own", "Above the import statements"),
+        [(f"{peak:.0f}", f"{peak - started:.0f}", f"{peak - imports:.0f}")],
+    )
 
 
 if __name__ == "__main__":

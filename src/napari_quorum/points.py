@@ -7,6 +7,7 @@ import numpy as np
 
 from napari_quorum.arrays import Floats, Labels
 from napari_quorum.classifiers import FCM, HPFCM, PCM, PFCM, Classifier, as_classifier
+from napari_quorum.classifiers.memory import workspace
 from napari_quorum.classifiers.pointwise import Possibilistic
 from napari_quorum.engine.prepare import Preparation, as_boxes
 from napari_quorum.engine.sample import Points
@@ -48,6 +49,7 @@ class Clustering:
         return float(right / len(true))
 
 
+@workspace()
 def cluster(points: Any, n_classes: int = 3, method: str | Classifier = "fcm") -> Clustering:
     """Cluster an (n, features) table by "fcm", "pcm", "pfcm" or "hpfcm".
 

@@ -2,14 +2,13 @@
 
 import itertools
 import math
-import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import NDArray
 
 from napari_quorum.arrays import Floats, Integers, Mask
 from napari_quorum.classifiers.lanes import WIDTH
@@ -20,8 +19,6 @@ REACH = 2
 
 _LINE = 16
 """Voxels in a cache line. Rows and groups start on one, so that most neighbours are aligned."""
-
-_per_thread = threading.local()
 
 
 def neighbour_axes(shape: Sequence[int], spacing: Sequence[float]) -> tuple[bool, ...]:
@@ -36,21 +33,6 @@ def neighbour_offsets(axes: tuple[bool, ...], radius: int) -> Integers:
     ranges = [range(-radius, radius + 1) if used else (0,) for used in axes]
     near = [o for o in itertools.product(*ranges) if not all(axes) or sum(map(abs, o)) <= radius]
     return np.array([offset for offset in near if offset > (0, 0, 0)], np.int64).reshape(-1, 3)
-
-
-def aligned(size: int, dtype: DTypeLike) -> NDArray[Any]:
-    """Zeros that start on a cache line."""
-    raw = np.zeros(size * np.dtype(dtype).itemsize + 64, np.uint8)
-    start = -raw.ctypes.data % 64
-    return raw[start : start + len(raw) - 64].view(dtype)
-
-
-def scratch(name: str, size: int, dtype: DTypeLike) -> NDArray[Any]:
-    """This thread's working memory of that name. Fresh pages would cost more than the kernels."""
-    held: NDArray[Any] | None = vars(_per_thread).get(name)
-    if held is None or len(held) < size:
-        held = vars(_per_thread)[name] = aligned(size + size // 4, dtype)
-    return held[:size]
 
 
 @dataclass(frozen=True)

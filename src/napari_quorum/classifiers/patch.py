@@ -14,7 +14,8 @@ from napari_quorum.classifiers import features, kernels
 from napari_quorum.classifiers.fields import Mesh, gather, scatter
 from napari_quorum.classifiers.kernels import Ballot, Hood, Space
 from napari_quorum.classifiers.lanes import WIDTH
-from napari_quorum.classifiers.layout import Layout, neighbour_offsets, occupied_lines, scratch
+from napari_quorum.classifiers.layout import Layout, neighbour_offsets, occupied_lines
+from napari_quorum.classifiers.memory import scratch
 from napari_quorum.classifiers.model import Features, Field, Model
 
 _ABSENT = np.empty((0, 0), np.float32)
@@ -33,7 +34,7 @@ class Patch:
     """Scaled intensities and a mask in a flat `Layout`.
 
     Results are right in the core and, where an operation takes a ``depth``, that far beyond it.
-    They live in named buffers of the thread, so the next result of that name overwrites them.
+    They live in named buffers of the `workspace`, so the next result of that name overwrites them.
     """
 
     kernels, features = kernels, features
@@ -158,7 +159,7 @@ class BlockPatch(Patch):
 
     def evaluate(self, field: Field, depth: int = 0) -> Floats:
         """A field's rows at the voxels, interpolated."""
-        values = self.buffer(f"field {len(field.nodes)}", len(field.nodes))
+        values = self.buffer("field", len(field.nodes))
         boxes = self.layout.boxes(values)[..., 0]
         field.mesh.interpolate(field.nodes, self.origin, self.layout.limits(depth), boxes)
         return values
@@ -232,7 +233,7 @@ class SamplePatch(Patch):
 
     def evaluate(self, field: Field, depth: int = 0) -> Floats:
         """A field's rows at the voxels, by cell: its change within one averages out of a fit."""
-        layout, values = self.layout, self.buffer(f"field {len(field.nodes)}", len(field.nodes))
+        layout, values = self.layout, self.buffer("field", len(field.nodes))
         if layout.n_boxes > 1 and any(layout.axes):  # a small box takes the cell of its middle
             cells = np.empty((1, 1, 1, layout.n_boxes), np.uint32)
             middles = self.corners + np.array(layout.shape, np.int32)[:, None] // 2

@@ -18,7 +18,7 @@ from napari_quorum.engine.boxes import Block
 from napari_quorum.engine.chunks import map_chunks
 from napari_quorum.volume import transposed
 
-_POINTWISE_VOXELS = 2**19
+_POINTWISE_VOXELS = 2**18
 
 
 def in_threads(tasks: Sequence[Callable[[], Any]]) -> list[Any]:

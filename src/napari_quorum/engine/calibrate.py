@@ -7,11 +7,12 @@ import numpy as np
 
 from napari_quorum.arrays import Floats, Integers
 from napari_quorum.classifiers import CLIC, FCM
+from napari_quorum.classifiers.layout import REACH
 from napari_quorum.classifiers.model import Field
 from napari_quorum.classifiers.patch import SamplePatch
 from napari_quorum.engine.filtering import design_filter, measure_noise
 from napari_quorum.engine.prepare import Preparation, as_boxes, flat_rows
-from napari_quorum.engine.sample import MARGIN, Boxes, Lattice, take_boxes, take_lattice, whole_box
+from napari_quorum.engine.sample import Boxes, Lattice, take_boxes, take_lattice, whole_box
 from napari_quorum.engine.scan import Scan
 from napari_quorum.settings import Settings
 
@@ -60,7 +61,7 @@ def calibrate(scan: Scan, settings: Settings, progress: Progress) -> Calibration
         _match_histogram(sample, dense.layout.boxes(dense.x)[:, 0, 0, 0])
     if settings.denoises:
         preparation = replace(preparation, filter=design_filter(sample, measure_noise(sample)))
-        preparation.smooth(sample, MARGIN, flat_rows(sample.layout, len(sample.x)))
+        preparation.smooth(sample, REACH, flat_rows(sample.layout, len(sample.x)))
         _discount_mixtures(sample, c)
     return Calibration(preparation, lattice, sample, sparse)
 

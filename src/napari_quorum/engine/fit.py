@@ -10,6 +10,7 @@ import numpy as np
 from napari_quorum.arrays import Floats, Integers
 from napari_quorum.classifiers import FCM, Classifier
 from napari_quorum.classifiers.bias import FieldClassifier
+from napari_quorum.classifiers.memory import workspace
 from napari_quorum.classifiers.model import Model
 from napari_quorum.classifiers.patch import SamplePatch
 from napari_quorum.engine.calibrate import Calibration, Progress, calibrate
@@ -39,6 +40,7 @@ class Fits(NamedTuple):
     notes: tuple[str, ...]
 
 
+@workspace()
 def fit_members(scan: Scan, settings: Settings, progress: Progress) -> Fits:
     """Calibrate on the image, and fit each classifier of ``settings``."""
     calibration, c, notes = calibrate(scan, settings, progress), settings.n_classes, []

@@ -9,13 +9,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from napari_quorum.arrays import Mask
-from napari_quorum.classifiers.layout import Layout, scratch
+from napari_quorum.classifiers.layout import Layout
+from napari_quorum.classifiers.memory import scratch, workspace
 from napari_quorum.classifiers.patch import BlockPatch
 from napari_quorum.engine.boxes import Block, Box, grow, shift
 from napari_quorum.engine.prepare import Preparation, fill
 from napari_quorum.engine.scan import inside
 
-BLOCK_VOXELS = 3 * 2**16
+BLOCK_VOXELS = 2**17
 """Larger blocks waste less on their halos; smaller ones keep more in the cache."""
 
 Maps = Callable[[BlockPatch, Sequence[NDArray[Any]]], Iterator[NDArray[Any]]]
@@ -42,6 +43,7 @@ class PatchTask:
     depth: int
     origin: Sequence[int]
 
+    @workspace()
     def __call__(self, block: Block) -> None:
         n_image = len(block.inputs) - self.n_extra
         chosen = inside(block.inputs[:n_image], self.n_channels, self.preparation.zero_background)

@@ -8,12 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from napari_quorum.arrays import Floats, Mask
-from napari_quorum.classifiers.layout import REACH, Layout, aligned
+from napari_quorum.classifiers.layout import REACH, Layout
+from napari_quorum.classifiers.memory import aligned
 from napari_quorum.classifiers.model import Field
 from napari_quorum.classifiers.patch import Patch, SamplePatch
 from napari_quorum.classifiers.pointwise import percentiles
 from napari_quorum.engine.filtering import Filter
-from napari_quorum.engine.sample import MARGIN, Boxes, Points
+from napari_quorum.engine.sample import Boxes, Points
 
 _FAR = 1e6
 
@@ -71,7 +72,7 @@ class Preparation:
         fill(boxes.layout.boxes(x), boxes.layout.boxes(inside), boxes.values, boxes.inside)
         sample = SamplePatch(boxes.layout, spacing, x, inside, boxes.corners, extent)
         sample.has_true_zero = self.has_true_zero
-        self.correct(sample, MARGIN)
+        self.correct(sample, REACH)
         return sample
 
 

@@ -30,9 +30,10 @@ _BOX_VOXELS_PER_CLASS = 11_000
 FIELD_POINTS = 32_000
 _MOST_BOXES = 1024
 _CORE = {1: 64, 2: 12, 3: 4}
-"""A box's edge, without its margin, by the number of axes that have neighbours."""
-MARGIN = REACH + 1
-"""The filter is exact for the core and its nearest neighbours, and close enough beyond."""
+"""A box's edge, by the number of axes that have neighbours.
+
+It has a margin of `REACH`, so the filter is exact within it, and close enough in that margin.
+"""
 _CLUMPED = 0.65
 
 
@@ -243,7 +244,7 @@ def whole_box(scan: Scan, lattice: Lattice) -> Boxes:
 def take_boxes(scan: Scan, lattice: Lattice, n_classes: int) -> Boxes:
     """An even spread of the cells of a fixed tiling that the mask touches, with their margins."""
     used = np.array(scan.axes)
-    edge, margin = np.where(used, _CORE[int(used.sum())], 1), used * MARGIN
+    edge, margin = np.where(used, _CORE[int(used.sum())], 1), used * REACH
     edge = np.minimum(edge, scan.shape)
     tiling = -(-np.array(scan.shape) // edge)
     z, y, x = (lattice.few.positions[i] // np.int32(edge[i]) for i in range(3))
