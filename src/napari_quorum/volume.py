@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -53,6 +54,7 @@ class Grid:
         affine = record["affine"] and np.array(record["affine"], float)
         return cls(tuple(record["shape"]), spacing, affine, record["header"])
 
+    @cached_property
     def _canonical_axes(self) -> tuple[list[int], tuple[int, ...]]:
         """The array's axes in canonical order, and those of them that run backwards."""
         if self.affine is None or len(self.shape) < 3:
@@ -68,12 +70,12 @@ class Grid:
         Axes that the array lacks come first, with length 1. Work done on this view cannot depend
         on the order in which a file stores its voxels.
         """
-        order, backwards = self._canonical_axes()
+        order, backwards = self._canonical_axes
         return transposed(_flip(array, backwards), order)[(None,) * (3 - len(order))]
 
     def from_canonical(self, array: Array) -> Array:
         """Undo `to_canonical`."""
-        order, backwards = self._canonical_axes()
+        order, backwards = self._canonical_axes
         array = array[(0,) * (3 - len(order))]
         return _flip(transposed(array, np.argsort(order).tolist()), backwards)
 
@@ -82,7 +84,7 @@ class Grid:
         """`spacing` along the three axes of `to_canonical`."""
         if self.spacing is None:
             return None
-        order, _ = self._canonical_axes()
+        order, _ = self._canonical_axes
         return (min(self.spacing),) * (3 - len(order)) + tuple(self.spacing[i] for i in order)
 
 

@@ -132,7 +132,9 @@ def _cover(wanted: Mask, limits: Integers, strides: Integers, guard: int) -> Int
             row = guard + z * strides[0] + y * strides[1]
             line = max((row + limits[2, 0] * strides[2]) // _LINE, line)
             while line * _LINE < row + limits[2, 1] * strides[2]:
-                starts[n] = line * _LINE
-                n += wanted[line]
-                line += WIDTH // _LINE if wanted[line] else 1
+                if wanted[line]:
+                    starts[n] = line * _LINE
+                    n += 1
+                    line += WIDTH // _LINE - 1
+                line += 1
     return starts[:n]

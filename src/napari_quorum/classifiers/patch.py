@@ -103,9 +103,8 @@ class Patch:
     def hood(self, radius: int, by_distance: bool = False) -> Hood:
         """A voxel's neighbours, each with a weight of 1 or of 1 / distance."""
         offsets = neighbour_offsets(self.layout.axes, radius)
-        return self.layout.steps(offsets), _weights(
-            self.layout.axes, radius, self.spacing if by_distance else None
-        )
+        weights = _weights(self.layout.axes, radius, self.spacing if by_distance else None)
+        return self.layout.steps(offsets), weights
 
     def memberships(self, seen: Features, model: Model, m: float, depth: int = 0) -> Floats:
         """U[D], (classes, voxels)."""
