@@ -3,6 +3,7 @@
 A cell is Python / widget / command line. The widget's time runs from the click to the redrawn
 canvas. The command's includes reading and all files written, but not starting Python. A dash is a
 feature that the interface or the input does not have. It needs a display, as `viewer.py` does.
+Arguments choose inputs by a word of their title.
 """
 
 import dataclasses
@@ -13,6 +14,7 @@ from pathlib import Path
 
 import nibabel as nib
 import numpy as np
+import tifffile
 from common import BRAINWEB, DATA, kmeans, print_table, seconds
 from viewer import PLUGIN, Window
 
@@ -23,6 +25,7 @@ from napari_quorum.io.write import write_image
 from napari_quorum.settings import MEMBERSHIP_RULES, VOTE_RULES
 from napari_quorum.store.planes import cut_planes
 from napari_quorum.store.report import draw_report
+from napari_quorum.viewer.placement import Placement
 
 SOFTER = [CLASSIFIERS[name](m=1.7) for name in DEFAULT_MEMBERS]
 RUNS = {
@@ -64,9 +67,15 @@ class Case:
             * (np.random.default_rng(0).random(labels.shape) < 2000 / labels.size),
             "channel": np.sqrt(np.abs(self.scan.data), dtype=np.float32),
         }
-        self.files = {name: folder / f"{name}.nii.gz" for name in self.others}
+        is_tiff = path.suffix == ".tif"
+        self.files = {
+            name: folder / f"{name}{'.tif' if is_tiff else '.nii.gz'}" for name in self.others
+        }
         for name, data in self.others.items():
-            write_image(self.files[name], data, self.scan.grid, overwrite=True)
+            if is_tiff:
+                tifffile.imwrite(self.files[name], data)
+            else:
+                write_image(self.files[name], data, self.scan.grid, overwrite=True)
         self.window = Window(path)
         self.repeats = 1 if labels.size > 2e7 else 3
 
@@ -79,7 +88,7 @@ class Case:
                 line = ["segment", self.path, "-o", out, "--quiet", *options]
                 assert cli.main([str(word) for word in line]) == 0
 
-        return seconds(run, self.repeats, warm=False)
+        return seconds(run, 1, warm=False)
 
     def click(self, action, is_done=lambda: True):
         self.window.rest()
@@ -107,7 +116,8 @@ class Case:
         def open_layer(name):
             return window.viewer.open(self.files[name], plugin=PLUGIN)[0]
 
-        inputs.strokes.value = open_layer("strokes")
+        place = Placement.of_layer(window.scan)
+        inputs.strokes.value = window.run.workspace.add_editable(self.others["strokes"], place)
         guided = self.segment(strokes=self.others["strokes"])
         yield "Strokes", guided, self.run_widget(), self.command("--strokes", self.files["strokes"])
         inputs.strokes.value = None
@@ -132,7 +142,7 @@ class Case:
         subset = self.python(lambda: result.subset(five).metrics)
         yield "Subset of five", subset, self.click(partial(view.set_members, five)), None
 
-        if "head" in self.path.name or self.path.name == "float.nii":
+        if self.path.name == "float.nii":  # the one input with a skull
             found = self.click(inputs.brain.native.click, lambda: inputs.mask.value is not None)
             mask = self.python(partial(nq.brain_mask, self.scan))
             yield "Brain mask", mask, found, self.command("--mask", "brain")
@@ -153,6 +163,7 @@ def main(folder, chosen):
     columns = {}
     for title, path in inputs(folder).items():
         if not chosen or any(word in title for word in chosen):
+            print(f"Timing: {title}", file=sys.stderr)
             columns[title] = {
                 name: " / ".join("–" if time is None else f"{1e3 * time:.0f}" for time in times)
                 for name, *times in Case(path, folder).rows()

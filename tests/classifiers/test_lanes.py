@@ -2,7 +2,7 @@ import numba
 import numpy as np
 import pytest
 
-from napari_quorum.classifiers.features import column_medians
+from napari_quorum.classifiers.features import FOLDS, combine
 from napari_quorum.classifiers.lanes import WIDTH, exp2, load, log2, power, store
 
 
@@ -25,8 +25,10 @@ def test_series_are_good_to_float32(exponent):
 
 
 @pytest.mark.parametrize("n", [1, 2, 3, 7, 8, 25])
-def test_medians(n):
-    rows = np.random.default_rng(n).integers(-9, 9, (n, 3 * WIDTH)).astype(np.float32)
-    expected, out = np.median(rows, axis=0), np.empty(3 * WIDTH, np.float32)
-    column_medians(rows, out)
-    np.testing.assert_array_equal(out, expected)
+@pytest.mark.parametrize("fold", FOLDS)
+def test_folds_over_members(n, fold):
+    stack = np.random.default_rng(n).integers(1, 9, (n, 2, 3 * WIDTH)).astype(np.float32) / 8
+    out, groups = np.empty((2, 3 * WIDTH), np.float32), np.arange(3) * WIDTH
+    combine(groups, stack.reshape(2 * n, -1), FOLDS.index(fold), out)
+    expected = np.log2(stack.prod(0)) if fold == "product" else getattr(np, fold)(stack, axis=0)
+    np.testing.assert_allclose(out, expected, rtol=1e-6, atol=1e-6)

@@ -1,4 +1,4 @@
-"""The Numba loops that work on intensities, before any class comes in. See `kernels`."""
+"""The Numba loops that treat rows alike, whether of intensities or of members. See `kernels`."""
 
 import numpy as np
 
@@ -8,6 +8,7 @@ from napari_quorum.classifiers.lanes import (
     Lanes,
     if_above,
     load,
+    log2,
     maximum,
     minimum,
     spread,
@@ -55,23 +56,45 @@ def add_differences(
 
 
 @inline
-def _median(rows: Floats, n: int, k: int) -> Lanes:
-    """Of the first ``n`` rows, which it reorders: the largest half bubble away."""
+def _median(rows: Floats) -> Lanes:
+    """Of one group's rows, which it reorders: the largest half bubble away."""
+    n = len(rows)
     upper = largest = spread(0)
     for done in range(n // 2 + 1):
-        upper, largest = largest, load(rows, 0, k)
+        upper, largest = largest, load(rows, 0, 0)
         for r in range(1, n - done):
-            other = load(rows, r, k)
-            store(rows, r - 1, k, minimum(largest, other))
+            other = load(rows, r, 0)
+            store(rows, r - 1, 0, minimum(largest, other))
             largest = maximum(largest, other)
     return largest if n % 2 else 0.5 * (largest + upper)
 
 
 @kernel
-def column_medians(rows: Floats, out: Floats) -> None:
-    """The median of each column. It reorders them."""
-    for k in range(0, len(out), WIDTH):
-        store(out, 0, k, _median(rows, len(rows), k))
+def copy(groups: Integers, rows: Floats, out: Floats) -> None:
+    """Only the groups, which are a part of each row."""
+    for r in range(len(rows)):
+        for k in groups:
+            store(out, r, k, load(rows, r, k))
+
+
+FOLDS = ("product", "max", "min", "median")
+
+
+@kernel
+def combine(groups: Integers, stack: Floats, fold: int, out: Floats) -> None:
+    """One of `FOLDS` over (members × classes, voxels). A product, which underflows, as its log."""
+    n = len(stack) // len(out)
+    members = np.empty((n, WIDTH), np.float32)
+    for k in groups:
+        for i in range(len(out)):
+            product, most, least = spread(0), spread(0), spread(1)
+            for j in range(n):
+                value = load(stack, j * len(out) + i, k)
+                store(members, j, 0, value)
+                most, least = maximum(most, value), minimum(least, value)
+                if fold == 0:
+                    product += log2(value)
+            store(out, i, k, _median(members) if fold == 3 else (product, most, least)[fold])
 
 
 @kernel
@@ -103,7 +126,7 @@ def blend_neighbours(
                 for n, step in enumerate(steps):
                     for row, at in ((2 * n, k - step), (2 * n + 1, k + step)):
                         store(around, row, 0, if_above(load(inside, 0, at), 0, load(x, c, at), own))
-                median = _median(around, len(around), 0)
+                median = _median(around)
             if len(bias):
                 own -= load(bias, c, k)
             mass, first, second = spread(1 if of_mean else 1e-30), spread(0), spread(0)

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from napari_quorum.arrays import Floats
+from napari_quorum.classifiers.features import FOLDS
 from napari_quorum.classifiers.patch import BlockPatch
 from napari_quorum.classifiers.pointwise import Possibilistic
 from napari_quorum.engine.fit import Fit
@@ -37,15 +38,16 @@ def votes(
     # An imported map's votes for the background take a last row.
     total = patch.buffer("total", n_classes + bool(imported))
     patch.kernels.clear(patch.groups(), total)
-    keeps, kept = rule not in (None, "sum"), []
+    keeps = rule not in (None, "sum")
+    kept = patch.buffer("kept", len(members) * n_classes) if keeps else total
     if not keeps and not any(painted.any() for painted in strokes):
         patch.ballot = patch.labels, total
-    for member in members:
+    for j, member in enumerate(members):
         u = _guided(member, patch, [] if patch.ballot else strokes)
         if patch.ballot is None:
             patch.vote(u, total)
         if keeps:
-            kept.append(u.copy())
+            patch.features.copy(patch.groups(), u, kept[j * n_classes : (j + 1) * n_classes])
         if each:
             yield patch.labels
     for labels in imported:
@@ -54,20 +56,10 @@ def votes(
     n_members, bits = len(members) + len(imported), max_entropy(n_classes)
     patch.kernels.entropy(patch.groups(), total, n_members, bits, uncertainty)
     yield uncertainty
+    if keeps:
+        patch.features.combine(patch.groups(), kept, FOLDS.index(str(rule)), total)
     if rule is not None:
-        yield patch.vote(total if rule == "sum" else _combine(patch, np.array(kept), rule))
-
-
-def _combine(patch: BlockPatch, stack: Floats, rule: str) -> Floats:
-    """Each class's support under a rule, from (members, classes, voxels)."""
-    if rule == "product":  # in logarithms, as a product of many small memberships underflows
-        support: Floats = np.log(np.maximum(stack, np.float32(1e-30))).sum(axis=0)
-        return support
-    if rule != "median":
-        return np.asarray(getattr(stack, rule)(axis=0))
-    medians = np.empty_like(stack[0])
-    patch.features.column_medians(stack.reshape(len(stack), -1), medians.reshape(-1))
-    return np.asarray(medians)
+        yield patch.vote(total)
 
 
 def memberships(
