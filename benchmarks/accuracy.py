@@ -1,21 +1,19 @@
 """Accuracy with one set of defaults, beside the peers. Every method gets the mask truth > 0."""
 
 import argparse
-import dataclasses
 import subprocess
 import tempfile
 from pathlib import Path
 
 import numpy as np
-from common import BRAINWEB, BRAINWEB_HEAD, BRAINWEB_TRUTH, DATA, cmeans, kmeans, print_table
+from common import DATA, cmeans, kmeans, print_table
+from scans import brainweb, ibsr
 from skimage.filters import threshold_multiotsu
 from sklearn.mixture import GaussianMixture
 
 import napari_quorum as nq
 from napari_quorum import samples
 from napari_quorum.classifiers import DEFAULT_MEMBERS
-
-IBSR_SUBJECTS = ("01", "03", "04", "05", "06", "07")
 
 ANTS = """
 import sys, ants, numpy as np
@@ -69,23 +67,13 @@ def scores(labels, truth):
     return 100 * np.mean(labels == truth), 2 * both / ((labels == 3).sum() + (truth == 3).sum())
 
 
-def spoil(scan, truth, noise=0.03, gain=0.0):
-    """BrainWeb with its noise raised from 3% of white matter, under a further gain."""
-    inside, data = scan.data > 0, scan.data
-    if gain:
-        data = samples.add_gain(data, gain, mask=inside, seed=11)
-    if noise > 0.03:
-        sigma = scan.data[truth == 3].mean() * np.sqrt(noise**2 - 0.03**2)
-        data = samples.add_rician_noise(data, sigma, mask=inside, seed=12)
-    return dataclasses.replace(scan, data=data), truth
-
-
 def thick_slices(scan, truth, n):
     """Each n axial slices averaged, with the truth of the middle one."""
-    stop = truth.shape[2] // n * n
-    data = scan.data[..., :stop].reshape(*truth.shape[:2], -1, n)
+    stop = truth.data.shape[2] // n * n
+    data = scan.data[..., :stop].reshape(*truth.data.shape[:2], -1, n)
     mean = data.sum(axis=-1) / np.maximum((data > 0).sum(axis=-1), 1)
-    return nq.Volume(mean, nq.Grid(mean.shape, (1.0, 1.0, float(n)))), truth[..., n // 2 : stop : n]
+    grid = nq.Grid(mean.shape, (1.0, 1.0, float(n)))
+    return nq.Volume(mean, grid), nq.Volume(truth.data[..., n // 2 : stop : n], grid)
 
 
 def strokes_from(truth, n=200):
@@ -96,6 +84,7 @@ def strokes_from(truth, n=200):
 
 
 def score_all(scan, truth, others):
+    truth = truth.data
     mask = truth > 0
 
     def ours(**options):
@@ -116,21 +105,14 @@ def score_all(scan, truth, others):
     return found
 
 
-def against_peers(scan, truth, ibsr, ants):
-    columns = {
-        f"BrainWeb {noise:.0%}": score_all(*spoil(scan, truth, noise), peers(ants))
-        for noise in (0.03, 0.07)
-    }
+def against_peers(ibsr_folder, ants):
+    columns = {f"BrainWeb {noise}%": score_all(*brainweb(noise), peers(ants)) for noise in (3, 7)}
     rows = {
         name: [f"{c[name][0]:.2f}" for c in columns.values()] for name in columns["BrainWeb 3%"]
     }
     header = ["Method", *columns]
-    if ibsr:
-        stems = [f"{ibsr}/IBSR_{n}/IBSR_{n}" for n in IBSR_SUBJECTS]
-        subjects = [
-            score_all(nq.load(f"{stem}.nii.gz"), nq.load(f"{stem}_seg.nii.gz").data, peers(ants))
-            for stem in stems
-        ]
+    if ibsr_folder:
+        subjects = [score_all(*subject, peers(ants)) for subject in ibsr(ibsr_folder)]
         header += ["IBSR", "IBSR WM Dice"]
         for name, row in rows.items():
             accuracy, dice = np.mean([subject[name] for subject in subjects], axis=0)
@@ -138,16 +120,16 @@ def against_peers(scan, truth, ibsr, ants):
     print_table(header, [(name, *row) for name, row in rows.items()])
 
 
-def harder_scans(scan, truth):
+def harder_scans():
     cases = {
-        **{f"{noise:.0%} noise": spoil(scan, truth, noise) for noise in (0.03, 0.05, 0.07, 0.09)},
-        "A further 20% gain": spoil(scan, truth, gain=0.2),
-        "A further 40% gain": spoil(scan, truth, gain=0.4),
-        "9% noise and a further 40% gain": spoil(scan, truth, 0.09, 0.4),
-        **{f"{n} mm slices": thick_slices(scan, truth, n) for n in (3, 5)},
+        **{f"{noise}% noise": brainweb(noise) for noise in (3, 5, 7, 9)},
+        **{f"A further {gain}% gain": brainweb(gain=gain) for gain in (20, 40)},
+        "9% noise and a further 40% gain": brainweb(9, 40),
+        **{f"{n} mm slices": thick_slices(*brainweb(), n) for n in (3, 5)},
     }
     rows = []
-    for name, (image, labels) in cases.items():
+    for name, (image, truth) in cases.items():
+        labels = truth.data
         mask = labels > 0
         nine = nq.segment(image, mask=mask, members=[*DEFAULT_MEMBERS, "hmrf"])
         eight, nine = nine.subset(DEFAULT_MEMBERS).evaluate(labels), nine.evaluate(labels)
@@ -160,7 +142,7 @@ def harder_scans(scan, truth):
     print_table([*header, "AUROC of uncertainty", "AUROC of D", "The same with hmrf"], rows)
 
 
-def other_claims(scan, truth):
+def other_claims():
     def percent(image, labels, **options):
         return f"{100 * nq.segment(image, **options).evaluate(labels)['SA']:.2f}"
 
@@ -188,21 +170,12 @@ def other_claims(scan, truth):
     ]
     print_table(["Image with no gain", "Corrected", "Not corrected"], rows)
 
-    volumes = nq.segment(BRAINWEB_HEAD, contrast="T1").volumes
-    true_ml = np.bincount(truth.ravel())[1:] * scan.grid.voxel_ml
-    rows = [
-        (name, f"{volume.ml:.0f}", f"{ml:.0f}", f"{volume.ml / ml - 1:+.1%}")
-        for (name, volume), ml in zip(volumes.items(), true_ml, strict=True)
-    ]
-    print_table(['Whole head, `contrast="T1"`', "mL", "Truth", "Error"], rows)
-
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--ibsr", help="a folder with IBSR_NN/IBSR_NN.nii.gz and ..._seg.nii.gz")
     parser.add_argument("--ants", help="the Python of an environment that has antspyx")
     arguments = parser.parse_args()
-    brainweb = nq.load(BRAINWEB), nq.load(BRAINWEB_TRUTH).data
-    harder_scans(*brainweb)
-    other_claims(*brainweb)
-    against_peers(*brainweb, arguments.ibsr, arguments.ants)
+    harder_scans()
+    other_claims()
+    against_peers(arguments.ibsr, arguments.ants)

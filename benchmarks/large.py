@@ -82,7 +82,7 @@ def cluster_costs(small, large, folder):
         with dask.config.set(scheduler=counting):
             result = nq.segment(store)
             result.save(folder / "clustered", overwrite=True)
-        counts = result.labels.size, result.labels.npartitions, max(tasks), sum(tasks)
+        counts = result.labels.size, result.labels.npartitions, sum(tasks)
         return np.array([*counts, *(cpu_seconds() - start)])
 
     options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
@@ -97,7 +97,7 @@ def cluster_costs(small, large, folder):
         rows.append(
             (name, *(f"{n:,.0f}" for n in counts), *(f"{s:,.1f}" for s in seconds_taken), share)
         )
-    header = ("Volume", "Chunks", "Largest graph", "All tasks", "Serial s", "Workers' s")
+    header = ("Volume", "Chunks", "Tasks", "Serial s", "Workers' s")
     print_table((*header, "Seconds on 256 cores, derived", "Serial share"), rows)
 
 

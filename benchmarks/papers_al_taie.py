@@ -3,10 +3,10 @@
 import math
 
 import numpy as np
+import scans
 from common import BRAINWEB
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import ListedColormap
-from papers_data import is_present, noisy_brainweb
 from papers_output import show
 
 import napari_quorum as nq
@@ -54,8 +54,8 @@ def phantom(output):
 
 def brainweb(output):
     """Figure 4, on an axial slice of the stripped T1 at the paper's 5% noise."""
-    if is_present(BRAINWEB):
-        image, truth = (volume.data[:, :, 95].T for volume in noisy_brainweb(5))
+    if scans.is_present(BRAINWEB):
+        image, truth = (volume.data[:, :, 95].T for volume in scans.brainweb(5))
         _experiment(output, "brainweb", image, truth + 1, T1_ENSEMBLES, {})
 
 

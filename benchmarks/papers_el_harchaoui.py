@@ -3,8 +3,8 @@
 import numpy as np
 from common import BRAINWEB, DATA
 from matplotlib.colors import ListedColormap
-from papers_data import is_present, noisy_brainweb
 from papers_output import show
+from scans import brainweb, is_present
 from sklearn import datasets
 
 import napari_quorum as nq
@@ -110,7 +110,7 @@ def noise_sweeps(output, voxel_size):
 
     _sweep(output, "simulated", NOISE_PERCENT, simulated)
     if is_present(BRAINWEB):
-        _sweep(output, "brainweb", NOISE_PERCENT[2:], noisy_brainweb)
+        _sweep(output, "brainweb", NOISE_PERCENT[2:], brainweb)
 
 
 def _sweep(output, name, levels, scan_at):

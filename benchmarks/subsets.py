@@ -6,15 +6,14 @@ white matter, as its accuracy mostly reflects that it labels sulcal CSF as grey 
 """
 
 import argparse
-import dataclasses
 import itertools
 from pathlib import Path
 
 import numpy as np
-from common import BRAINWEB, BRAINWEB_TRUTH, print_table
+from common import print_table
+from scans import brainweb, ibsr
 
 import napari_quorum as nq
-from napari_quorum import samples
 from napari_quorum.analysis.members import consensus_agreement
 from napari_quorum.classifiers import CLASSIFIERS, DEFAULT_MEMBERS
 from napari_quorum.engine.fuse import count_patterns
@@ -24,6 +23,7 @@ from napari_quorum.ensemble.scoring import class_figures
 from napari_quorum.io.inputs import on_grid
 
 SIZES = (3, 5)
+NOISE_AND_GAIN = ((3, 0), (5, 0), (7, 0), (9, 0), (5, 20), (7, 20))
 POOLS = {
     "default members": {"members": DEFAULT_MEMBERS},
     "all classifiers": {"members": list(CLASSIFIERS)},
@@ -32,22 +32,6 @@ POOLS = {
     },
     "default, no gain correction": {"members": DEFAULT_MEMBERS, "bias_correction": False},
 }
-
-
-def brainweb():
-    """The scan as it is, and with more noise or gain."""
-    scan, truth = nq.load(BRAINWEB), nq.load(BRAINWEB_TRUTH)
-    mask, white = truth.data > 0, scan.data[truth.data == 3].mean()
-    yield scan, truth
-    for noise, gain in ((0.05, 0), (0.07, 0), (0.09, 0), (0.05, 0.2), (0.07, 0.2)):
-        data = samples.add_gain(scan.data, gain, mask=mask)
-        data = samples.add_rician_noise(data, white * np.sqrt(noise**2 - 0.03**2), mask=mask)
-        yield dataclasses.replace(scan, data=data), truth
-
-
-def ibsr(folder):
-    for subject in (f"IBSR_0{number}" for number in (1, 3, 4, 5, 6, 7)):
-        yield (nq.load(folder / subject / f"{subject}{end}.nii.gz") for end in ("", "_seg"))
 
 
 def suggest_subset(result, size):
@@ -84,7 +68,10 @@ def main():
     parser.add_argument("--ibsr", type=Path, help="a folder with IBSR_01/IBSR_01.nii.gz and so on")
     folder = parser.parse_args().ibsr
     found = {}
-    for data, cases in {"BrainWeb": brainweb(), "IBSR": ibsr(folder) if folder else ()}.items():
+    for data, cases in {
+        "BrainWeb": (brainweb(*each) for each in NOISE_AND_GAIN),
+        "IBSR": ibsr(folder) if folder else (),
+    }.items():
         for scan, truth in cases:
             for pool, options in POOLS.items():
                 found.setdefault((data, pool), []).extend(gains(scan, truth, options))
