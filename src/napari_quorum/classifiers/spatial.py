@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
@@ -13,7 +14,10 @@ from napari_quorum.classifiers.model import Features, Model
 from napari_quorum.parameters import parameter
 
 if TYPE_CHECKING:
+    from napari_quorum.classifiers.kernels import Hood
     from napari_quorum.classifiers.patch import Patch, SamplePatch
+
+    Sweep = tuple[Callable[..., None], Hood, tuple[float, ...]]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,9 +33,18 @@ class FeedbackClassifier(Classifier):
     def memberships(
         self, patch: Patch, seen: Features, model: Model, previous: Floats | None, depth: int
     ) -> Floats:
-        """The first guess, smooth and crisp as the outcome will be, which saves a sweep."""
-        smooth = patch.blend_neighbours(4.0, 1, depth, of_mean=True).z
-        return patch.memberships(Features(smooth), model, (1 + self.m) / 2, depth)
+        if previous is None:  # a first guess as smooth and crisp as the outcome saves a sweep
+            smooth = patch.blend_neighbours(4.0, 1, depth, of_mean=True).z
+            return patch.memberships(Features(smooth), model, (1 + self.m) / 2, depth)
+        u, ballot = patch.room(len(previous), depth, besides=previous)
+        kernel, hood, parameters = self.sweep(patch)
+        voxels = patch.groups(depth), patch.inside, patch.space(seen, model)
+        kernel(*voxels, hood, previous, self.m, *parameters, u, ballot)
+        return u
+
+    def sweep(self, patch: Patch) -> Sweep:
+        """The kernel of a sweep, its neighbours, and its parameters after m."""
+        raise NotImplementedError
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,16 +60,8 @@ class MFCM(FeedbackClassifier):
     alpha: float = parameter(0.9, "Pull of the neighbours.", low=0, high=1)
     radius: int = radius_parameter(1)
 
-    def memberships(
-        self, patch: Patch, seen: Features, model: Model, previous: Floats | None, depth: int
-    ) -> Floats:
-        if previous is None:
-            return super().memberships(patch, seen, model, None, depth)
-        u, ballot = patch.room(len(previous), depth, besides=previous)
-        voxels = patch.groups(depth), patch.inside, patch.space(seen, model)
-        hood = patch.hood(self.radius, by_distance=True)
-        patch.kernels.mfcm(*voxels, hood, previous, self.m, self.alpha, u, ballot)
-        return u
+    def sweep(self, patch: Patch) -> Sweep:
+        return patch.kernels.mfcm, patch.hood(self.radius, by_distance=True), (self.alpha,)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -96,16 +101,8 @@ class SKFCM(FeedbackClassifier):
     alpha: float = parameter(0.2, "Weight of the neighbours' penalty.", low=0, high=10)
     radius: int = radius_parameter(1)
 
-    def memberships(
-        self, patch: Patch, seen: Features, model: Model, previous: Floats | None, depth: int
-    ) -> Floats:
-        if previous is None:
-            return super().memberships(patch, seen, model, None, depth)
-        u, ballot = patch.room(len(previous), depth, besides=previous)
-        voxels = patch.groups(depth), patch.inside, patch.space(seen, model)
-        parameters = self.m, self.alpha, self.sigma
-        patch.kernels.skfcm(*voxels, patch.hood(self.radius), previous, *parameters, u, ballot)
-        return u
+    def sweep(self, patch: Patch) -> Sweep:
+        return patch.kernels.skfcm, patch.hood(self.radius), (self.alpha, self.sigma)
 
     def update(self, sample: SamplePatch, seen: Features, model: Model, u: Floats) -> Model:
         kappa = sample.distances(seen, model, self.sigma)
