@@ -14,7 +14,7 @@ PACKAGE = Path(napari_quorum.__file__).parent
 
 # A part may import from the rows above its own.
 LAYERS = [
-    {"arrays", "jit", "parameters"},
+    {"arrays", "jit", "parameters", "progress"},
     {"classifiers", "ensemble", "volume"},
     {"palette", "samples", "settings"},
     {"engine"},

@@ -10,11 +10,11 @@ import numpy as np
 from napari_quorum.arrays import Array, Floats
 from napari_quorum.classifiers import CLASSIFIERS, Classifier, as_classifier, unused_name
 from napari_quorum.engine.boxes import Box
-from napari_quorum.engine.calibrate import Progress
 from napari_quorum.engine.fit import fit_members
 from napari_quorum.engine.label import FittedEnsemble
 from napari_quorum.engine.scan import Scan
 from napari_quorum.io.inputs import as_channels, on_grid
+from napari_quorum.progress import Progress
 from napari_quorum.result import Member, Result, neutral_names
 from napari_quorum.settings import MAX_CLASSES, TISSUES, Settings
 from napari_quorum.volume import Grid, Volume

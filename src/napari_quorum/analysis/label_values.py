@@ -14,11 +14,9 @@ from napari_quorum.arrays import Array
 from napari_quorum.engine.blocks import map_voxels
 from napari_quorum.engine.boxes import Block
 from napari_quorum.engine.chunks import compute
+from napari_quorum.io.read import LABEL_ROUNDING
 
 MAX_VALUES = 255
-
-_ROUNDING = 0.05
-"""Labels saved with a NIfTI scale factor come back almost whole."""
 
 _FEW = 16
 
@@ -58,7 +56,7 @@ def _find_block(block: Block, roles: Sequence[str]) -> list[set[int]]:
 def _distinct(voxels: NDArray[Any], role: str) -> set[int]:
     if voxels.dtype.kind == "f":
         whole = np.rint(voxels)
-        if np.abs(voxels - whole).max() > _ROUNDING:
+        if np.abs(voxels - whole).max() > LABEL_ROUNDING:
             raise ValueError(
                 f"The {role} has values that are not whole numbers, as a scan or a probability map "
                 "does; give a map of labels, resampled only by nearest neighbour."

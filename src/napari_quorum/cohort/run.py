@@ -13,10 +13,9 @@ from napari_quorum.io.atomic import protect, restore
 from napari_quorum.io.inputs import as_channels, on_grid
 from napari_quorum.io.names import AnyPath, absolute
 from napari_quorum.io.read import is_zarr, load
+from napari_quorum.progress import Progress
 from napari_quorum.settings import Settings
 from napari_quorum.store.record import open_record, own_files
-
-Progress = Callable[[str, float], None]
 
 
 def run_cohort(

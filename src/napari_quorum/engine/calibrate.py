@@ -1,6 +1,5 @@
 """Settle how an image is prepared, and make the weighted sample that the members are fitted on."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -14,9 +13,8 @@ from napari_quorum.engine.filtering import design_filter, measure_noise
 from napari_quorum.engine.prepare import Preparation, as_boxes, flat_rows
 from napari_quorum.engine.sample import Boxes, Lattice, take_boxes, take_lattice, whole_box
 from napari_quorum.engine.scan import Scan
+from napari_quorum.progress import Progress
 from napari_quorum.settings import Settings
-
-Progress = Callable[[str, float], None]
 
 _GAIN = CLIC(sigma=19, damping=0.02, tolerance=2e-3)
 """Undamped, it would take any ripple in a dark region for a strong gain."""

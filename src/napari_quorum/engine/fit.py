@@ -13,11 +13,12 @@ from napari_quorum.classifiers.bias import FieldClassifier
 from napari_quorum.classifiers.memory import workspace
 from napari_quorum.classifiers.model import Model
 from napari_quorum.classifiers.patch import SamplePatch
-from napari_quorum.engine.calibrate import Calibration, Progress, calibrate
+from napari_quorum.engine.calibrate import Calibration, calibrate
 from napari_quorum.engine.guide import distances, guide, stroke_classes
 from napari_quorum.engine.prepare import Preparation, as_boxes
 from napari_quorum.engine.sample import take_strokes
 from napari_quorum.engine.scan import Scan
+from napari_quorum.progress import Progress
 from napari_quorum.settings import Settings
 
 _MERGED = 0.02

@@ -116,15 +116,15 @@ def _claims(ratios: Floats, weight: Floats) -> Floats:
     return claims
 
 
-def _offsets(distances: Floats, shares: Floats) -> Floats:
+def _offsets(d: Floats, shares: Floats) -> Floats:
     """What to add to each class's distance so that the nearest class is right most often."""
-    offsets, columns = np.zeros(len(distances)), np.arange(distances.shape[1])
-    for i in list(range(len(distances))) * 4:
-        others = distances + offsets[:, None]
+    offsets, columns = np.zeros(len(d)), np.arange(d.shape[1])
+    for i in list(range(len(d))) * 4:
+        others = d + offsets[:, None]
         others[i] = np.inf
         rival = others.argmin(axis=0)
         # Class i wins the points whose lead is above its offset.
-        lead = others[rival, columns] - distances[i]
+        lead = others[rival, columns] - d[i]
         order = np.argsort(-lead)
         gained = np.cumsum((shares[i] - shares[rival, columns])[order])
         last = min(int(gained.argmax()), len(order) - 2)

@@ -15,11 +15,11 @@ from napari_quorum.classifiers.pointwise import Possibilistic
 from napari_quorum.engine import maps
 from napari_quorum.engine.blocks import map_blocks
 from napari_quorum.engine.boxes import Block, Box, grow, shift
-from napari_quorum.engine.calibrate import Progress
 from napari_quorum.engine.chunks import compute, tidy_chunks
 from napari_quorum.engine.fit import Fit, Fits
 from napari_quorum.engine.patches import Maps, PatchTask, block_shape
 from napari_quorum.engine.scan import Scan
+from napari_quorum.progress import Progress
 from napari_quorum.settings import MEMBERSHIP_RULES
 from napari_quorum.volume import Volume
 

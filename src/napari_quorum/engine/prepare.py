@@ -48,7 +48,7 @@ class Preparation:
 
     @property
     def halo(self) -> int:
-        """How far `apply` looks from a voxel."""
+        """How far `smooth` looks from a voxel."""
         return 0 if self.filter is None else REACH
 
     def correct(self, patch: Patch, depth: int) -> None:

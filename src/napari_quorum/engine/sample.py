@@ -45,9 +45,8 @@ class Points(NamedTuple):
     values: Floats
     """(arrays, n), float32, in the input's units."""
 
-    def where(self, chosen: Mask | Integers) -> "Points":
+    def take(self, index: Integers) -> "Points":
         """Some of them."""
-        index = np.flatnonzero(chosen) if chosen.dtype == bool else chosen
         return Points(self.positions.take(index, axis=1), self.values.take(index, axis=1))
 
 
@@ -68,7 +67,7 @@ class Lattice:
     @cached_property
     def few(self) -> Points:
         """As many of the points as the scale and a smooth field need."""
-        return self.points.where(spread_evenly(self.points.values.shape[1], FIELD_POINTS))
+        return self.points.take(spread_evenly(self.points.values.shape[1], FIELD_POINTS))
 
     @property
     def flat_background(self) -> float | None:
@@ -225,7 +224,7 @@ def _in_order(parts: list[Points]) -> Points:
     if len(parts) == 1:
         return parts[0]
     points = Points(*(np.concatenate(arrays, axis=1) for arrays in zip(*parts, strict=True)))
-    return points.where(np.lexsort(points.positions[::-1]))
+    return points.take(np.lexsort(points.positions[::-1]))
 
 
 def whole_box(scan: Scan, lattice: Lattice) -> Boxes:

@@ -17,6 +17,9 @@ from napari_quorum.io.names import (
 )
 from napari_quorum.volume import Volume
 
+LABEL_ROUNDING = 0.05
+"""Labels saved with a NIfTI scale factor come back this close to whole."""
+
 
 def is_zarr(path: Path) -> bool:
     """Whether ``path`` is the folder of a Zarr array or group, whatever its name."""
@@ -109,4 +112,4 @@ def clean_labels(data: Array) -> Array:
     if is_lazy(data):
         return data
     whole = data.round()
-    return whole if whole.any() and abs(data - whole).max() < 0.05 else data
+    return whole if whole.any() and abs(data - whole).max() < LABEL_ROUNDING else data

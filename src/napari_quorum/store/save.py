@@ -13,6 +13,7 @@ from napari_quorum.engine.blocks import in_threads
 from napari_quorum.io.atomic import protect, restore, staged
 from napari_quorum.io.medical import write_nifti
 from napari_quorum.io.names import AnyPath, absolute
+from napari_quorum.progress import Progress
 from napari_quorum.result import Result
 from napari_quorum.store import record as run
 from napari_quorum.store.load import load_result
@@ -27,7 +28,7 @@ def save_result(
     *,
     overwrite: bool = False,
     inputs: Iterable[AnyPath | None] = (),
-    progress: Callable[[str, float], object] | None = None,
+    progress: Progress | None = None,
     truth: Any = None,
     job: str | None = None,
 ) -> Path:

@@ -12,6 +12,7 @@ from superqt.utils import signals_blocked
 
 from napari_quorum.analysis.members import consensus_agreement, leave_one_out, pairwise_agreement
 from napari_quorum.charts.ensemble import draw_agreement, draw_histogram
+from napari_quorum.progress import Progress
 from napari_quorum.result import Member, Result
 from napari_quorum.settings import MEMBERSHIP_RULES, VOTE_RULES
 from napari_quorum.viewer.dock.chart import Chart
@@ -19,7 +20,7 @@ from napari_quorum.viewer.dock.page import Flags, Page
 from napari_quorum.viewer.dock.table import Table
 from napari_quorum.viewer.layers import member_title
 from napari_quorum.viewer.view import ResultView
-from napari_quorum.viewer.widgets.background import Background, Progress, plain_label
+from napari_quorum.viewer.widgets.background import Background, plain_label
 from napari_quorum.viewer.widgets.layout import row
 from napari_quorum.viewer.workspace import Workspace
 

@@ -11,7 +11,7 @@ from typing import Any
 from qtpy.QtCore import Qt, QTimer
 from qtpy.QtWidgets import QLabel, QProgressBar, QVBoxLayout, QWidget
 
-Progress = Callable[[str, float], None]
+from napari_quorum.progress import Progress
 
 _POLL_MS = 5
 

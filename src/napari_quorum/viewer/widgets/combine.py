@@ -10,9 +10,10 @@ from napari.components import ViewerModel
 from napari.layers import Labels
 
 import napari_quorum as nq
+from napari_quorum.progress import Progress
 from napari_quorum.settings import VOTE_RULES
 from napari_quorum.viewer.placement import Placement
-from napari_quorum.viewer.widgets.background import Background, Progress, plain_label
+from napari_quorum.viewer.widgets.background import Background, plain_label
 from napari_quorum.viewer.widgets.choices import LayerSelection
 from napari_quorum.viewer.widgets.layout import row
 from napari_quorum.viewer.workspace import Workspace

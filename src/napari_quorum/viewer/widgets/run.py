@@ -14,10 +14,11 @@ from qtpy.QtWidgets import QFileDialog
 
 import napari_quorum as nq
 from napari_quorum.io.limits import describe_shape
+from napari_quorum.progress import Progress
 from napari_quorum.settings import Settings
 from napari_quorum.store.record import load_settings
 from napari_quorum.viewer.scans import N_CLASSES, LayerData
-from napari_quorum.viewer.widgets.background import Background, Progress
+from napari_quorum.viewer.widgets.background import Background
 from napari_quorum.viewer.widgets.forms import SettingsForm
 from napari_quorum.viewer.widgets.inputs import Inputs, InputsForm
 from napari_quorum.viewer.widgets.layout import column, on_hide, row, scrolling
