@@ -131,6 +131,7 @@ def test(arguments):
         "lint": [program("ruff"), "check", "."],
         "format": [program("ruff"), "format", "--check", "."],
         "types": [program("mypy")],
+        "imports": [program("lint-imports"), "--no-cache", "--no-logo"],
         "manifest": [program("npe2"), "validate", "--imports", "napari.yaml"],
         "tests": [program("pytest"), "-q", *arguments],
     }

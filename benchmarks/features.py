@@ -21,8 +21,8 @@ from viewer import PLUGIN, Window
 import napari_quorum as nq
 from napari_quorum import cli
 from napari_quorum.classifiers import CLASSIFIERS, DEFAULT_MEMBERS
+from napari_quorum.engine.settings import MEMBERSHIP_RULES, VOTE_RULES
 from napari_quorum.io.write import write_image
-from napari_quorum.settings import MEMBERSHIP_RULES, VOTE_RULES
 from napari_quorum.store.planes import cut_planes
 from napari_quorum.store.report import draw_report
 from napari_quorum.viewer.placement import Placement
@@ -97,10 +97,10 @@ class Case:
     def run_widget(self, **options):
         run = self.window.run
         run.form.fill(nq.Settings(**options))
-        before = run.workspace.current and run.workspace.current.full
+        before = run.buffer_pool.current and run.buffer_pool.current.full
 
         def is_shown():
-            return run.workspace.current and run.workspace.current.full is not before
+            return run.buffer_pool.current and run.buffer_pool.current.full is not before
 
         return self.click(run.run_button.native.click, is_shown)
 
@@ -117,7 +117,7 @@ class Case:
             return window.viewer.open(self.files[name], plugin=PLUGIN)[0]
 
         place = Placement.of_layer(window.scan)
-        inputs.strokes.value = window.run.workspace.add_editable(self.others["strokes"], place)
+        inputs.strokes.value = window.run.buffer_pool.add_editable(self.others["strokes"], place)
         guided = self.segment(strokes=self.others["strokes"])
         yield "Strokes", guided, self.run_widget(), self.command("--strokes", self.files["strokes"])
         inputs.strokes.value = None
@@ -133,7 +133,7 @@ class Case:
         inputs.several.value = False
 
         self.run_widget()
-        view, truth = window.run.workspace.current, self.others["truth"]
+        view, truth = window.run.buffer_pool.current, self.others["truth"]
         score = partial(view.evaluate, open_layer("truth"))
         words = "--truth", self.files["truth"]
         scores = self.python(lambda: dict(result.evaluate(truth)))

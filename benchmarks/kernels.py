@@ -21,8 +21,9 @@ def main():
     from common import BRAINWEB, print_table, seconds
 
     import napari_quorum as nq
-    from napari_quorum.classifiers import features, kernels
-    from napari_quorum.classifiers.lanes import WIDTH
+    from napari_quorum.kernels import features
+    from napari_quorum.kernels import memberships as kernels
+    from napari_quorum.kernels.lanes import WIDTH
 
     result, calls, repeats = nq.segment(BRAINWEB), defaultdict(list), 5
 

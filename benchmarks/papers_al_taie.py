@@ -10,9 +10,9 @@ from matplotlib.colors import ListedColormap
 from papers_output import show
 
 import napari_quorum as nq
-from napari_quorum import palette, samples
+from napari_quorum.charts import palette, samples
 from napari_quorum.charts.comparison import draw_comparison
-from napari_quorum.settings import MEMBERSHIP_RULES, VOTE_RULES
+from napari_quorum.engine.settings import MEMBERSHIP_RULES, VOTE_RULES
 
 THETA = 0.35
 

@@ -8,7 +8,7 @@ from scans import brainweb, is_present
 from sklearn import datasets
 
 import napari_quorum as nq
-from napari_quorum import palette, samples
+from napari_quorum.charts import palette, samples
 
 METHODS = ("FCM", "PCM", "PFCM", "HPFCM")
 TISSUES = ("CSF", "GM", "WM")

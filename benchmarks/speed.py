@@ -15,7 +15,7 @@ FIRST_RUN = "import sys, napari_quorum as nq; nq.segment(sys.argv[1]).metrics"
 MEMORY = """
 import resource, sys
 import dask.threaded, nibabel, numpy as np
-import napari_quorum as nq, napari_quorum.segmentation
+import napari_quorum as nq, napari_quorum.api.segmentation
 peak = lambda: print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6)
 peak()
 nq.segment(np.arange(64).reshape(4, 4, 4))  # Numba imports most of itself at its first call

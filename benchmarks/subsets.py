@@ -16,8 +16,8 @@ from scans import brainweb, ibsr
 import napari_quorum as nq
 from napari_quorum.analysis.members import consensus_agreement
 from napari_quorum.classifiers import CLASSIFIERS, DEFAULT_MEMBERS
-from napari_quorum.engine.fuse import count_patterns
 from napari_quorum.ensemble.alignment import overlap_table
+from napari_quorum.ensemble.fuse import count_patterns
 from napari_quorum.ensemble.rules import majority
 from napari_quorum.ensemble.scoring import class_figures
 from napari_quorum.io.inputs import on_grid

@@ -8,8 +8,8 @@ from scipy import ndimage
 
 import napari_quorum as nq
 from napari_quorum import samples
-from napari_quorum.brain import mask_for_contrast
-from napari_quorum.brain.morphology import dilate, erode, wrap
+from napari_quorum.anatomy.mask import mask_for_contrast
+from napari_quorum.anatomy.morphology import dilate, erode, wrap
 
 # Air, CSF, GM, WM, bone and scalp.
 LEVELS = {

@@ -2,8 +2,8 @@ import numba
 import numpy as np
 import pytest
 
-from napari_quorum.classifiers.features import FOLDS, combine
-from napari_quorum.classifiers.lanes import WIDTH, exp2, load, log2, power, store
+from napari_quorum.kernels.features import FOLDS, combine
+from napari_quorum.kernels.lanes import WIDTH, exp2, load, log2, power, store
 
 
 @numba.njit

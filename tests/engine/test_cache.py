@@ -3,7 +3,7 @@
 import subprocess
 import sys
 
-from napari_quorum.segmentation import warm_up
+from napari_quorum.api.segmentation import warm_up
 
 VARIED_RUNS = """
 import numpy as np

@@ -11,8 +11,9 @@ from scipy import ndimage
 import napari_quorum as nq
 from napari_quorum import samples
 from napari_quorum.classifiers import CLASSIFIERS
-from napari_quorum.engine import chunks as lazy
-from napari_quorum.engine import patches, sample
+from napari_quorum.core import chunks as lazy
+from napari_quorum.engine import patches
+from napari_quorum.preparation import sample
 
 ALL = list(CLASSIFIERS)
 

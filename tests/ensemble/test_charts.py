@@ -10,11 +10,10 @@ from matplotlib.figure import Figure
 from matplotlib.text import Text
 
 import napari_quorum as nq
-from napari_quorum import palette
 from napari_quorum.analysis.members import pairwise_agreement
 from napari_quorum.analysis.slices import slice_profile
-from napari_quorum.charts import comparison, ensemble
-from napari_quorum.settings import MAX_CLASSES
+from napari_quorum.charts import comparison, ensemble, palette
+from napari_quorum.engine.settings import MAX_CLASSES
 
 TRUTH = plain.make_truth()
 MAPS = plain.rate(TRUTH)

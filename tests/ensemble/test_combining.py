@@ -10,7 +10,7 @@ from hypothesis.extra.numpy import array_shapes, arrays
 
 import napari_quorum as nq
 from napari_quorum import samples
-from napari_quorum.combining import join
+from napari_quorum.api.combining import join
 from napari_quorum.ensemble.alignment import match_classes
 
 TRUTH = plain.make_truth()

@@ -5,7 +5,7 @@ import pytest
 from ensemble import plain
 from hypothesis import given
 
-from napari_quorum.engine.fuse import count_patterns
+from napari_quorum.ensemble.fuse import count_patterns
 from napari_quorum.ensemble.patterns import merge_patterns, read_ballot
 from napari_quorum.ensemble.tally import Tally, sum_votes
 

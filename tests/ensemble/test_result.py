@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import napari_quorum as nq
-from napari_quorum.engine.fuse import fuse
-from napari_quorum.settings import MEMBERSHIP_RULES, VOTE_RULES
+from napari_quorum.engine.settings import MEMBERSHIP_RULES, VOTE_RULES
+from napari_quorum.ensemble.fuse import fuse
 
 MAPS = plain.rate(plain.make_truth(), background=True)
 NAMED = dict(zip("abcdef", MAPS, strict=True))

@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 
 import napari_quorum as nq
 from napari_quorum.analysis.members import estimated_weights
-from napari_quorum.engine.fuse import count_patterns
+from napari_quorum.engine.settings import VOTE_RULES
+from napari_quorum.ensemble.fuse import count_patterns
 from napari_quorum.ensemble.reliability import fit_staple
 from napari_quorum.ensemble.rules import majority, vote_rule
-from napari_quorum.settings import VOTE_RULES
 
 TRUTH = plain.make_truth(shape=(20, 30, 30))
 UNEVEN = (0.6, 0.05, 0.7, 0.6, 0.15)

@@ -7,7 +7,7 @@ from scipy.spatial.transform import Rotation
 
 from napari_quorum import samples
 from napari_quorum.cli import main
-from napari_quorum.engine.chunks import compute
+from napari_quorum.core.chunks import compute
 
 
 @pytest.fixture

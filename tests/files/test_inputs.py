@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import napari_quorum as nq
-from napari_quorum.arrays import is_lazy
+from napari_quorum.core.arrays import is_lazy
 from napari_quorum.io.inputs import as_channels, as_volume, on_grid
 
 

@@ -12,7 +12,7 @@ from distributed import Client, LocalCluster
 
 import napari_quorum as nq
 from napari_quorum import samples
-from napari_quorum.engine import chunks as chunking
+from napari_quorum.core import chunks as chunking
 from napari_quorum.io import ome_zarr
 from napari_quorum.store.load import load_pyramids
 from napari_quorum.store.save import save_result

@@ -9,7 +9,7 @@ import tifffile
 import zarr
 
 import napari_quorum as nq
-from napari_quorum.arrays import is_lazy
+from napari_quorum.core.arrays import is_lazy
 from napari_quorum.io.read import load_labels
 
 NIBABEL_DATA = Path(nib.__file__).parent / "tests" / "data"

@@ -11,7 +11,7 @@ import pytest
 from PIL import Image
 
 import napari_quorum as nq
-from napari_quorum import palette
+from napari_quorum.charts import palette
 from napari_quorum.store import save
 from napari_quorum.store.planes import cut_planes
 from napari_quorum.store.record import is_result, load_settings

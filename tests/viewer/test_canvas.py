@@ -9,7 +9,7 @@ from qtpy.QtWidgets import QOpenGLWidget
 from scipy import ndimage
 
 import napari_quorum as nq
-from napari_quorum import palette
+from napari_quorum.charts import palette
 from napari_quorum.viewer import colormaps
 
 PLUGIN = "napari-quorum"

@@ -35,7 +35,7 @@ def test_the_manifest_claims_every_format_that_load_takes():
 def test_opening_the_widget_or_the_reader_waits_for_no_compiler():
     code = (
         "import sys, napari_quorum.viewer.reader, napari_quorum.viewer.widgets.run;"
-        "sys.exit('napari_quorum.jit' in sys.modules or 'matplotlib.figure' in sys.modules)"
+        "sys.exit('napari_quorum.kernels.jit' in sys.modules or 'matplotlib.figure' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from napari_quorum.analysis.evaluation import Table, evaluate
 from napari_quorum.parameters import Parameter
-from napari_quorum.result import Result
+from napari_quorum.results.run import Run
 
 _TOLERANCE = Parameter(0.01, "Ratios this close to the largest are comparable.", float, 0, 1)
 _COLUMNS = (
@@ -27,7 +27,7 @@ class Summary:
     """The result's metrics, and its evaluation if there was a truth."""
 
 
-def summarize(result: Result, evaluation: Mapping[str, float] | None = None) -> Summary:
+def summarize(result: Run, evaluation: Mapping[str, float] | None = None) -> Summary:
     """The figures of ``result``, and of its ``evaluation`` if there is one."""
     figures = {**result.metrics, **(evaluation or {})}
     return Summary(tuple(result.members), result.settings.rule, result.theta, figures)
@@ -85,7 +85,7 @@ def _density(figures: Mapping[str, float]) -> list[float]:
 
 
 def compare(
-    ensembles: Mapping[str, Result | Summary],
+    ensembles: Mapping[str, Run | Summary],
     truth: Any = None,
     *,
     tolerance: float = _TOLERANCE.default,
@@ -95,7 +95,7 @@ def compare(
         raise ValueError("Give at least one ensemble by name, as in {'all': result}.")
     summaries = {}
     for name, each in ensembles.items():
-        if isinstance(each, Result):
+        if isinstance(each, Run):
             each = summarize(each, None if truth is None else evaluate(each, truth))
         if not isinstance(each, Summary):
             raise ValueError(f"{name!r} is not a Result; make one with segment, combine or subset.")

@@ -5,10 +5,10 @@ from functools import partial
 
 import numpy as np
 
-from napari_quorum.arrays import Array, Integers, Labels
-from napari_quorum.engine.blocks import map_voxels
-from napari_quorum.engine.boxes import Block
-from napari_quorum.engine.chunks import compute
+from napari_quorum.core.arrays import Array, Integers, Labels
+from napari_quorum.core.blocks import map_voxels
+from napari_quorum.core.boxes import Block
+from napari_quorum.core.chunks import compute
 from napari_quorum.ensemble.alignment import overlap_table
 
 # The leading bits of a float32 rise with it, and bin 0..1 with a relative width of 0.2% or less.

@@ -11,13 +11,13 @@ from typing import Any
 
 from napari_quorum.analysis.errors import Truth
 from napari_quorum.analysis.label_values import find_values, recode
-from napari_quorum.arrays import Array, Integers, Labels
-from napari_quorum.engine.fuse import count_patterns
+from napari_quorum.core.arrays import Array, Integers, Labels
 from napari_quorum.ensemble.alignment import overlap_table, ranks
+from napari_quorum.ensemble.fuse import count_patterns
 from napari_quorum.ensemble.scoring import NO_CLASS, Answers, auroc, class_figures, match_truth
 from napari_quorum.ensemble.tally import Tally
 from napari_quorum.io.inputs import on_grid
-from napari_quorum.result import Result
+from napari_quorum.results.run import Run
 
 EVALUATION_NAMES = {
     "SA": "Segmentation accuracy",
@@ -110,7 +110,7 @@ class Evaluation(Score):
 
 
 def evaluate(
-    result: Result, truth: Any, *, align: bool = True, score_background: bool | None = None
+    result: Run, truth: Any, *, align: bool = True, score_background: bool | None = None
 ) -> Evaluation:
     """Score ``result`` against ``truth``: an array, a Volume or a path, with any label values.
 
@@ -178,7 +178,7 @@ def evaluate(
 
 
 def _notes(
-    figures: Mapping[str, float], match: Mapping[int, int | None], result: Result
+    figures: Mapping[str, float], match: Mapping[int, int | None], result: Run
 ) -> tuple[str, ...]:
     notes = []
     if label := match.get(0):

@@ -8,11 +8,11 @@ import numpy as np
 from scipy import ndimage
 
 from napari_quorum.analysis.whole import whole
-from napari_quorum.arrays import Array, Labels, Mask
-from napari_quorum.engine.boxes import Box
-from napari_quorum.engine.chunks import compute
+from napari_quorum.core.arrays import Array, Labels, Mask
+from napari_quorum.core.boxes import Box
+from napari_quorum.core.chunks import compute
 from napari_quorum.ensemble.diversity import UNHEALTHY
-from napari_quorum.result import Result
+from napari_quorum.results.run import Run
 
 
 class Hotspot(NamedTuple):
@@ -28,7 +28,7 @@ class Hotspot(NamedTuple):
     """The index of its voxel nearest to its centre. The centre of a shell would lie outside it."""
 
 
-def find_hotspots(result: Result, count: int = 20) -> list[Hotspot]:
+def find_hotspots(result: Run, count: int = 20) -> list[Hotspot]:
     """The ``count`` largest unhealthy regions, largest first."""
     (regions,) = whole("Ranking the unhealthy regions", [result.regions])
     return [_describe(result, box, inside) for box, inside in _largest(regions, count)]
@@ -51,7 +51,7 @@ def _largest(regions: Labels, count: int) -> Iterator[tuple[Box, Mask]]:
         yield boxes[i], numbers[boxes[i]] == i + 1
 
 
-def _describe(result: Result, box: Box, inside: Mask) -> Hotspot:
+def _describe(result: Run, box: Box, inside: Mask) -> Hotspot:
     maps: list[Array] = [result.diversity, *(member.labels for member in result.members.values())]
     diversity, *votes = (crop[inside] for crop in compute(*(each[box] for each in maps)))
     support = np.bincount(np.concatenate(votes))

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from napari_quorum.arrays import Array
-from napari_quorum.engine.blocks import map_voxels
-from napari_quorum.engine.boxes import Block
-from napari_quorum.engine.chunks import compute
+from napari_quorum.core.arrays import Array
+from napari_quorum.core.blocks import map_voxels
+from napari_quorum.core.boxes import Block
+from napari_quorum.core.chunks import compute
 from napari_quorum.io.read import LABEL_ROUNDING
 
 MAX_VALUES = 255

@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from napari_quorum.arrays import Floats
-from napari_quorum.engine.blocks import map_blocks
-from napari_quorum.engine.boxes import Block
-from napari_quorum.engine.chunks import compute
+from napari_quorum.core.arrays import Floats
+from napari_quorum.core.blocks import map_blocks
+from napari_quorum.core.boxes import Block
+from napari_quorum.core.chunks import compute
 from napari_quorum.ensemble.diversity import HEALTHY, UNHEALTHY
-from napari_quorum.result import Result
+from napari_quorum.results.run import Run
 
 
 class SliceProfile(NamedTuple):
@@ -25,7 +25,7 @@ class SliceProfile(NamedTuple):
     """NaN for a slice outside the mask."""
 
 
-def slice_profile(result: Result, axis: int) -> SliceProfile:
+def slice_profile(result: Run, axis: int) -> SliceProfile:
     """Count the regions of each slice, in one pass."""
     shape = result.grid.shape
     axis = np.lib.array_utils.normalize_axis_index(axis, len(shape))

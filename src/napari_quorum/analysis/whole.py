@@ -3,8 +3,8 @@
 import math
 from collections.abc import Sequence
 
-from napari_quorum.arrays import Array, is_lazy
-from napari_quorum.engine.chunks import compute
+from napari_quorum.core.arrays import Array, is_lazy
+from napari_quorum.core.chunks import compute
 from napari_quorum.io.limits import describe_shape
 
 MAX_WHOLE_VOXELS = 2**27

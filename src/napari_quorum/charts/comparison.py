@@ -9,9 +9,9 @@ from matplotlib.figure import FigureBase
 from matplotlib.ticker import PercentFormatter
 
 from napari_quorum.analysis.comparison import Comparison
+from napari_quorum.charts.palette import NEUTRAL, REGION_COLORS
 from napari_quorum.charts.parts import legend_above, new_axes, set_names
 from napari_quorum.ensemble.diversity import HEALTHY, UNHEALTHY
-from napari_quorum.palette import NEUTRAL, REGION_COLORS
 
 _AREA_COLORS = {
     "ND": NEUTRAL,

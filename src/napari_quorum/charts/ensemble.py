@@ -10,11 +10,11 @@ from matplotlib.figure import FigureBase
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from napari_quorum.analysis.slices import SliceProfile
-from napari_quorum.arrays import Floats
+from napari_quorum.charts.palette import NEUTRAL, REGION_COLORS, diversity_colors
 from napari_quorum.charts.parts import legend_above, new_axes, set_names
+from napari_quorum.core.arrays import Floats
 from napari_quorum.ensemble.diversity import HEALTHY, UNHEALTHY
 from napari_quorum.ensemble.tally import Tally
-from napari_quorum.palette import NEUTRAL, REGION_COLORS, diversity_colors
 
 _MOST_ANNOTATED = 9
 

@@ -3,7 +3,7 @@
 Importing it does not load Numba: a classifier reaches the kernels through the patch it is given.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import Any
 
 from napari_quorum.classifiers.base import Classifier
@@ -29,7 +29,6 @@ __all__ = [
     "SKFCM",
     "Classifier",
     "as_classifier",
-    "name_members",
     "unused_name",
 ]
 
@@ -72,16 +71,3 @@ def unused_name(name: str, taken: Iterable[str]) -> str:
     taken = set(taken)
     candidates = [name, *(f"{name}_{n}" for n in range(2, len(taken) + 2))]
     return next(candidate for candidate in candidates if candidate not in taken)
-
-
-def name_members(members: Iterable[Any]) -> dict[str, Classifier | None]:
-    """Members by name, from a mapping or from a list of ids and classifiers."""
-    named: dict[str, Classifier | None] = {}
-    if isinstance(members, Mapping):
-        named = {str(k): None if v is None else as_classifier(v) for k, v in members.items()}
-    else:
-        for classifier in map(as_classifier, [members] if isinstance(members, str) else members):
-            named[unused_name(classifier.id, named)] = classifier
-    if not named:
-        raise ValueError("An ensemble needs at least one member.")
-    return named

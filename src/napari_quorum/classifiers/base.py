@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from napari_quorum.arrays import Floats
-from napari_quorum.classifiers.model import Features, Model
+from napari_quorum.core.arrays import Floats
+from napari_quorum.kernels.model import Features, Model
 from napari_quorum.parameters import parameter, validate
 
 if TYPE_CHECKING:
-    from napari_quorum.classifiers.patch import Patch, SamplePatch
+    from napari_quorum.kernels.packed import PackedSample, PackedVoxels
 
 
 def radius_parameter(default: int) -> Any:
@@ -54,32 +54,32 @@ class Classifier:
         """How far `label` looks from a voxel."""
         return self.reach * max(self.feedback, 1)
 
-    def begin(self, sample: SamplePatch, fcm: Model) -> Model:
+    def begin(self, sample: PackedSample, fcm: Model) -> Model:
         """The model that the fit starts from, given converged FCM."""
         return fcm
 
-    def observe(self, patch: Patch, model: Model) -> Features:
+    def observe(self, patch: PackedVoxels, model: Model) -> Features:
         """What the distances are measured from. It changes only with the model's field."""
         return Features(patch.x)
 
     def memberships(
-        self, patch: Patch, seen: Features, model: Model, previous: Floats | None, depth: int
+        self, patch: PackedVoxels, seen: Features, model: Model, previous: Floats | None, depth: int
     ) -> Floats:
         """One sweep's memberships, (classes, voxels); ``previous`` are the last sweep's."""
         return patch.memberships(seen, model, self.m, depth)
 
-    def update(self, sample: SamplePatch, seen: Features, model: Model, u: Floats) -> Model:
+    def update(self, sample: PackedSample, seen: Features, model: Model, u: Floats) -> Model:
         """The model that follows from memberships."""
         return model.moved(sample.sums(u, self.m, seen))
 
-    def class_moments(self, sample: SamplePatch, fcm: Model) -> tuple[Floats, Floats]:
+    def class_moments(self, sample: PackedSample, fcm: Model) -> tuple[Floats, Floats]:
         """Σ u^m and Σ u^m d of each class, under FCM. The latter add up to its objective."""
         sample, seen = sample.fork(), Features(sample.x)
         u, d = sample.memberships(seen, fcm, self.m), sample.distances(seen, fcm)
         mass, scatter = (sample.sums(u, self.m, seen, factor)[1, :, 0] for factor in (None, d))
         return np.maximum(mass, 1e-30), scatter
 
-    def fit(self, sample: SamplePatch, start: Model) -> Model:
+    def fit(self, sample: PackedSample, start: Model) -> Model:
         """Sweep from ``start`` until the centres rest. A field stays as it is."""
         sample = sample.fork()
         model, seen = start, self.observe(sample, start)
@@ -94,7 +94,7 @@ class Classifier:
                 return replace(model, sweeps=sweep, stop_reason="converged")
         return replace(model, sweeps=self.max_sweeps, stop_reason="sweep limit")
 
-    def label(self, patch: Patch, model: Model) -> Floats:
+    def label(self, patch: PackedVoxels, model: Model) -> Floats:
         """The memberships in a patch's core, which sum to 1 inside the mask.
 
         Feedback runs a fixed number of sweeps from a halo that deep, so chunks cannot matter.

@@ -7,46 +7,18 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from napari_quorum.arrays import Floats
 from napari_quorum.classifiers.base import Classifier, radius_parameter
-from napari_quorum.classifiers.model import Features, Field, Model
+from napari_quorum.core.arrays import Floats
+from napari_quorum.kernels.model import Features, Model
 from napari_quorum.parameters import parameter
 
 if TYPE_CHECKING:
-    from napari_quorum.classifiers.fields import Mesh
-    from napari_quorum.classifiers.patch import Patch, SamplePatch
-
-_PRIOR = 1e-4
-"""The weight, against a full Gaussian of voxels, that holds a field neutral far from the mask."""
+    from napari_quorum.kernels.packed import PackedSample, PackedVoxels, Support
 
 
 def _sigma_parameter(default: float) -> Any:
     help = "Smoothness of the field in mm. A field finer than the anatomy absorbs it."
     return parameter(default, help, low=1, high=1000)
-
-
-class Support:
-    """G_σ over the in-mask voxels of a sample, on a mesh."""
-
-    def __init__(self, sample: SamplePatch, mesh: Mesh) -> None:
-        self.sample, self.mesh = sample, mesh
-        self.counts = sample.cell_sums(mesh, sample.inside[None])
-        self._norm = 1 / float(mesh.smooth(self.counts).max())
-        self.of_one = self.of_nodes(np.ones_like(self.counts))
-
-    def of_voxels(self, f: Floats, neutral: float) -> Floats:
-        """G f, for rows of f at the voxels."""
-        sums = self.sample.cell_sums(self.mesh, f)
-        return self.mesh.smooth(sums) * self._norm + _PRIOR * neutral
-
-    def of_nodes(self, f: Floats) -> Floats:
-        """G f, for rows of f at the nodes that are 1 where neutral."""
-        return self.mesh.smooth(f * self.counts) * self._norm + _PRIOR
-
-    def mean(self, f: Floats) -> Floats:
-        """The in-mask mean of each row of f at the nodes, as a column."""
-        mean: Floats = (f * self.counts).sum(axis=1, keepdims=True) / self.counts.sum()
-        return mean
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,10 +31,10 @@ class FieldClassifier(Classifier):
         """The model with the field that follows from its centres and memberships."""
         raise NotImplementedError
 
-    def fit_field(self, sample: SamplePatch, start: Model) -> Model:
+    def fit_field(self, sample: PackedSample, start: Model) -> Model:
         """Sweep over centres and field together, until both rest."""
         sample = sample.fork()
-        model, support = start, Support(sample, sample.mesh(self.sigma))
+        model, support = start, sample.support(self.sigma)
         for sweep in range(1, self.max_sweeps + 1):
             before, seen = model, self.observe(sample, model)
             u = self.memberships(sample, seen, model, None, 0)
@@ -89,7 +61,7 @@ class BCFCM(FieldClassifier):
     alpha: float = parameter(0.85, "Weight of the neighbours.", low=0, high=100)
     radius: int = radius_parameter(1)
 
-    def observe(self, patch: Patch, model: Model) -> Features:
+    def observe(self, patch: PackedVoxels, model: Model) -> Features:
         bias = None if model.field is None else patch.evaluate(model.field, self.radius)
         return patch.blend_neighbours(self.alpha, self.radius, bias=bias, h=getattr(self, "h", 0.0))
 
@@ -98,7 +70,7 @@ class BCFCM(FieldClassifier):
         sums = sample.class_sums(u, self.m, np.vstack([model.centers.T, np.ones(len(u))]))
         residual = sample.x - sums[:-1] / np.maximum(sums[-1], np.float32(1e-30))
         bias = support.of_voxels(residual, neutral=0) / support.of_one
-        return replace(model, field=Field(support.mesh, bias - support.mean(bias)))
+        return replace(model, field=support.field(bias - support.mean(bias)))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -137,7 +109,7 @@ class CLIC(FieldClassifier):
         high=1,
     )
 
-    def observe(self, patch: Patch, model: Model) -> Features:
+    def observe(self, patch: PackedVoxels, model: Model) -> Features:
         if model.field is None:
             return Features(patch.x)
         ratio, w, rest = patch.evaluate(model.field).reshape(3, *patch.x.shape)
@@ -157,4 +129,4 @@ class CLIC(FieldClassifier):
         first, second = support.of_nodes(np.vstack([gain, gain * gain])).reshape(2, *gain.shape)
         ratio = first / second
         nodes = np.vstack([ratio, second, np.maximum(support.of_one - ratio * first, 0)])
-        return replace(model, centers=model.centers * mean.T, field=Field(support.mesh, nodes))
+        return replace(model, centers=model.centers * mean.T, field=support.field(nodes))

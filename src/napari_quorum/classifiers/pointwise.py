@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from napari_quorum.arrays import Floats
 from napari_quorum.classifiers.base import Classifier
-from napari_quorum.classifiers.model import Features, Model
+from napari_quorum.core.arrays import Floats
+from napari_quorum.kernels.model import Features, Model
 from napari_quorum.parameters import parameter
 
 if TYPE_CHECKING:
-    from napari_quorum.classifiers.patch import Patch, SamplePatch
+    from napari_quorum.kernels.packed import PackedSample, PackedVoxels
 
 
 def percentiles(values: Floats, shares: list[float]) -> Floats:
@@ -24,7 +24,7 @@ def percentiles(values: Floats, shares: list[float]) -> Floats:
     return chosen
 
 
-def evenly_spaced(sample: SamplePatch, n_classes: int) -> Model:
+def evenly_spaced(sample: PackedSample, n_classes: int) -> Model:
     """The start. Quantiles would give a large flat region identical centres, which never part."""
     return Model.at(_along_principal_axis(sample.values, n_classes))
 
@@ -53,7 +53,7 @@ class FCM(Classifier):
     id = "fcm"
     title = "FCM"
 
-    def fit_afresh(self, sample: SamplePatch, n_classes: int) -> Model:
+    def fit_afresh(self, sample: PackedSample, n_classes: int) -> Model:
         """The fit that the other classifiers start from.
 
         Even spacing can leave two centres on one peak and one between two others, as with air in
@@ -72,7 +72,7 @@ class FCM(Classifier):
 
 
 def _relocated(
-    sample: SamplePatch, centers: Floats, mass: Floats, scatter: Floats
+    sample: PackedSample, centers: Floats, mass: Floats, scatter: Floats
 ) -> Floats | None:
     """Merge the cheapest pair and split the widest other class, if that may pay."""
     first, second = np.triu_indices(len(centers), 1)
@@ -108,12 +108,16 @@ class Possibilistic(Classifier):
     eta: float = parameter(2.0, "Fuzzifier of the typicalities.", low=1, above_low=True)
     k: float = _k_parameter(1.0)
 
-    def begin(self, sample: SamplePatch, fcm: Model) -> Model:
+    def begin(self, sample: PackedSample, fcm: Model) -> Model:
         mass, scatter = self.class_moments(sample, fcm)
         return replace(fcm, spread=self.k * scatter / mass)
 
     def typicalities(
-        self, patch: Patch, model: Model, normalised: bool = False, besides: Floats | None = None
+        self,
+        patch: PackedVoxels,
+        model: Model,
+        normalised: bool = False,
+        besides: Floats | None = None,
     ) -> Floats:
         """t, (classes, voxels), which leaves the memberships ``besides`` as they are."""
         t, ballot = patch.room(len(model.centers), 0, besides)
@@ -135,14 +139,14 @@ class HPFCM(Possibilistic):
     title = "HPFCM"
 
     def memberships(
-        self, patch: Patch, seen: Features, model: Model, previous: Floats | None, depth: int
+        self, patch: PackedVoxels, seen: Features, model: Model, previous: Floats | None, depth: int
     ) -> Floats:
         return self.typicalities(patch, model)
 
-    def update(self, sample: SamplePatch, seen: Features, model: Model, u: Floats) -> Model:
+    def update(self, sample: PackedSample, seen: Features, model: Model, u: Floats) -> Model:
         return model.moved(sample.sums(u, self.eta, seen))
 
-    def label(self, patch: Patch, model: Model) -> Floats:
+    def label(self, patch: PackedVoxels, model: Model) -> Floats:
         return self.typicalities(patch, model, normalised=True)
 
 
@@ -156,7 +160,7 @@ class PCM(HPFCM):
     id = "pcm"
     title = "PCM"
 
-    def begin(self, sample: SamplePatch, fcm: Model) -> Model:
+    def begin(self, sample: PackedSample, fcm: Model) -> Model:
         centers = evenly_spaced(sample, len(fcm.centers)).centers
         return replace(super().begin(sample, fcm), centers=centers)
 
@@ -175,6 +179,6 @@ class PFCM(Possibilistic):
     a: float = parameter(1.0, "Weight of the memberships.", low=0, high=100, above_low=True)
     b: float = parameter(1.0, "Weight of the typicalities.", low=0, high=100, above_low=True)
 
-    def update(self, sample: SamplePatch, seen: Features, model: Model, u: Floats) -> Model:
+    def update(self, sample: PackedSample, seen: Features, model: Model, u: Floats) -> Model:
         typical = sample.sums(self.typicalities(sample, model, besides=u), self.eta, seen)
         return model.moved(self.a * sample.sums(u, self.m, seen) + self.b * typical)

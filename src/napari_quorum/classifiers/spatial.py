@@ -8,16 +8,16 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from napari_quorum.arrays import Floats
 from napari_quorum.classifiers.base import Classifier, radius_parameter
-from napari_quorum.classifiers.model import Features, Model
+from napari_quorum.core.arrays import Floats
+from napari_quorum.kernels.model import Features, Model
 from napari_quorum.parameters import parameter
 
 if TYPE_CHECKING:
-    from napari_quorum.classifiers.kernels import Hood
-    from napari_quorum.classifiers.patch import Patch, SamplePatch
+    from napari_quorum.kernels.memberships import Neighbourhood
+    from napari_quorum.kernels.packed import PackedSample, PackedVoxels
 
-    Sweep = tuple[Callable[..., None], Hood, tuple[float, ...]]
+    Sweep = tuple[Callable[..., None], Neighbourhood, tuple[float, ...]]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,7 +31,7 @@ class FeedbackClassifier(Classifier):
         return super().halo + 1
 
     def memberships(
-        self, patch: Patch, seen: Features, model: Model, previous: Floats | None, depth: int
+        self, patch: PackedVoxels, seen: Features, model: Model, previous: Floats | None, depth: int
     ) -> Floats:
         if previous is None:  # a first guess as smooth and crisp as the outcome saves a sweep
             smooth = patch.blend_neighbours(4.0, 1, depth, of_mean=True).z
@@ -42,7 +42,7 @@ class FeedbackClassifier(Classifier):
         kernel(*voxels, hood, previous, self.m, *parameters, u, ballot)
         return u
 
-    def sweep(self, patch: Patch) -> Sweep:
+    def sweep(self, patch: PackedVoxels) -> Sweep:
         """The kernel of a sweep, its neighbours, and its parameters after m."""
         raise NotImplementedError
 
@@ -60,7 +60,7 @@ class MFCM(FeedbackClassifier):
     alpha: float = parameter(0.9, "Pull of the neighbours.", low=0, high=1)
     radius: int = radius_parameter(1)
 
-    def sweep(self, patch: Patch) -> Sweep:
+    def sweep(self, patch: PackedVoxels) -> Sweep:
         return patch.kernels.mfcm, patch.hood(self.radius, by_distance=True), (self.alpha,)
 
 
@@ -79,7 +79,7 @@ class SFCM(Classifier):
     radius: int = radius_parameter(2)
 
     def memberships(
-        self, patch: Patch, seen: Features, model: Model, previous: Floats | None, depth: int
+        self, patch: PackedVoxels, seen: Features, model: Model, previous: Floats | None, depth: int
     ) -> Floats:
         u = super().memberships(patch, seen, model, None, self.radius)
         (out, ballot), hood = patch.room(len(u), 0, besides=u), patch.hood(self.radius)
@@ -101,10 +101,10 @@ class SKFCM(FeedbackClassifier):
     alpha: float = parameter(0.2, "Weight of the neighbours' penalty.", low=0, high=10)
     radius: int = radius_parameter(1)
 
-    def sweep(self, patch: Patch) -> Sweep:
+    def sweep(self, patch: PackedVoxels) -> Sweep:
         return patch.kernels.skfcm, patch.hood(self.radius), (self.alpha, self.sigma)
 
-    def update(self, sample: SamplePatch, seen: Features, model: Model, u: Floats) -> Model:
+    def update(self, sample: PackedSample, seen: Features, model: Model, u: Floats) -> Model:
         kappa = sample.distances(seen, model, self.sigma)
         return model.moved(sample.sums(u, self.m, seen, kappa))
 
@@ -122,7 +122,7 @@ class FCM_S1(Classifier):
     alpha: float = parameter(1.0, "Weight of the local mean.", low=0, high=100)
     radius: int = radius_parameter(1)
 
-    def observe(self, patch: Patch, model: Model) -> Features:
+    def observe(self, patch: PackedVoxels, model: Model) -> Features:
         return patch.blend_neighbours(self.alpha, self.radius, of_mean=True)
 
 
@@ -139,7 +139,7 @@ class FRBS(Classifier):
 
     radius: int = radius_parameter(1)
 
-    def label(self, patch: Patch, model: Model) -> Floats:
+    def label(self, patch: PackedVoxels, model: Model) -> Floats:
         u = self.memberships(patch, Features(patch.x), model, None, self.radius)
         out, ballot = patch.room(len(u), 0, besides=u)
         patch.kernels.frbs(patch.groups(), patch.inside, patch.hood(self.radius), u, out, ballot)
@@ -161,12 +161,12 @@ class HMRF(Classifier):
     beta: float = parameter(4.0, "Strength of the Markov field.", low=0, high=20)
     radius: int = radius_parameter(1)
 
-    def begin(self, sample: SamplePatch, fcm: Model) -> Model:
+    def begin(self, sample: PackedSample, fcm: Model) -> Model:
         mass, scatter = self.class_moments(sample, fcm)
         return replace(fcm, spread=np.full(len(mass), scatter.sum() / mass.sum() / len(sample.x)))
 
     def memberships(
-        self, patch: Patch, seen: Features, model: Model, previous: Floats | None, depth: int
+        self, patch: PackedVoxels, seen: Features, model: Model, previous: Floats | None, depth: int
     ) -> Floats:
         u, ballot = patch.room(len(model.centers), depth, besides=previous)
         voxels = patch.groups(depth), patch.inside, patch.space(seen, model)
@@ -174,7 +174,7 @@ class HMRF(Classifier):
         patch.kernels.hmrf(*voxels, *pull, float(model.spread[0]), self.beta, u, ballot)
         return u
 
-    def update(self, sample: SamplePatch, seen: Features, model: Model, u: Floats) -> Model:
+    def update(self, sample: PackedSample, seen: Features, model: Model, u: Floats) -> Model:
         sums = sample.sums(u, 1, seen)
         model = model.moved(sums)
         scatter = sample.sums(u, 1, seen, sample.distances(seen, Model.at(model.centers)))[1]

@@ -6,10 +6,11 @@ from dataclasses import replace
 from typing import Any
 
 from napari_quorum.classifiers import Classifier, as_classifier, unused_name
+from napari_quorum.engine.members import LabelMap, Voter
+from napari_quorum.engine.settings import Settings
 from napari_quorum.io.names import split_name
 from napari_quorum.io.read import can_load
 from napari_quorum.parameters import parameters_of
-from napari_quorum.settings import Settings
 from napari_quorum.store.record import load_settings
 
 _WORDS = {"auto": None, "true": True, "on": True, "false": False, "off": False}
@@ -32,7 +33,7 @@ def read_method(options: Namespace) -> tuple[Settings, dict[str, str]]:
     members, maps = _read_members(options.members or [])
     members = members or dict(settings.members)
     for name, classifier in members.items():
-        if classifier is None and name not in maps:
+        if isinstance(classifier, LabelMap) and name not in maps:
             raise ValueError(
                 f"The saved run's member {name} is a label map of its own scan; name the members "
                 "for these scans with --members."
@@ -42,26 +43,30 @@ def read_method(options: Namespace) -> tuple[Settings, dict[str, str]]:
     return replace(settings, **changes, members=members), maps
 
 
-def _read_members(words: Iterable[str]) -> tuple[dict[str, Classifier | None], dict[str, str]]:
-    members: dict[str, Classifier | None] = {}
+def _read_members(words: Iterable[str]) -> tuple[dict[str, Voter], dict[str, str]]:
+    members: dict[str, Voter] = {}
     maps = {}
     for word in words:
         for entry in [word] if can_load(word.split("=", 1)[-1]) else filter(None, word.split(",")):
             name, value = entry.strip().split("=", 1) if "=" in entry else ("", entry.strip())
             classifier = None if can_load(value) else as_classifier(value)
             name = name or (classifier.id if classifier else split_name(value)[0])
-            members[name := unused_name(name, members)] = classifier
+            members[name := unused_name(name, members)] = classifier or LabelMap()
             if classifier is None:
                 maps[name] = value
     return members, maps
 
 
-def _assign(members: dict[str, Classifier | None], assignment: str) -> None:
+def _assign(members: dict[str, Voter], assignment: str) -> None:
     target, equals, text = assignment.partition("=")
     owner, _, parameter = target.rpartition(".")
     if not equals:
         raise ValueError(f"--set {assignment} gives no value; write it as in --set sfcm.m=1.7.")
-    chosen = {name: c for name, c in members.items() if c and owner.lower() in ("", name.lower())}
+    chosen = {
+        name: c
+        for name, c in members.items()
+        if isinstance(c, Classifier) and owner.lower() in ("", name.lower())
+    }
     if not chosen:
         raise ValueError(f"No classifier is named {owner!r} here; use {', '.join(members)}.")
     known = dict.fromkeys(name for member in chosen.values() for name in parameters_of(member))

@@ -7,8 +7,8 @@ from importlib.metadata import version
 from typing import Any
 
 from napari_quorum.classifiers import CLASSIFIERS, DEFAULT_MEMBERS
+from napari_quorum.engine.settings import VOTE_RULES, Settings
 from napari_quorum.parameters import parameters_of, values_of
-from napari_quorum.settings import VOTE_RULES, Settings
 
 COMBINE_SETTINGS = ("rule", "agreement", "theta")
 

@@ -11,8 +11,8 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+from napari_quorum.engine.settings import Settings
 from napari_quorum.io.names import AnyPath, absolute, files_of, safe_names, split_name
-from napari_quorum.settings import Settings
 from napari_quorum.store.scans import fingerprint
 
 TABLE, CHART = "metrics.csv", "ranking.png"

@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from napari_quorum import palette
+from napari_quorum.charts import palette
 from napari_quorum.ensemble.diversity import UNHEALTHY
 
 _MOST_BARS = 60

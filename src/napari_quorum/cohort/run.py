@@ -9,12 +9,12 @@ from typing import Any
 
 from napari_quorum.cohort.jobs import CHART, TABLE, Job
 from napari_quorum.cohort.summary import Outcome, check_summary, write_summary
+from napari_quorum.core.progress import Progress
+from napari_quorum.engine.settings import Settings
 from napari_quorum.io.atomic import protect, restore
 from napari_quorum.io.inputs import as_channels, on_grid
 from napari_quorum.io.names import AnyPath, absolute
 from napari_quorum.io.read import is_zarr, load
-from napari_quorum.progress import Progress
-from napari_quorum.settings import Settings
 from napari_quorum.store.record import open_record, own_files
 
 
@@ -107,7 +107,7 @@ def _is_finished(folder: Path, mark: str) -> bool:
 
 
 def _segment(job: Job, settings: Settings, progress: Progress | None) -> tuple[Any, Any]:
-    from napari_quorum.segmentation import segment
+    from napari_quorum.api.segmentation import segment
 
     scans = [load(path) for path in (job.scan, *job.channels)]
     if job.volume is not None:

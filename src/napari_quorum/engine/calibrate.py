@@ -4,17 +4,23 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from napari_quorum.arrays import Floats, Integers
 from napari_quorum.classifiers import CLIC, FCM
-from napari_quorum.classifiers.layout import REACH
-from napari_quorum.classifiers.model import Field
-from napari_quorum.classifiers.patch import SamplePatch
-from napari_quorum.engine.filtering import design_filter, measure_noise
-from napari_quorum.engine.prepare import Preparation, as_boxes, flat_rows
-from napari_quorum.engine.sample import Boxes, Lattice, take_boxes, take_lattice, whole_box
-from napari_quorum.engine.scan import Scan
-from napari_quorum.progress import Progress
-from napari_quorum.settings import Settings
+from napari_quorum.core.arrays import Floats, Integers
+from napari_quorum.core.progress import Progress
+from napari_quorum.engine.settings import Settings
+from napari_quorum.kernels.fields import Field
+from napari_quorum.kernels.layout import REACH
+from napari_quorum.kernels.packed import PackedSample
+from napari_quorum.preparation.filtering import design_filter, measure_noise
+from napari_quorum.preparation.prepare import Preparation, as_boxes, flat_rows
+from napari_quorum.preparation.sample import (
+    Boxes,
+    StridedSample,
+    take_boxes,
+    take_lattice,
+    whole_box,
+)
+from napari_quorum.preparation.scan import Scan
 
 _GAIN = CLIC(sigma=19, damping=0.02, tolerance=2e-3)
 """Undamped, it would take any ripple in a dark region for a strong gain."""
@@ -29,10 +35,10 @@ class Calibration:
     """An image's preparation, and its prepared samples."""
 
     preparation: Preparation
-    lattice: Lattice
-    sample: SamplePatch
+    lattice: StridedSample
+    sample: PackedSample
     """For the centres: voxels with their neighbours, filtered and weighted."""
-    sparse: SamplePatch
+    sparse: PackedSample
     """For the fields: voxels from all over the mask, not filtered. It may be `sample` itself."""
 
 
@@ -43,7 +49,7 @@ def calibrate(scan: Scan, settings: Settings, progress: Progress) -> Calibration
     lattice = take_lattice(scan, c)
     preparation = Preparation.for_values(lattice.few.values, lattice.zero_background)
 
-    def patch_of(boxes: Boxes) -> SamplePatch:
+    def patch_of(boxes: Boxes) -> PackedSample:
         return preparation.sample_of(boxes, scan.spacing, lattice.extent)
 
     sparse = patch_of(whole_box(scan, lattice) if lattice.is_whole else as_boxes(lattice.few))
@@ -64,7 +70,7 @@ def calibrate(scan: Scan, settings: Settings, progress: Progress) -> Calibration
     return Calibration(preparation, lattice, sample, sparse)
 
 
-def _remove_gain(sparse: SamplePatch, n_classes: int) -> Field:
+def _remove_gain(sparse: PackedSample, n_classes: int) -> Field:
     """Correct ``sparse``, and return 1 / the gain.
 
     One round of CLIC flattens a slope towards the rim of the mask. A further round, on what is
@@ -75,13 +81,13 @@ def _remove_gain(sparse: SamplePatch, n_classes: int) -> Field:
     for _ in range(_GAIN_ROUNDS):
         model = _GAIN.fit_field(sparse, replace(model, field=None))
         assert model.field is not None
-        ungain = Field(model.field.mesh, model.field.nodes[: len(sparse.x)])
+        ungain = Field(model.field.grid, model.field.nodes[: len(sparse.x)])
         sparse.x *= sparse.fork().evaluate(ungain)
         nodes = nodes * ungain.nodes
-    return Field(ungain.mesh, nodes)
+    return Field(ungain.grid, nodes)
 
 
-def _match_histogram(sample: SamplePatch, lattice: Floats) -> None:
+def _match_histogram(sample: PackedSample, lattice: Floats) -> None:
     """Weight the boxes' voxels so that their histogram is the lattice's.
 
     A few hundred boxes miss the image's mix of classes by chance; the lattice hardly does.
@@ -102,7 +108,7 @@ def _match_histogram(sample: SamplePatch, lattice: Floats) -> None:
     sample.weight[sample.counted] = weights.astype(np.float32).take(own_strata)
 
 
-def _discount_mixtures(sample: SamplePatch, n_classes: int) -> None:
+def _discount_mixtures(sample: PackedSample, n_classes: int) -> None:
     """Give voxels between two classes less say in the centres.
 
     They are mostly partial volume. They drag the outer centres inwards, and so move a boundary

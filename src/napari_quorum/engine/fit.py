@@ -7,19 +7,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from napari_quorum.arrays import Floats, Integers
 from napari_quorum.classifiers import FCM, Classifier
 from napari_quorum.classifiers.bias import FieldClassifier
-from napari_quorum.classifiers.memory import workspace
-from napari_quorum.classifiers.model import Model
-from napari_quorum.classifiers.patch import SamplePatch
+from napari_quorum.core.arrays import Floats, Integers
+from napari_quorum.core.progress import Progress
 from napari_quorum.engine.calibrate import Calibration, calibrate
-from napari_quorum.engine.guide import distances, guide, stroke_classes
-from napari_quorum.engine.prepare import Preparation, as_boxes
-from napari_quorum.engine.sample import take_strokes
-from napari_quorum.engine.scan import Scan
-from napari_quorum.progress import Progress
-from napari_quorum.settings import Settings
+from napari_quorum.engine.settings import Settings
+from napari_quorum.kernels.buffers import buffer_pool
+from napari_quorum.kernels.model import Model
+from napari_quorum.kernels.packed import PackedSample
+from napari_quorum.preparation.prepare import Preparation, as_boxes
+from napari_quorum.preparation.sample import take_strokes
+from napari_quorum.preparation.scan import Scan
+from napari_quorum.preparation.strokes import distances, guide, stroke_classes
 
 _MERGED = 0.02
 """Centres nearer than this, in scaled intensity, are flagged."""
@@ -41,7 +41,7 @@ class Fits(NamedTuple):
     notes: tuple[str, ...]
 
 
-@workspace()
+@buffer_pool()
 def fit_members(scan: Scan, settings: Settings, progress: Progress) -> Fits:
     """Calibrate on the image, and fit each classifier of ``settings``."""
     calibration, c, notes = calibrate(scan, settings, progress), settings.n_classes, []
@@ -59,7 +59,7 @@ def fit_members(scan: Scan, settings: Settings, progress: Progress) -> Fits:
         guided = _guide(scan, calibration, c, lambda n: fcm(2.0, n).centers)
         notes += [] if guided else ["No stroke lies inside the mask, so the run was not guided."]
 
-    classifiers = {name: member for name, member in settings.members.items() if member is not None}
+    classifiers = settings.classifiers
     members = {}
     for done, (name, classifier) in enumerate(classifiers.items()):
         progress(f"Fitting {name}", 0.2 + 0.2 * done / len(classifiers))
@@ -112,7 +112,7 @@ def _class_order(centers: Floats, fcm: Floats) -> Integers:
     return order
 
 
-def _flags(sample: SamplePatch, classifier: Classifier, model: Model) -> tuple[str, ...]:
+def _flags(sample: PackedSample, classifier: Classifier, model: Model) -> tuple[str, ...]:
     classes, gaps = range(len(model.centers)), distances(model.centers, model.centers.T)
     nearest_earlier = [(int(gaps[j, :j].argmin()), j) for j in classes[1:]]
     pairs = [(i, j) for i, j in nearest_earlier if gaps[i, j] < _MERGED**2]

@@ -10,18 +10,18 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
-from napari_quorum.arrays import Array, is_lazy
 from napari_quorum.classifiers.pointwise import Possibilistic
+from napari_quorum.core.arrays import Array, is_lazy
+from napari_quorum.core.blocks import map_blocks
+from napari_quorum.core.boxes import Block, Box, grow, shift
+from napari_quorum.core.chunks import compute, tidy_chunks
+from napari_quorum.core.progress import Progress
+from napari_quorum.core.volume import Volume
 from napari_quorum.engine import maps
-from napari_quorum.engine.blocks import map_blocks
-from napari_quorum.engine.boxes import Block, Box, grow, shift
-from napari_quorum.engine.chunks import compute, tidy_chunks
 from napari_quorum.engine.fit import Fit, Fits
-from napari_quorum.engine.patches import Maps, PatchTask, block_shape
-from napari_quorum.engine.scan import Scan
-from napari_quorum.progress import Progress
-from napari_quorum.settings import MEMBERSHIP_RULES
-from napari_quorum.volume import Volume
+from napari_quorum.engine.patches import BlockTask, Maps, block_shape
+from napari_quorum.engine.settings import MEMBERSHIP_RULES
+from napari_quorum.preparation.scan import Scan
 
 
 class Labelling(NamedTuple):
@@ -122,7 +122,7 @@ class FittedEnsemble:
         if window is not None:
             inputs = list(compute(*(array[read] for array in inputs)))
         shape = block_shape(inputs[0].shape)
-        task = PatchTask(
+        task = BlockTask(
             make,
             preparation,
             scan.spacing,
@@ -144,7 +144,7 @@ class FittedEnsemble:
 
 
 def _reporting(
-    task: PatchTask, progress: Progress, done: Iterator[int], n_blocks: int, block: Block
+    task: BlockTask, progress: Progress, done: Iterator[int], n_blocks: int, block: Block
 ) -> None:
     progress("Labelling", 0.4 + 0.55 * next(done) / n_blocks)
     task(block)

@@ -6,16 +6,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from napari_quorum.arrays import Floats
-from napari_quorum.classifiers.features import FOLDS
-from napari_quorum.classifiers.patch import BlockPatch
 from napari_quorum.classifiers.pointwise import Possibilistic
+from napari_quorum.core.arrays import Floats
 from napari_quorum.engine.fit import Fit
-from napari_quorum.engine.prepare import Preparation
 from napari_quorum.ensemble.diversity import max_entropy
+from napari_quorum.kernels.features import FOLDS
+from napari_quorum.kernels.packed import PackedBlock
+from napari_quorum.preparation.prepare import Preparation
 
 
-def _guided(member: Fit, patch: BlockPatch, strokes: Sequence[NDArray[Any]]) -> Floats:
+def _guided(member: Fit, patch: PackedBlock, strokes: Sequence[NDArray[Any]]) -> Floats:
     """A member's memberships, with each painted voxel wholly in its class."""
     u = member.classifier.label(patch, member.model)
     for painted in strokes:
@@ -30,7 +30,7 @@ def votes(
     rule: str | None,
     each: bool,
     has_strokes: bool,
-    patch: BlockPatch,
+    patch: PackedBlock,
     extra: Sequence[NDArray[Any]],
 ) -> Iterator[NDArray[Any]]:
     """The labels of ``each`` member, the uncertainty, and the consensus of any ``rule``."""
@@ -63,19 +63,19 @@ def votes(
 
 
 def memberships(
-    member: Fit, patch: BlockPatch, strokes: Sequence[NDArray[Any]]
+    member: Fit, patch: PackedBlock, strokes: Sequence[NDArray[Any]]
 ) -> Iterator[Floats]:
     """One member's, class by class."""
     yield from _guided(member, patch, strokes) * patch.inside
 
 
-def typicalities(member: Fit, patch: BlockPatch, _: Sequence[NDArray[Any]]) -> Iterator[Floats]:
+def typicalities(member: Fit, patch: PackedBlock, _: Sequence[NDArray[Any]]) -> Iterator[Floats]:
     """One possibilistic member's, class by class."""
     assert isinstance(member.classifier, Possibilistic)
     yield from member.classifier.typicalities(patch, member.model)
 
 
-def gain_less_one(preparation: Preparation, patch: BlockPatch, _: Any) -> Iterator[Floats]:
+def gain_less_one(preparation: Preparation, patch: PackedBlock, _: Any) -> Iterator[Floats]:
     """The shared gain of each channel, less 1 so that the zeros outside the mask are neutral."""
     ungain = (
         np.ones_like(patch.x) if preparation.ungain is None else patch.evaluate(preparation.ungain)

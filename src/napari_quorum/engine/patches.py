@@ -8,18 +8,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from napari_quorum.arrays import Mask
-from napari_quorum.classifiers.layout import Layout
-from napari_quorum.classifiers.memory import scratch, workspace
-from napari_quorum.classifiers.patch import BlockPatch
-from napari_quorum.engine.boxes import Block, Box, grow, shift
-from napari_quorum.engine.prepare import Preparation, fill
-from napari_quorum.engine.scan import inside
+from napari_quorum.core.arrays import Mask
+from napari_quorum.core.boxes import Block, Box, grow, shift
+from napari_quorum.kernels.buffers import buffer_pool, scratch
+from napari_quorum.kernels.layout import Layout
+from napari_quorum.kernels.packed import PackedBlock
+from napari_quorum.preparation.prepare import Preparation, fill
+from napari_quorum.preparation.scan import inside
 
 BLOCK_VOXELS = 2**17
 """Larger blocks waste less on their halos; smaller ones keep more in the cache."""
 
-Maps = Callable[[BlockPatch, Sequence[NDArray[Any]]], Iterator[NDArray[Any]]]
+Maps = Callable[[PackedBlock, Sequence[NDArray[Any]]], Iterator[NDArray[Any]]]
 """From a prepared patch and flat label maps to one flat row for each output, in turn."""
 
 
@@ -31,7 +31,7 @@ def block_shape(shape: Sequence[int]) -> tuple[int, ...]:
 
 
 @dataclass(frozen=True)
-class PatchTask:
+class BlockTask:
     """Crops a block to its mask, prepares it as a patch, and writes out what ``maps`` yields."""
 
     maps: Maps
@@ -43,7 +43,7 @@ class PatchTask:
     depth: int
     origin: Sequence[int]
 
-    @workspace()
+    @buffer_pool()
     def __call__(self, block: Block) -> None:
         n_image = len(block.inputs) - self.n_extra
         chosen = inside(block.inputs[:n_image], self.n_channels, self.preparation.zero_background)
@@ -64,7 +64,7 @@ class PatchTask:
         boxes = layout.boxes(rows)[filled]
         channels = [array[crop] for array in block.inputs[: self.n_channels]]
         fill(boxes[1:], boxes[0], channels, chosen)
-        patch = BlockPatch(layout, self.spacing, rows[1:], rows[0])
+        patch = PackedBlock(layout, self.spacing, rows[1:], rows[0])
         patch.origin = np.sum([self.origin, block.origin, corner], axis=0).tolist()
         self.preparation.correct(patch, reach)
         self.preparation.smooth(patch, self.depth, patch.buffer("filtered", self.n_channels))

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from napari_quorum.arrays import Integers
+from napari_quorum.core.arrays import Integers
 
 
 def overlap_table(

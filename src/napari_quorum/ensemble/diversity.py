@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from napari_quorum.arrays import Floats, Labels, Mask
+from napari_quorum.core.arrays import Floats, Labels, Mask
 
 OUTSIDE, NON_DIVERSE, HEALTHY, UNHEALTHY = range(4)
 REGION_NAMES = ("outside", "non-diverse", "healthy", "unhealthy")

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from napari_quorum.arrays import Mask
+from napari_quorum.core.arrays import Mask
 from napari_quorum.ensemble.diversity import HEALTHY, NON_DIVERSE, UNHEALTHY
 from napari_quorum.ensemble.tally import Tally
 

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from napari_quorum.arrays import Integers, Labels
-from napari_quorum.jit import kernel
+from napari_quorum.core.arrays import Integers, Labels
+from napari_quorum.kernels.jit import kernel
 
 
 class Patterns(NamedTuple):

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from napari_quorum.arrays import Floats
+from napari_quorum.core.arrays import Floats
 from napari_quorum.ensemble.patterns import Patterns
 from napari_quorum.ensemble.tally import sum_votes
 

@@ -9,7 +9,7 @@ from functools import partial
 
 import numpy as np
 
-from napari_quorum.arrays import Floats, Labels
+from napari_quorum.core.arrays import Floats, Labels
 from napari_quorum.ensemble.patterns import Patterns
 from napari_quorum.ensemble.reliability import estimate_weights, fit_staple
 from napari_quorum.ensemble.tally import sum_votes

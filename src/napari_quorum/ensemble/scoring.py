@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from napari_quorum.arrays import Integers, Labels
+from napari_quorum.core.arrays import Integers, Labels
 from napari_quorum.ensemble.alignment import match_classes, number_values, overlap_table
 from napari_quorum.ensemble.metrics import areas, ratio
 from napari_quorum.ensemble.tally import Tally

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from napari_quorum.arrays import Floats, Integers, Labels
+from napari_quorum.core.arrays import Floats, Integers, Labels
 from napari_quorum.ensemble.diversity import diversity_of, regions_of
 
 

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from napari_quorum.arrays import Array, is_lazy
+from napari_quorum.core.arrays import Array, is_lazy
+from napari_quorum.core.volume import Grid, Volume
 from napari_quorum.io.limits import MAX_CHANNELS, check_lazy, check_memory, describe_shape
 from napari_quorum.io.lineup import line_up
 from napari_quorum.io.read import clean_labels, load, tidy
-from napari_quorum.volume import Grid, Volume
 
 
 def as_channels(

@@ -4,9 +4,9 @@ import itertools
 
 import numpy as np
 
-from napari_quorum.arrays import Array, Floats
+from napari_quorum.core.arrays import Array, Floats
+from napari_quorum.core.volume import Grid, Volume, transposed
 from napari_quorum.io.limits import describe_shape
-from napari_quorum.volume import Grid, Volume, transposed
 
 _TOLERANCE = 0.05
 """How far apart two voxels may lie and be the same, in voxels: headers round their affines."""

@@ -12,10 +12,10 @@ from nibabel.imageclasses import all_image_classes
 from nibabel.openers import ImageOpener
 from nibabel.spatialimages import SpatialImage
 
+from napari_quorum.core.volume import Grid, Volume
 from napari_quorum.io.errors import Unusable
 from napari_quorum.io.limits import check_memory, describe_shape
 from napari_quorum.io.names import files_of, split_name
-from napari_quorum.volume import Grid, Volume
 
 _GEOMETRY_FIELDS = (
     *("qform_code", "quatern_b", "quatern_c", "quatern_d", "qoffset_x", "qoffset_y", "qoffset_z"),

@@ -12,15 +12,15 @@ import zarr
 from zarr.codecs import BloscCodec
 from zarr.storage import LocalStore
 
-from napari_quorum.arrays import Array, is_lazy
-from napari_quorum.engine.blocks import map_blocks
-from napari_quorum.engine.boxes import Block
-from napari_quorum.engine.chunks import CHUNK_VOXELS, compute
+from napari_quorum.core.arrays import Array, is_lazy
+from napari_quorum.core.blocks import map_blocks
+from napari_quorum.core.boxes import Block
+from napari_quorum.core.chunks import CHUNK_VOXELS, compute
+from napari_quorum.core.volume import Grid, Volume, transposed
 from napari_quorum.io.errors import Unusable
 from napari_quorum.io.limits import check_lazy
 from napari_quorum.io.names import split_name
 from napari_quorum.io.units import in_mm
-from napari_quorum.volume import Grid, Volume, transposed
 
 _OWN_KEY = "napari-quorum"
 """The attribute that holds the grid, as OME-Zarr 0.5 has no place for an affine."""

@@ -5,7 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from napari_quorum.arrays import Array, is_lazy
+from napari_quorum.core.arrays import Array, is_lazy
+from napari_quorum.core.volume import Volume
 from napari_quorum.io.errors import Unusable
 from napari_quorum.io.names import (
     MEDICAL_SUFFIXES,
@@ -15,7 +16,6 @@ from napari_quorum.io.names import (
     files_of,
     split_name,
 )
-from napari_quorum.volume import Volume
 
 LABEL_ROUNDING = 0.05
 """Labels saved with a NIfTI scale factor come back this close to whole."""

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 import tifffile
 
+from napari_quorum.core.volume import Grid, Volume
 from napari_quorum.io.limits import check_memory
 from napari_quorum.io.names import split_name
 from napari_quorum.io.units import in_mm
-from napari_quorum.volume import Grid, Volume
 
 
 def read_tiff(path: Path) -> Volume:

@@ -5,13 +5,13 @@ from pathlib import Path
 
 import numpy as np
 
-from napari_quorum.arrays import Array, is_lazy
+from napari_quorum.core.arrays import Array, is_lazy
+from napari_quorum.core.volume import Grid, Volume
 from napari_quorum.io.atomic import protect, staged
 from napari_quorum.io.limits import check_memory, describe_shape
 from napari_quorum.io.medical import write_nifti
 from napari_quorum.io.names import AnyPath, absolute
 from napari_quorum.io.read import is_zarr, tidy
-from napari_quorum.volume import Grid, Volume
 
 WRITABLE_SUFFIXES = (".nii.gz", ".nii", ".ome.zarr", ".zarr")
 
@@ -55,7 +55,7 @@ def write_image(
 
 def _for_nifti(data: Array) -> Array:
     if is_lazy(data):
-        from napari_quorum.engine.chunks import compute
+        from napari_quorum.core.chunks import compute
 
         check_memory("The image", data.shape, data.dtype.itemsize)
         (data,) = compute(data)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from napari_quorum.arrays import Floats
+from napari_quorum.core.arrays import Floats
 from napari_quorum.parameters import Parameter
 
 LEVEL = Parameter(0.0, "A noise level.", float, low=0)

@@ -4,10 +4,10 @@ from functools import cache
 
 import numpy as np
 
-from napari_quorum.arrays import Floats, Labels
+from napari_quorum.core.arrays import Floats, Labels
+from napari_quorum.core.volume import Grid, Volume
 from napari_quorum.parameters import Parameter
 from napari_quorum.samples.sample import Sample, acquire
-from napari_quorum.volume import Grid, Volume
 
 _VOXEL = Parameter(1, "The voxel size in mm.", int, low=1, high=8)
 

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from napari_quorum.core.volume import Grid, Volume
 from napari_quorum.parameters import Parameter
 from napari_quorum.samples.artifacts import LEVEL, add_gain
 from napari_quorum.samples.sample import Sample, acquire
-from napari_quorum.volume import Grid, Volume
 
 _LENGTH = Parameter(0, "Voxels along an axis.", int, low=8, high=4096)
 _SHARE = Parameter(0.0, "A share of the pixels.", float, low=0, high=1)

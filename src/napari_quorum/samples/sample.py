@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from napari_quorum.arrays import Floats, Labels
+from napari_quorum.core.arrays import Floats, Labels
+from napari_quorum.core.volume import Volume
 from napari_quorum.samples.artifacts import add_gain, add_rician_noise
-from napari_quorum.volume import Volume
 
 _PARTIAL_VOLUME = 0.5
 """The blur between tissues, as a σ in voxels."""

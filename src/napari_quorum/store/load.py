@@ -1,13 +1,15 @@
 """Read a saved run."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 from zipfile import BadZipFile
 
 import numpy as np
 
-from napari_quorum.arrays import Array, is_lazy
 from napari_quorum.classifiers import Classifier
+from napari_quorum.core.arrays import Array, is_lazy
+from napari_quorum.core.volume import Grid
+from napari_quorum.engine.settings import Settings
 from napari_quorum.ensemble.diversity import UNHEALTHY
 from napari_quorum.ensemble.patterns import Patterns
 from napari_quorum.io.atomic import restore
@@ -15,13 +17,13 @@ from napari_quorum.io.errors import Unusable
 from napari_quorum.io.lineup import line_up
 from napari_quorum.io.names import AnyPath
 from napari_quorum.io.read import load
-from napari_quorum.result import Member, Result
-from napari_quorum.settings import Settings
+from napari_quorum.results.run import Member, Run
 from napari_quorum.store import record as run
-from napari_quorum.volume import Grid
+
+_R = TypeVar("_R", bound=Run)
 
 
-def load_result(path: AnyPath) -> Result:
+def load_run(path: AnyPath, kind: type[_R]) -> _R:
     """The result in a folder, named after it. Nothing is refitted, and OME-Zarr stays lazy."""
     restore(folder := run.folder_of(path))
     with run.open_record(folder) as record:
@@ -33,10 +35,12 @@ def load_result(path: AnyPath) -> Result:
             for key, file in files.items()
         }
         members = {
-            name: _member(maps[f"members/{name}"], classifier, record["members"][name])
-            for name, classifier in settings.members.items()
+            name: _member(
+                maps[f"members/{name}"], settings.classifiers.get(name), record["members"][name]
+            )
+            for name in settings.members
         }
-        return Result(
+        return kind(
             **{key: maps[key] for key in run.MAPS},
             members=members,
             settings=settings,

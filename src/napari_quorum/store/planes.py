@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from napari_quorum.arrays import Array
-from napari_quorum.result import Result
+from napari_quorum.core.arrays import Array
+from napari_quorum.results.run import Run
 
 _MOST_PIXELS = 1024
 _ANATOMICAL = (("Axial", "RL"), ("Coronal", "RL"), ("Sagittal", "AP"))
@@ -26,7 +26,7 @@ class Plane(NamedTuple):
     """Of "labels", "diversity" and, where the result has it, "anatomy"; lazy if the result is."""
 
 
-def cut_planes(result: Result) -> list[Plane]:
+def cut_planes(result: Run) -> list[Plane]:
     """Three planes through the mask, or the one that a single slice has."""
     grid, source = result.grid, result.source
     maps = {"labels": result.labels, "diversity": result.diversity}

@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from napari_quorum.engine.settings import Settings
 from napari_quorum.io.errors import Unusable
 from napari_quorum.io.names import AnyPath, absolute, safe_names
-from napari_quorum.settings import Settings
 
 if TYPE_CHECKING:
     from napari_quorum.analysis.evaluation import Evaluation
-    from napari_quorum.result import Member, Result
+    from napari_quorum.results.run import Member, Run
 
 FORMAT, FORMAT_VERSION = "napari-quorum result", 1
 RECORD, PATTERNS, REPORT = "run.json", "patterns.npz", "report.png"
@@ -25,7 +25,7 @@ SUFFIXES = {"nifti": ".nii.gz", "ome-zarr": ".ome.zarr"}
 """Of the maps, by the record's ``storage``."""
 
 
-def describe(result: "Result") -> dict[str, Any]:
+def describe(result: "Run") -> dict[str, Any]:
     """The record of a result. It holds neither the scan's name nor its path."""
     return {
         "format": FORMAT,

@@ -12,10 +12,10 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from napari_quorum import palette
-from napari_quorum.arrays import Floats
+from napari_quorum.charts import palette
+from napari_quorum.core.arrays import Floats
 from napari_quorum.ensemble.diversity import HEALTHY, UNHEALTHY
-from napari_quorum.result import Result
+from napari_quorum.results.run import Run
 from napari_quorum.store.planes import Plane
 
 _CELL, _GAP, _TITLE, _PANEL, _LINE = 340, 14, 26, 400, 22
@@ -24,7 +24,7 @@ _ROWS = {"anatomy": "Anatomy", "labels": "Consensus", "diversity": "Diversity"}
 _CLASS_COLORS = np.array([palette.rgba(color) for color in ("#000000", *palette.CLASS_COLORS)])
 
 
-def draw_report(result: Result, planes: Sequence[Plane], path: Path) -> None:
+def draw_report(result: Run, planes: Sequence[Plane], path: Path) -> None:
     """Write the planes beside the legend and the main figures. The scan's name is left out."""
     # Matplotlib's font has the Greek letters that Pillow's lacks.
     spec = find_spec("matplotlib")
@@ -101,7 +101,7 @@ class _Panel:
         self.image = Image.new("RGB", (_PANEL, 2000))
         self.pen, self.font, self.y = ImageDraw.Draw(self.image), font, 0
 
-    def fill(self, result: Result) -> Image.Image:
+    def fill(self, result: Run) -> Image.Image:
         metrics = result.metrics
         self.words(f"Members: {', '.join(result.members)}", _TEXT)
         self.words(f"Rule: {result.settings.rule}", _TEXT)

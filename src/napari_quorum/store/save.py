@@ -8,22 +8,23 @@ from typing import Any
 
 import numpy as np
 
-from napari_quorum.arrays import Array
-from napari_quorum.engine.blocks import in_threads
+from napari_quorum.analysis.evaluation import evaluate
+from napari_quorum.core.arrays import Array
+from napari_quorum.core.blocks import in_threads
+from napari_quorum.core.progress import Progress
 from napari_quorum.io.atomic import protect, restore, staged
 from napari_quorum.io.medical import write_nifti
 from napari_quorum.io.names import AnyPath, absolute
-from napari_quorum.progress import Progress
-from napari_quorum.result import Result
+from napari_quorum.results.run import Run
 from napari_quorum.store import record as run
-from napari_quorum.store.load import load_result
+from napari_quorum.store.load import load_run
 from napari_quorum.store.planes import cut_planes
 from napari_quorum.store.report import draw_report
 from napari_quorum.store.scans import remember
 
 
 def save_result(
-    result: Result,
+    result: Run,
     folder: AnyPath,
     *,
     overwrite: bool = False,
@@ -56,7 +57,7 @@ def save_result(
         )
         if truth is not None:
             # Reading a streamed result back is far quicker than labelling it again.
-            evaluation = (load_result(draft) if result.is_lazy else result).evaluate(truth)
+            evaluation = evaluate(load_run(draft, Run) if result.is_lazy else result, truth)
             run.write_record(draft, {**record, "evaluation": run.describe_evaluation(evaluation)})
         # Another process may have saved here in the meantime.
         check_place(folder, overwrite)
@@ -88,7 +89,7 @@ def check_place(folder: Path, overwrite: bool, inputs: Iterable[AnyPath | None] 
 
 
 def _write(
-    result: Result, maps: Mapping[Path, Array], report: Path, advance: Callable[[float], Any] | None
+    result: Run, maps: Mapping[Path, Array], report: Path, advance: Callable[[float], Any] | None
 ) -> None:
     def write(index: int, path: Path) -> None:
         if advance:
@@ -100,7 +101,7 @@ def _write(
 
 
 def _stream(
-    result: Result, maps: Mapping[Path, Array], report: Path, advance: Callable[[float], Any] | None
+    result: Run, maps: Mapping[Path, Array], report: Path, advance: Callable[[float], Any] | None
 ) -> None:
     from napari_quorum.io.ome_zarr import write_ome_zarr
 

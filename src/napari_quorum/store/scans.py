@@ -9,10 +9,10 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
+from napari_quorum.core.volume import Volume
 from napari_quorum.io.names import AnyPath, files_of
 from napari_quorum.io.read import check_image, load
 from napari_quorum.store.record import open_record
-from napari_quorum.volume import Volume
 
 
 def fingerprint(path: Path) -> str:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import napari
 from napari.components import ViewerModel
 
-from napari_quorum.result import Result
+from napari_quorum.api.result import Result
 from napari_quorum.viewer.workspace import PLUGIN, Workspace
 
 if TYPE_CHECKING:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from napari_quorum import palette
+from napari_quorum.charts import palette
 from napari_quorum.ensemble.diversity import HEALTHY, UNHEALTHY
 from napari_quorum.viewer.layers import IN_3D, MEMBER, REGIONS_IN_3D
 

@@ -7,8 +7,8 @@ import numpy as np
 from napari.layers import Image
 from napari.utils.colormaps import Colormap, DirectLabelColormap
 
-from napari_quorum import palette
-from napari_quorum.arrays import Floats
+from napari_quorum.charts import palette
+from napari_quorum.core.arrays import Floats
 from napari_quorum.ensemble.diversity import HEALTHY, NON_DIVERSE, OUTSIDE, UNHEALTHY
 
 BACKGROUND_VOTE = 255

@@ -7,10 +7,10 @@ from napari.layers import Labels, Layer
 
 from napari_quorum.analysis.hotspots import largest_regions
 from napari_quorum.analysis.whole import whole
-from napari_quorum.arrays import Array
-from napari_quorum.engine.blocks import map_voxels
-from napari_quorum.engine.boxes import Block
-from napari_quorum.result import Result
+from napari_quorum.api.result import Result
+from napari_quorum.core.arrays import Array
+from napari_quorum.core.blocks import map_voxels
+from napari_quorum.core.boxes import Block
 from napari_quorum.viewer import colormaps
 from napari_quorum.viewer.layers import (
     IN_3D,

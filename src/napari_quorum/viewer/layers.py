@@ -8,13 +8,13 @@ from napari.components import ViewerModel
 from napari.layers import Labels, Layer
 
 from napari_quorum.analysis.whole import is_large
-from napari_quorum.arrays import Array
+from napari_quorum.core.arrays import Array
 from napari_quorum.viewer import colormaps
 from napari_quorum.viewer.placement import Placement
 from napari_quorum.viewer.scans import LayerData
 
 if TYPE_CHECKING:
-    from napari_quorum.result import Result
+    from napari_quorum.api.result import Result
 
 MAPS = {
     "consensus": "labels",

@@ -14,11 +14,11 @@ import numpy as np
 from napari.layers import Layer
 from napari.utils.transforms import Affine, CompositeAffine
 
-from napari_quorum.arrays import Array, Floats, is_lazy
+from napari_quorum.core.arrays import Array, Floats, is_lazy
+from napari_quorum.core.volume import Grid, Volume
 from napari_quorum.io.inputs import as_volume
 from napari_quorum.io.lineup import line_up
 from napari_quorum.io.units import in_mm
-from napari_quorum.volume import Grid, Volume
 
 GRID = "quorum_grid"
 """The key of a layer's metadata that holds the grid of its file."""

@@ -4,11 +4,11 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-from napari_quorum.engine.chunks import compute
+from napari_quorum.core.chunks import compute
 from napari_quorum.ensemble.diversity import REGION_NAMES
 
 if TYPE_CHECKING:
-    from napari_quorum.result import Result
+    from napari_quorum.api.result import Result
 
 
 class Probe(NamedTuple):

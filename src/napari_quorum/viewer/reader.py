@@ -7,11 +7,11 @@ from pathlib import Path
 import napari
 import numpy as np
 
+from napari_quorum.core.volume import Volume
 from napari_quorum.io.read import can_load, load
 from napari_quorum.store.record import is_result
 from napari_quorum.viewer.scans import LayerData, middle_slice, scan_layer
 from napari_quorum.viewer.workspace import Workspace
-from napari_quorum.volume import Volume
 
 
 def get_reader(path: str | list[str]) -> Callable[[str | list[str]], list[LayerData]] | None:

@@ -5,13 +5,14 @@ from pathlib import Path
 
 from napari.layers import Image, Layer
 
-from napari_quorum.store.load import load_pyramids, load_result
+from napari_quorum.api.result import load_result
+from napari_quorum.core.volume import Volume
+from napari_quorum.store.load import load_pyramids
 from napari_quorum.store.scans import find_scan
 from napari_quorum.viewer.layers import MAPS, MEMBER, array_of, layer_data, look_of
 from napari_quorum.viewer.placement import Placement
 from napari_quorum.viewer.scans import LayerData, scan_layer, shows
 from napari_quorum.viewer.workspace import SAVED
-from napari_quorum.volume import Volume
 
 
 def saved_layers(folder: Path, present: Iterable[Layer]) -> list[LayerData]:

@@ -14,10 +14,11 @@ from napari_quorum.analysis.evaluation import Evaluation
 from napari_quorum.analysis.hotspots import Hotspot, find_hotspots
 from napari_quorum.analysis.slices import SliceProfile, slice_profile
 from napari_quorum.analysis.whole import whole
-from napari_quorum.arrays import Array
+from napari_quorum.api.combining import join
+from napari_quorum.api.result import Result
 from napari_quorum.classifiers import unused_name
-from napari_quorum.combining import join
-from napari_quorum.result import Result
+from napari_quorum.core.arrays import Array
+from napari_quorum.engine.members import LabelMap
 from napari_quorum.viewer import colormaps
 from napari_quorum.viewer.display import Display
 from napari_quorum.viewer.layers import MAPS, MEMBER, OPACITY, class_features, title_of
@@ -69,7 +70,7 @@ class ResultView(Display):
         members = {name: members[name] for name in full.members if name in members}
         if weights is None and rule == full.settings.rule and full.settings.weights:
             weights = {name: full.settings.weights[name] for name in members}
-        classifiers = {name: member.classifier for name, member in members.items()}
+        classifiers = {name: member.classifier or LabelMap() for name, member in members.items()}
         settings = replace(self.result.settings, members=classifiers, rule=rule, weights=weights)
         result = replace(full, settings=settings).with_members(members)
         _ = result.tally

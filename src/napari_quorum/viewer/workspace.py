@@ -10,16 +10,16 @@ from napari.components import ViewerModel
 from napari.layers import Image, Labels, Layer
 from psygnal import Signal
 
-from napari_quorum.arrays import Array
+from napari_quorum.core.arrays import Array
+from napari_quorum.core.volume import Volume
 from napari_quorum.viewer.layers import Layers
 from napari_quorum.viewer.placement import Placement
 from napari_quorum.viewer.scans import scan_layer, shows
 from napari_quorum.viewer.spotlight import Spotlight
 from napari_quorum.viewer.stage import Stage
-from napari_quorum.volume import Volume
 
 if TYPE_CHECKING:
-    from napari_quorum.result import Result
+    from napari_quorum.api.result import Result
     from napari_quorum.viewer.display import Display
     from napari_quorum.viewer.view import ResultView
 

@@ -7,8 +7,8 @@ from typing import Any
 from magicgui.widgets import CheckBox, ComboBox, FloatSlider, PushButton
 from qtpy.QtWidgets import QDoubleSpinBox, QVBoxLayout, QWidget
 
+from napari_quorum.engine.settings import Settings
 from napari_quorum.parameters import parameters_of
-from napari_quorum.settings import Settings
 from napari_quorum.viewer.display import SHOWN
 from napari_quorum.viewer.layers import member_title
 from napari_quorum.viewer.placement import PLANES

@@ -11,10 +11,11 @@ from qtpy.QtWidgets import QTableWidgetItem
 from superqt.utils import signals_blocked
 
 from napari_quorum.analysis.members import consensus_agreement, leave_one_out, pairwise_agreement
+from napari_quorum.api.result import Result
 from napari_quorum.charts.ensemble import draw_agreement, draw_histogram
-from napari_quorum.progress import Progress
-from napari_quorum.result import Member, Result
-from napari_quorum.settings import MEMBERSHIP_RULES, VOTE_RULES
+from napari_quorum.core.progress import Progress
+from napari_quorum.engine.settings import MEMBERSHIP_RULES, VOTE_RULES
+from napari_quorum.results.run import Member
 from napari_quorum.viewer.dock.chart import Chart
 from napari_quorum.viewer.dock.page import Flags, Page
 from napari_quorum.viewer.dock.table import Table

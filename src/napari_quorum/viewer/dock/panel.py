@@ -8,7 +8,7 @@ from napari.components import ViewerModel
 from qtpy.QtWidgets import QFileDialog, QMessageBox, QTabWidget, QVBoxLayout, QWidget
 from superqt import QElidingLabel
 
-from napari_quorum.arrays import is_lazy
+from napari_quorum.core.arrays import is_lazy
 from napari_quorum.io.names import safe_names
 from napari_quorum.store.record import is_result
 from napari_quorum.store.save import save_result

@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from functools import partial
 
+from napari_quorum.api.result import Result
 from napari_quorum.charts.ensemble import draw_regions
 from napari_quorum.ensemble.metrics import METRIC_NAMES
-from napari_quorum.result import Result
 from napari_quorum.viewer.dock.chart import Chart
 from napari_quorum.viewer.dock.page import Flags, Page
 from napari_quorum.viewer.dock.table import Rows, Table

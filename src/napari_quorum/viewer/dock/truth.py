@@ -6,7 +6,7 @@ from magicgui.widgets import PushButton
 from napari.layers import Image, Labels
 
 from napari_quorum.analysis.evaluation import EVALUATION_NAMES, Evaluation
-from napari_quorum.result import Result
+from napari_quorum.api.result import Result
 from napari_quorum.viewer.dock.page import Page
 from napari_quorum.viewer.dock.summary import figure_rows
 from napari_quorum.viewer.dock.table import Table

@@ -11,7 +11,7 @@ from typing import Any
 from qtpy.QtCore import Qt, QTimer
 from qtpy.QtWidgets import QLabel, QProgressBar, QVBoxLayout, QWidget
 
-from napari_quorum.progress import Progress
+from napari_quorum.core.progress import Progress
 
 _POLL_MS = 5
 

@@ -10,17 +10,17 @@ from napari.components import ViewerModel
 from napari.layers import Labels
 
 import napari_quorum as nq
-from napari_quorum.progress import Progress
-from napari_quorum.settings import VOTE_RULES
+from napari_quorum.core.progress import Progress
+from napari_quorum.core.volume import Volume
+from napari_quorum.engine.settings import VOTE_RULES
 from napari_quorum.viewer.placement import Placement
 from napari_quorum.viewer.widgets.background import Background, plain_label
 from napari_quorum.viewer.widgets.choices import LayerSelection
 from napari_quorum.viewer.widgets.layout import row
 from napari_quorum.viewer.workspace import Workspace
-from napari_quorum.volume import Volume
 
 if TYPE_CHECKING:
-    from napari_quorum.result import Result
+    from napari_quorum.api.result import Result
     from napari_quorum.viewer.view import ResultView
 
 
@@ -97,7 +97,7 @@ class CombineWidget(Container[Any]):
 
 
 def _join(result: "Result", maps: dict[str, Volume], align: bool, _: Progress) -> "Result":
-    from napari_quorum.combining import join
+    from napari_quorum.api.combining import join
 
     return _counted(join(result, maps, align=align))
 

@@ -19,8 +19,8 @@ from qtpy.QtWidgets import QGridLayout, QWidget
 from superqt import QCollapsible
 
 from napari_quorum.classifiers import CLASSIFIERS, Classifier, unused_name
+from napari_quorum.engine.settings import Settings
 from napari_quorum.parameters import Parameter, parameters_of, values_of
-from napari_quorum.settings import Settings
 from napari_quorum.viewer.widgets.background import plain_label
 from napari_quorum.viewer.widgets.choices import Choice, narrow
 
@@ -133,9 +133,8 @@ class MembersForm(Container[Any]):
         names = dict.fromkeys([*self._order, *self._members])
         return {name: self._build(name) for name in names if self.ticks[name].value}
 
-    def fill(self, members: Mapping[str, Classifier | None]) -> None:
-        """Tick these members, with their parameters. A label map from elsewhere is left out."""
-        fitted = {name: each for name, each in members.items() if each is not None}
+    def fill(self, fitted: Mapping[str, Classifier]) -> None:
+        """Tick these members, with their parameters."""
         self._order = list(fitted)
         for name, classifier in fitted.items():
             self._add(name, classifier)
@@ -210,5 +209,5 @@ class SettingsForm(Container[Any]):
         self._weights = settings.weights
         self.basic.fill(values_of(settings))
         self.advanced.fill(values_of(settings))
-        self.members.fill(settings.members)
+        self.members.fill(settings.classifiers)
         self.edited.emit()

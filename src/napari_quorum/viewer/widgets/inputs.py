@@ -9,7 +9,8 @@ from napari.layers import Image, Labels
 
 import napari_quorum as nq
 from napari_quorum.analysis.whole import check_whole, is_large, whole
-from napari_quorum.arrays import Array, is_lazy
+from napari_quorum.core.arrays import Array, is_lazy
+from napari_quorum.core.volume import Volume
 from napari_quorum.viewer import colormaps
 from napari_quorum.viewer.placement import Placement, voxels_of
 from napari_quorum.viewer.scans import channels_of, count_volumes, with_channel
@@ -17,7 +18,6 @@ from napari_quorum.viewer.widgets.background import Background
 from napari_quorum.viewer.widgets.choices import LayerChoice, LayerSelection, narrow, users_layers
 from napari_quorum.viewer.widgets.forms import ALIGNED_LABELS
 from napari_quorum.viewer.workspace import Workspace
-from napari_quorum.volume import Volume
 
 
 class Inputs(NamedTuple):

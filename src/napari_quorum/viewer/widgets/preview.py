@@ -4,7 +4,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 import napari_quorum as nq
-from napari_quorum.settings import Settings
+from napari_quorum.engine.settings import Settings
 from napari_quorum.viewer.layers import Layers, array_of, look_of
 from napari_quorum.viewer.placement import Placement
 from napari_quorum.viewer.widgets.background import Background
@@ -12,7 +12,7 @@ from napari_quorum.viewer.widgets.inputs import Inputs
 from napari_quorum.viewer.workspace import Workspace
 
 if TYPE_CHECKING:
-    from napari_quorum.result import Result
+    from napari_quorum.api.result import Result
 
 
 class Preview:

@@ -13,9 +13,9 @@ from napari.layers import Labels, Layer
 from qtpy.QtWidgets import QFileDialog
 
 import napari_quorum as nq
+from napari_quorum.core.progress import Progress
+from napari_quorum.engine.settings import Settings
 from napari_quorum.io.limits import describe_shape
-from napari_quorum.progress import Progress
-from napari_quorum.settings import Settings
 from napari_quorum.store.record import load_settings
 from napari_quorum.viewer.scans import N_CLASSES, LayerData
 from napari_quorum.viewer.widgets.background import Background
@@ -26,7 +26,7 @@ from napari_quorum.viewer.widgets.preview import Preview
 from napari_quorum.viewer.workspace import Workspace
 
 if TYPE_CHECKING:
-    from napari_quorum.result import Result
+    from napari_quorum.api.result import Result
 
 
 class RunWidget(Container[Any]):
@@ -88,7 +88,9 @@ class RunWidget(Container[Any]):
         with self.background.reporting():
             settings = load_settings(folder)
             self.form.fill(settings)
-            imported = ", ".join(name for name, each in settings.members.items() if each is None)
+            imported = ", ".join(
+                name for name in settings.members if name not in settings.classifiers
+            )
             left_out = f" Its label maps are left out: {imported}." if imported else ""
             self.background.say(f"Using the settings of {Path(folder).name}.{left_out}")
 
@@ -140,7 +142,7 @@ class RunWidget(Container[Any]):
 
 def _warm_up(_: Progress) -> None:
     """Load now what the first run would otherwise wait for."""
-    import_module("napari_quorum.segmentation").warm_up()
+    import_module("napari_quorum.api.segmentation").warm_up()
     import_module("napari_quorum.viewer.dock.panel")
     Labels(np.zeros((2, 2), np.uint8))  # napari loads its own kernels with the first of these
 

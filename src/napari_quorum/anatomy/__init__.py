@@ -1,0 +1,1 @@
+"""Find the brain in an MR scan of a head."""

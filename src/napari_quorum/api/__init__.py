@@ -1,0 +1,1 @@
+"""The calls that scripts, widgets and commands share."""

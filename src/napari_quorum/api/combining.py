@@ -1,0 +1,212 @@
+"""Make an ensemble of label maps from anywhere: other tools, networks or human raters.
+
+0 is the background in every map, and a vote like any other. A voxel is inside if any map labels
+it, so its consensus can be 0.
+"""
+
+import dataclasses
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import repeat
+from typing import Any
+
+import numpy as np
+
+from napari_quorum.analysis.label_values import find_values, recode
+from napari_quorum.api.result import Result
+from napari_quorum.classifiers import unused_name
+from napari_quorum.core.arrays import Array, Integers
+from napari_quorum.core.volume import Grid, Volume
+from napari_quorum.engine.members import LabelMap
+from napari_quorum.engine.settings import MAX_CLASSES, Settings
+from napari_quorum.ensemble.alignment import number_values, overlap_table, place_values, ranks
+from napari_quorum.ensemble.fuse import count_patterns
+from napari_quorum.io.inputs import as_channels, as_volume, on_grid
+from napari_quorum.results.run import Member, neutral_names
+
+LabelMaps = Iterable[Any] | Mapping[str, Any]
+"""Arrays, Volumes or paths, in a list or by name."""
+
+_OPTIONS = ("rule", "weights", "agreement", "theta")
+
+
+def combine(
+    label_maps: LabelMaps,
+    n_classes: int | None = None,
+    *,
+    align: bool = True,
+    spacing: Sequence[float] | None = None,
+    mask: Any = None,
+    **options: Any,
+) -> Result:
+    """A full Result from label maps of one image, lazy if any of them is a Dask array.
+
+    With ``align``, classes are matched by overlap and numbered as in the first map; without it, a
+    value means the same class in every map. ``n_classes`` is by default the number that the maps
+    use. ``options`` are ``rule``, ``weights``, ``agreement`` and ``theta`` of `Settings`.
+    """
+    if unknown := options.keys() - _OPTIONS:
+        raise ValueError(f"Label maps take no {min(unknown)!r}; use {', '.join(_OPTIONS)}.")
+    volumes = _open(label_maps)
+    # A file says more about the grid than a bare array does.
+    model = min(volumes.values(), key=lambda volume: (volume.affine is None, not volume.spacing))
+    grid = as_channels(model.volume(0), spacing)[0].grid
+    inside = None if mask is None else on_grid(mask, grid, "mask") != 0
+    maps, values = _survey(volumes, grid, inside)
+    if not any(values):
+        where = "" if mask is None else " inside the mask"
+        raise ValueError(f"Every label map is 0 everywhere{where}, so there is nothing to combine.")
+
+    shared = sorted(set().union(*values))
+    if n_classes is None:
+        n_classes = max(map(len, values)) if align else len(shared)
+        if n_classes > MAX_CLASSES:
+            raise ValueError(
+                f"The maps use {n_classes} classes, and the limit is {MAX_CLASSES}; merge some, "
+                "or state n_classes and let align match the maps to one that has no more."
+            )
+    settings = Settings(n_classes=n_classes, members=dict.fromkeys(volumes, LabelMap()), **options)
+    c = settings.n_classes
+    if align:
+        placed = _align(maps, values, c, inside)
+    elif len(shared) <= c:
+        placed = _unaligned(values, number_values(shared, c))
+    else:
+        raise ValueError(
+            f"The maps use {len(shared)} values besides 0, but n_classes is {c}; raise it, or use "
+            "align=True if the maps number their classes differently."
+        )
+    return Result.from_members(
+        dict(zip(volumes, _members(maps, placed, inside), strict=True)),
+        settings,
+        grid=grid,
+        name="combined",
+        class_names=neutral_names(c),
+    )
+
+
+def join(result: Result, label_maps: LabelMaps, *, align: bool = True) -> Result:
+    """``result`` with label maps as further members, matched to its classes. Nothing is refitted.
+
+    Classifiers have no opinion outside their mask, so maps that join any are cut to that mask.
+    """
+    if result.settings.weights:
+        raise ValueError("The new maps have no weights; join first, then call with_rule.")
+    volumes = _open(label_maps, taken=result.members)
+    fitted = [member.labels for member in result.members.values() if member.classifier]
+    inside = fitted[0] != 0 if fitted else None
+    maps, values = _survey(volumes, result.grid, inside)
+    c = result.n_classes
+    if align:
+        placed = _align(maps, values, c, inside, [m.labels for m in result.members.values()])
+    else:
+        known: dict[Any, int] = {}
+        for member in reversed(list(result.members.values())):
+            known |= member.label_values or {i: i for i in range(1, c + 1)}
+        known |= {i: i for i in range(1, c + 1) if i not in known and i not in known.values()}
+        for name, own in zip(volumes, values, strict=True):
+            if unknown := set(own) - known.keys():
+                raise ValueError(
+                    f"The label map {name!r} has the value {min(unknown)}, which is none of the "
+                    f"ensemble's {c} classes; use align=True to match its values by overlap."
+                )
+        placed = _unaligned(values, known)
+    new = dict(zip(volumes, _members(maps, placed, inside), strict=True))
+    return result.with_members({**result.members, **new})
+
+
+@dataclasses.dataclass(frozen=True)
+class _Placed:
+    """The class of each of a map's values, and what is odd about that."""
+
+    classes: dict[int, int]
+    flags: tuple[str, ...] = ()
+
+
+def _open(label_maps: LabelMaps, taken: Iterable[str] = ()) -> dict[str, Volume]:
+    if isinstance(label_maps, str | os.PathLike) or not isinstance(label_maps, Iterable):
+        raise ValueError("Give the label maps as a list, or as a mapping by name.")
+    volumes: dict[str, Volume] = {}
+    pairs = label_maps.items() if isinstance(label_maps, Mapping) else zip(repeat(None), label_maps)
+    for number, (key, source) in enumerate(pairs, 1):
+        volume = as_volume(source)
+        own = f"map_{number}" if volume.name == Volume.name else volume.name
+        name = own if key is None else str(key)
+        if len(volume.grid.shape) not in (2, 3):
+            raise ValueError(
+                f"The label map {name!r} has shape {volume.grid.shape}; give a 2-D or 3-D map."
+            )
+        volumes[unused_name(name, [*taken, *volumes])] = volume
+    if not volumes:
+        raise ValueError("There are no label maps; give at least one.")
+    return volumes
+
+
+def _survey(
+    volumes: Mapping[str, Volume], grid: Grid, inside: Array | None
+) -> tuple[list[Array], list[list[int]]]:
+    """Each map's voxels on ``grid``, and the values that it uses."""
+    roles = {f"label map {name!r}": volume for name, volume in volumes.items()}
+    maps = {role: on_grid(volume, grid, role) for role, volume in roles.items()}
+    return list(maps.values()), find_values(maps, inside)
+
+
+def _unaligned(values: Sequence[Sequence[int]], classes: Mapping[int, int]) -> list[_Placed]:
+    return [_Placed({value: classes[value] for value in own}) for own in values]
+
+
+def _align(
+    maps: Sequence[Array],
+    values: Sequence[Sequence[int]],
+    c: int,
+    inside: Array | None,
+    settled: Sequence[Array] = (),
+) -> list[_Placed]:
+    """Match each map in turn to all before it, so that one poor map cannot mislead the rest."""
+    # A map with too many values goes last, as the others must show which of its values to merge.
+    order = sorted(range(len(maps)), key=lambda i: len(values[i]) > c)
+    if not settled and not any(0 < len(own) <= c for own in values):
+        raise ValueError(
+            f"Every map has more than {c} classes, so none shows which to merge; raise n_classes."
+        )
+    table, counts = count_patterns([*recode(maps, list(map(ranks, values)), inside), *settled])
+    earlier, placed = list(table.T[len(maps) :]), {}
+    for i in order:
+        shape = (len(values[i]) + 1, c + 1)
+        overlap = np.zeros(shape, np.int64)
+        for votes in earlier:
+            overlap += overlap_table(table[:, i], votes, shape, counts)
+        classes = place_values(overlap, values[i])
+        placed[i] = _Placed(classes, _flags(classes, overlap))
+        earlier.append(np.array([0, *classes.values()])[table[:, i]])
+    return [placed[i] for i in range(len(maps))]
+
+
+def _flags(classes: Mapping[int, int], overlap: Integers) -> tuple[str, ...]:
+    if not classes:
+        return ("labels no voxel",)
+    flags = []
+    for k in range(overlap.shape[1]):
+        own = [str(value) for value in classes if classes[value] == k]
+        shared = overlap[1:, k][np.array(list(classes.values())) == k].sum()
+        if k == 0:
+            if own:
+                flags.append(f"has more classes than the ensemble: {', '.join(own)} counts as 0")
+        elif len(own) > 1:
+            flags.append(f"has more classes than the ensemble: {', '.join(own)} merge in class {k}")
+        elif own and not shared and overlap[:, k].any():
+            flags.append(f"its value {own[0]} counts as class {k}, though the two never overlap")
+        elif not own and overlap[0, k] > overlap[1:, k].sum():
+            flags.append(f"says background for class {k}; if its 0 is a class, add 1 to the map")
+    return tuple(flags)
+
+
+def _members(
+    maps: Sequence[Array], placed: Sequence[_Placed], inside: Array | None
+) -> list[Member]:
+    # Always a copy: a result must not change when someone paints on the map that it came from.
+    recoded = recode(maps, [each.classes for each in placed], inside)
+    return [
+        Member(labels, flags=each.flags, label_values=dict(each.classes.items()))
+        for labels, each in zip(recoded, placed, strict=True)
+    ]

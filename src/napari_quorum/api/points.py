@@ -1,0 +1,101 @@
+"""Cluster a table of points, through the same kernels as images."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from napari_quorum.classifiers import FCM, HPFCM, PCM, PFCM, Classifier, as_classifier
+from napari_quorum.classifiers.pointwise import Possibilistic
+from napari_quorum.core.arrays import Floats, Labels
+from napari_quorum.engine.settings import MAX_CLASSES
+from napari_quorum.ensemble.alignment import match_classes, overlap_table
+from napari_quorum.kernels.buffers import buffer_pool
+from napari_quorum.preparation.prepare import Preparation, as_boxes
+from napari_quorum.preparation.sample import Points
+
+_FCM = FCM(tolerance=1e-6, max_sweeps=1000)
+_PUBLISHED = {
+    "fcm": _FCM,
+    # El Harchaoui et al. start PCM from FCM's result, which is what HPFCM does.
+    "pcm": HPFCM(tolerance=1e-6, max_sweeps=1000),
+    "hpfcm": HPFCM(tolerance=1e-6, max_sweeps=1000),
+    "pfcm": PFCM(k=1, tolerance=1e-6, max_sweeps=1000),
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Clustering:
+    """Classes are numbered 1..c by the rising first feature of their centres."""
+
+    centers: Floats
+    """(classes, features)"""
+    labels: Labels
+    """(points,)"""
+    memberships: Floats
+    """(points, classes), summing to 1 for each point."""
+    typicalities: Floats | None
+    """(points, classes); None for FCM."""
+    sweeps: int
+    stop_reason: str
+
+    def accuracy(self, truth: Any) -> float:
+        """Huang and Ng's accuracy: the share of points right under the best one-to-one match."""
+        if np.shape(truth) != self.labels.shape:
+            raise ValueError(f"Give one true class for each of the {len(self.labels)} points.")
+        names, true = np.unique(truth, return_inverse=True)
+        table = overlap_table(self.labels - 1, true, (len(self.centers), len(names)))
+        right = sum(table[i, j] for i, j in enumerate(match_classes(table)) if j >= 0)
+        return float(right / len(true))
+
+
+@buffer_pool()
+def cluster(points: Any, n_classes: int = 3, method: str | Classifier = "fcm") -> Clustering:
+    """Cluster an (n, features) table by "fcm", "pcm", "pfcm" or "hpfcm".
+
+    These have the published parameters; a classifier such as ``PFCM(a=2)`` gives others. Distances
+    are Euclidean in the table's own units, so standardise features that differ in scale.
+    """
+    classifier = as_classifier(method)
+    if not isinstance(classifier, FCM | PCM | HPFCM | PFCM):
+        raise ValueError(f"{classifier.title} needs an image; use {', '.join(_PUBLISHED)}.")
+    classifier = _PUBLISHED[classifier.id] if isinstance(method, str) else classifier
+    table = _as_table(points, n_classes)
+    middle = table.mean(axis=0)
+    scale = np.abs(table - middle).max()
+    values = ((table - middle) / scale).T.astype(np.float32)
+    ones = np.ones(len(values))
+    as_they_are = Preparation(ones, np.outer(ones, [-1, 1]), ones < 0)
+    boxes = as_boxes(Points(np.zeros((3, len(table)), np.int32), values))
+    sample = as_they_are.sample_of(boxes, (1, 1, 1), [])
+
+    fcm = classifier if isinstance(classifier, FCM) else replace(_FCM, m=classifier.m)
+    model = fcm.fit_afresh(sample, n_classes)
+    if not isinstance(classifier, FCM):
+        model = classifier.fit(sample, classifier.begin(sample, model))
+    model = model.reordered(np.argsort(model.centers[:, 0], kind="stable"))
+
+    def by_point(rows: Any) -> Any:
+        return sample.layout.boxes(rows)[..., 0, 0, 0, :].T.copy()
+
+    u = classifier.label(sample, model)
+    labels, memberships, t = by_point(sample.vote(u)), by_point(u), None
+    if isinstance(classifier, Possibilistic):
+        t = by_point(classifier.typicalities(sample, model))
+    centers = model.centers * scale + middle
+    return Clustering(centers, labels, memberships, t, model.sweeps, model.stop_reason)
+
+
+def _as_table(points: Any, n_classes: int) -> Floats:
+    table = np.asarray(points, float)
+    table = table[:, None] if table.ndim == 1 else table
+    if table.ndim != 2 or table.size == 0:
+        raise ValueError(f"The points have shape {table.shape}; give a table of (n, features).")
+    if n_classes not in range(2, MAX_CLASSES + 1):
+        raise ValueError(f"n_classes must be from 2 to {MAX_CLASSES}, but it is {n_classes!r}.")
+    if not np.isfinite(table).all():
+        row = np.argwhere(~np.isfinite(table))[0, 0]
+        raise ValueError(f"Row {row} has a missing or infinite value; drop or fill such rows.")
+    if (distinct := len(np.unique(table, axis=0))) < n_classes:
+        raise ValueError(f"There are only {distinct} distinct points; ask for fewer classes.")
+    return table

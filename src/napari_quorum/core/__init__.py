@@ -1,0 +1,1 @@
+"""Types, grids and the block executor, on which all the rest is built."""

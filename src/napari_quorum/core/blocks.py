@@ -1,0 +1,101 @@
+"""Run a function over the blocks of arrays, in memory or as a Dask graph.
+
+A block function reads blocks of the inputs, fills blocks of the outputs, which start as zeros,
+and may return a small summary. It sees the same voxels on both paths.
+"""
+
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from napari_quorum.core.arrays import Array, is_lazy
+from napari_quorum.core.boxes import Block
+from napari_quorum.core.chunks import map_chunks
+from napari_quorum.core.volume import transposed
+
+_POINTWISE_VOXELS = 2**18
+
+
+def in_threads(tasks: Sequence[Callable[[], Any]]) -> list[Any]:
+    """Run tasks on Dask's threads in this process, whichever scheduler is the default.
+
+    What is in memory here stays here: sending it to a cluster would cost more than the work.
+    """
+    if len(tasks) == 1:
+        return [tasks[0]()]
+    import dask.system
+    import dask.threaded
+
+    results: list[Any] = [None] * len(tasks)
+    waiting = deque(enumerate(tasks))
+
+    # Each thread helps itself: a trip through the scheduler would leave it idle between tasks.
+    def work() -> None:
+        try:
+            for index, task in _taken_from(waiting):
+                results[index] = task()
+        finally:
+            waiting.clear()
+
+    n_threads = min(dask.config.get("num_workers", None) or dask.system.CPU_COUNT, len(tasks))
+    graph = {f"thread-{i}": (work,) for i in range(n_threads)}
+    # Without callbacks, as napari's cache registers one that is not safe across threads.
+    dask.threaded.get(graph, list(graph), callbacks=())
+    return results
+
+
+def _taken_from(queue: deque[Any]) -> Iterator[Any]:
+    with suppress(IndexError):
+        while True:
+            yield queue.popleft()
+
+
+def map_blocks(
+    function: Callable[[Block], Any],
+    inputs: Sequence[Array],
+    dtypes: Sequence[DTypeLike],
+    *,
+    shape: Sequence[int],
+    halo: Sequence[int],
+    merge: Callable[[list[Any]], Any] | None = None,
+) -> tuple[list[Array], Any]:
+    """Apply ``function`` to blocks of at most ``shape``; return the outputs and merged summary.
+
+    Where any input is a Dask array, all are lazy. ``merge`` must accept its own results.
+    """
+    if any(map(is_lazy, inputs)):
+        return map_chunks(function, inputs, dtypes, shape, halo, merge)
+    outputs = [np.zeros(inputs[0].shape, dtype) for dtype in dtypes]
+    whole = Block(inputs, outputs, tuple(slice(0, n) for n in inputs[0].shape), (0,) * len(shape))
+    summaries = in_threads([partial(function, block) for block in whole.split(shape, halo)])
+    return list(outputs), merge(summaries) if merge else None
+
+
+def map_voxels(
+    function: Callable[[Block], Any],
+    inputs: Sequence[Array],
+    dtypes: Sequence[DTypeLike] = (),
+    merge: Callable[[list[Any]], Any] | None = None,
+) -> tuple[list[Array], Any]:
+    """`map_blocks` for a function that looks at no neighbour and at no position.
+
+    Blocks follow the first input's order in memory, and each output block is contiguous.
+    """
+    first = inputs[0]
+    strides = np.zeros(first.ndim) if any(map(is_lazy, inputs)) else np.array(first.strides)
+    forwards = tuple(slice(None, None, -1 if stride < 0 else None) for stride in strides)
+    order = np.argsort(-np.abs(strides), kind="stable").tolist()
+    views = [transposed(array[forwards], order) for array in inputs]
+    shape: list[int] = []
+    room = _POINTWISE_VOXELS
+    for length in reversed(views[0].shape):
+        shape.insert(0, max(room, 1))
+        room //= max(length, 1)
+    halo = (0,) * first.ndim
+    outputs, summary = map_blocks(function, views, dtypes, shape=shape, halo=halo, merge=merge)
+    return [transposed(array, np.argsort(order).tolist())[forwards] for array in outputs], summary

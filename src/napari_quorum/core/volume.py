@@ -1,0 +1,137 @@
+"""An image together with where its voxels lie."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from napari_quorum.core.arrays import Array, Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Grid:
+    """The geometry of two or three spatial axes, in the order in which the array holds them."""
+
+    shape: tuple[int, ...]
+    spacing: tuple[float, ...] | None = None
+    """Voxel size in mm; None where it is not known."""
+    affine: Floats | None = None
+    """4 x 4, from voxel indices to scanner mm (RAS+); None where the anatomy has no direction."""
+    header: Mapping[str, Any] = field(default_factory=dict)
+    """What a writer needs to restate the source file's geometry. It holds no free text."""
+
+    @property
+    def voxel_ml(self) -> float | None:
+        """The volume of a voxel in mL; None without a spacing along three axes."""
+        if self.spacing is None or len(self.spacing) < 3:
+            return None
+        if self.affine is not None:  # a sheared voxel is smaller than the product of its edges
+            return abs(float(np.linalg.det(self.affine[:3, :3]))) / 1000
+        return float(np.prod(self.spacing)) / 1000
+
+    @property
+    def sides_known(self) -> bool:
+        """Whether left and right are stated. Analyze, and NIfTI with neither form, are guessed."""
+        return self.affine is not None and not self.header.get("guessed")
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain values for JSON."""
+        return {
+            "shape": [int(n) for n in self.shape],
+            "spacing": self.spacing and [float(size) for size in self.spacing],
+            "affine": None if self.affine is None else self.affine.tolist(),
+            "header": dict(self.header),
+        }
+
+    @classmethod
+    def from_dict(cls, record: Mapping[str, Any]) -> Self:
+        """Undo `to_dict`."""
+        spacing = record["spacing"] and tuple(record["spacing"])
+        affine = record["affine"] and np.array(record["affine"], float)
+        return cls(tuple(record["shape"]), spacing, affine, record["header"])
+
+    @cached_property
+    def _canonical_axes(self) -> tuple[list[int], tuple[int, ...]]:
+        """The array's axes in canonical order, and those of them that run backwards."""
+        if self.affine is None or len(self.shape) < 3:
+            return list(range(len(self.shape))), ()
+        from nibabel.orientations import io_orientation
+
+        world_axis, direction = io_orientation(self.affine).T
+        return np.argsort(-world_axis).tolist(), tuple(np.flatnonzero(direction < 0).tolist())
+
+    def to_canonical(self, array: Array) -> Array:
+        """A view whose three axes run to superior, anterior and right, where these are known.
+
+        Axes that the array lacks come first, with length 1. Work done on this view cannot depend
+        on the order in which a file stores its voxels.
+        """
+        order, backwards = self._canonical_axes
+        return transposed(_flip(array, backwards), order)[(None,) * (3 - len(order))]
+
+    def from_canonical(self, array: Array) -> Array:
+        """Undo `to_canonical`."""
+        order, backwards = self._canonical_axes
+        array = array[(0,) * (3 - len(order))]
+        return _flip(transposed(array, np.argsort(order).tolist()), backwards)
+
+    @property
+    def canonical_spacing(self) -> tuple[float, ...] | None:
+        """`spacing` along the three axes of `to_canonical`."""
+        if self.spacing is None:
+            return None
+        order, _ = self._canonical_axes
+        return (min(self.spacing),) * (3 - len(order)) + tuple(self.spacing[i] for i in order)
+
+
+def transposed(array: Array, order: Sequence[int]) -> Array:
+    """``array.transpose(order)``, without a Dask task for each chunk where nothing moves."""
+    return array if list(order) == sorted(order) else array.transpose(order)
+
+
+def _flip(array: Array, axes: tuple[int, ...]) -> Array:
+    return array[tuple(slice(None, None, -1 if i in axes else None) for i in range(array.ndim))]
+
+
+@dataclass(frozen=True, eq=False)
+class Volume:
+    """Voxels on a grid. Axes of ``data`` beyond the grid's hold a series or channels."""
+
+    data: Array
+    grid: Grid
+    name: str = "image"
+    path: Path | None = None
+    """The file that it was read from. No output holds this."""
+    is_rgb: bool = False
+    """Whether the last axis holds red, green and blue."""
+    coarser: tuple[Array, ...] = ()
+    """The further levels of an OME-Zarr pyramid, with the axes of ``data``."""
+
+    @property
+    def n_volumes(self) -> int:
+        """How many time points or channels there are."""
+        return math.prod(self.data.shape[len(self.grid.shape) :])
+
+    def volume(self, index: int) -> "Volume":
+        """One time point or channel, counted from 0."""
+        if not 0 <= index < self.n_volumes:
+            raise ValueError(
+                f"{self.name} has no volume {index}; choose from 0 to {self.n_volumes - 1}."
+            )
+        where = (..., *list(np.ndindex(self.data.shape[len(self.grid.shape) :]))[index])
+        coarser = tuple(level[where] for level in self.coarser)
+        return replace(self, data=self.data[where], is_rgb=False, coarser=coarser)
+
+    @property
+    def spacing(self) -> tuple[float, ...] | None:
+        """Voxel size in mm along each spatial axis of ``data``."""
+        return self.grid.spacing
+
+    @property
+    def affine(self) -> Floats | None:
+        """From voxel indices to scanner mm."""
+        return self.grid.affine

@@ -1,0 +1,116 @@
+"""Everything that a run depends on besides its images."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import numpy as np
+
+from napari_quorum.classifiers import CLASSIFIERS, DEFAULT_MEMBERS, Classifier
+from napari_quorum.engine.members import LabelMap, Voter, name_members
+from napari_quorum.ensemble.diversity import theta_for
+from napari_quorum.parameters import parameter, validate, values_of
+
+VOTE_RULES = ("majority", "weighted", "staple")
+MEMBERSHIP_RULES = ("sum", "product", "max", "min", "median")
+MAX_CLASSES = 16
+
+TISSUES = {
+    "T1": ("CSF", "GM", "WM"),
+    "T2": ("WM", "GM", "CSF"),
+    "PD": ("WM", "GM", "CSF"),
+    "FLAIR": ("CSF", "WM", "GM"),
+}
+"""The brain's tissues from dark to bright in each contrast."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """The options of `segment`. They are saved with a result, and can be applied to other scans."""
+
+    n_classes: int = parameter(3, "Number of classes inside the mask.", low=1, high=MAX_CLASSES)
+    members: Mapping[str, Voter] = field(default_factory=lambda: name_members(DEFAULT_MEMBERS))
+    """By name, in voting order. A list is named."""
+    bias_correction: bool = parameter(
+        True, "Remove one smooth gain field before the members run, where the image has one."
+    )
+    denoise: bool | None = parameter(
+        None,
+        "Filter the image as strongly as its noise asks, and discount partial-volume voxels. "
+        "By default it is on with the bias correction and off without it.",
+        kind=bool,
+    )
+    contrast: str | None = parameter(
+        None,
+        "MR contrast of the first channel. It names the tissues, and strips a skull.",
+        kind=str,
+        choices=tuple(TISSUES),
+    )
+    rule: str = parameter(
+        "majority", "How the members are combined.", choices=VOTE_RULES + MEMBERSHIP_RULES
+    )
+    weights: Mapping[str, float] | None = None
+    """For the weighted rule, by member or as a list in their order; None estimates them."""
+    agreement: float = parameter(
+        0.81, "Disagreement is healthy when more than this share agree.", low=0.5, high=0.99
+    )
+    theta: float | None = parameter(
+        None,
+        "Diversity from which a voxel is unhealthy. By default it follows from the agreement.",
+        kind=float,
+        low=0,
+        high=1,
+        above_low=True,
+    )
+
+    def __post_init__(self) -> None:
+        validate(self)
+        object.__setattr__(self, "members", name_members(self.members))
+        if self.weights is not None:
+            object.__setattr__(self, "weights", self._named_weights(self.weights))
+
+    def _named_weights(self, weights: Any) -> dict[str, float]:
+        if self.rule != "weighted":
+            raise ValueError(f"The {self.rule} rule takes no weights; use rule='weighted'.")
+        if not isinstance(weights, Mapping) and len(weights) == len(self.members):
+            weights = dict(zip(self.members, weights, strict=True))
+        if not isinstance(weights, Mapping) or set(weights) != set(self.members):
+            raise ValueError(f"Give one weight for each member: {', '.join(self.members)}.")
+        values = np.array([weights[name] for name in self.members], float)
+        if not (np.isfinite(values).all() and values.min() >= 0 and values.max() > 0):
+            raise ValueError("Weights must be finite and not negative, with at least one above 0.")
+        return dict(zip(self.members, values.tolist(), strict=True))
+
+    @property
+    def classifiers(self) -> dict[str, Classifier]:
+        """The members that are no label maps."""
+        return {name: one for name, one in self.members.items() if isinstance(one, Classifier)}
+
+    @property
+    def denoises(self) -> bool:
+        """Whether denoising is in force. No bias correction gives the papers' set-up."""
+        return self.bias_correction if self.denoise is None else self.denoise
+
+    @property
+    def threshold(self) -> float:
+        """The θ in force: ``theta`` where it is given, else that of ``agreement``."""
+        return theta_for(self.agreement, self.n_classes) if self.theta is None else self.theta
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain values for JSON."""
+        members: list[dict[str, Any]] = [
+            {"name": name, "id": None, "parameters": {}}
+            if isinstance(classifier, LabelMap)
+            else {"name": name, "id": classifier.id, "parameters": values_of(classifier)}
+            for name, classifier in self.members.items()
+        ]
+        return {**values_of(self), "members": members, "weights": self.weights}
+
+    @classmethod
+    def from_dict(cls, record: Mapping[str, Any]) -> Self:
+        """Undo `to_dict`."""
+        members: dict[str, Voter] = {}
+        for entry in record["members"]:
+            kind = None if entry["id"] is None else CLASSIFIERS[entry["id"]]
+            members[entry["name"]] = LabelMap() if kind is None else kind(**entry["parameters"])
+        return cls(**{**record, "members": members})

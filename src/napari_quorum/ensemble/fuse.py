@@ -1,0 +1,77 @@
+"""The passes over the members' labels: consensus, diversity, regions and counts."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from napari_quorum.core.arrays import Array
+from napari_quorum.core.blocks import map_voxels
+from napari_quorum.core.boxes import Block
+from napari_quorum.core.chunks import compute
+from napari_quorum.ensemble.diversity import diversity_of, regions_of
+from napari_quorum.ensemble.patterns import Patterns, merge_patterns, read_ballot
+from napari_quorum.ensemble.rules import Rule
+from napari_quorum.ensemble.tally import sum_votes
+
+
+class Fused(NamedTuple):
+    """The maps of an ensemble. They are lazy if the members' labels are."""
+
+    labels: Array
+    diversity: Array
+    regions: Array
+    patterns: Any
+    """`Patterns` of the members' votes followed by the consensus, or a Delayed that gives them."""
+
+
+def count_patterns(maps: Sequence[Array]) -> Patterns:
+    """The joint histogram of uint8 maps of one shape, in one pass."""
+    _, patterns = map_voxels(_count_block, maps, merge=merge_patterns)
+    counted: Patterns = compute(patterns)[0]
+    return counted
+
+
+def _count_block(block: Block) -> Patterns:
+    return read_ballot(block.inputs).patterns
+
+
+def fuse(votes: Sequence[Array], decision: Rule | Array, n_classes: int, theta: float) -> Fused:
+    """Combine the members' labels by a rule, or take the consensus that their memberships gave."""
+    rule, inputs = (decision, votes) if callable(decision) else (_last_column, [*votes, decision])
+    function = partial(_fuse_block, rule=rule, n_members=len(votes), c=n_classes, theta=theta)
+    maps, patterns = map_voxels(function, inputs, [np.uint8, np.float32, np.uint8], merge_patterns)
+    return Fused(maps[0], maps[1], maps[2], patterns)
+
+
+def _last_column(table: Array) -> Array:
+    return table[:, -1]
+
+
+def _fuse_block(block: Block, rule: Rule, n_members: int, c: int, theta: float) -> Patterns:
+    (table, counts), disputed, rows = read_ballot(block.inputs)
+    votes = table[:, :n_members]
+    inside = np.asarray(votes.any(axis=1))
+    winners = np.where(inside, rule(table), np.uint8(0))
+    if len(table) > 1:  # else the block lies outside the mask, and its zeros are right
+        diversity = diversity_of(sum_votes(votes, c) / n_members, c)
+        first, (labels, _, regions) = block.inputs[0], block.outputs
+        unanimous = winners[: first.max() + 1]
+        # STAPLE can overrule a unanimous vote; for the other rules a copy is quicker.
+        labels[...] = first if (unanimous == np.arange(len(unanimous))).all() else unanimous[first]
+        np.not_equal(first, 0, out=regions.view(bool))
+        by_pattern = winners, diversity, regions_of(diversity, inside, theta)
+        for output, values in zip(block.outputs, by_pattern, strict=True):
+            output.reshape(-1)[disputed] = values[rows]
+    return Patterns(np.column_stack([votes, winners]), counts)
+
+
+def redraw_regions(diversity: Array, regions: Array, theta: float) -> Array:
+    """The regions for another θ."""
+    return map_voxels(partial(_regions_block, theta=theta), [diversity, regions], [np.uint8])[0][0]
+
+
+def _regions_block(block: Block, theta: float) -> None:
+    diversity, regions = block.inputs
+    block.outputs[0][...] = regions_of(diversity, regions > 0, theta)

@@ -1,0 +1,1 @@
+"""The Numba loops, and the packed voxels through which classifiers reach them."""

@@ -1,0 +1,181 @@
+"""A Numba type for a group of float32 voxels that the processor works on at once.
+
+A kernel reads as the equation for one voxel, and each operation is a vector instruction. Left to
+LLVM's loop vectoriser, the loop over voxels would have to be innermost, so that every step of an
+equation would be another pass through memory, and some loops would silently stay scalar.
+
+Numba's cache does not notice an edit here: delete `__pycache__` after one.
+"""
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, models, overload, register_model
+
+from napari_quorum.kernels.jit import inline
+
+WIDTH = 32
+"""Voxels in a group: two AVX-512 registers, four of AVX2, or eight of NEON."""
+
+Lanes: TypeAlias = Any
+"""Arithmetic works between lanes, and between lanes and numbers."""
+
+_FLOATS = ir.VectorType(ir.FloatType(), WIDTH)
+_INTEGERS = ir.VectorType(ir.IntType(32), WIDTH)
+_BYTES = ir.VectorType(ir.IntType(8), WIDTH)
+
+
+_primitive: Callable[..., Callable[..., Lanes]] = intrinsic
+
+
+class _LanesType(types.Type):
+    pass
+
+
+_lanes = _LanesType("Lanes")
+register_model(_LanesType)(lambda manager, kind: models.PrimitiveModel(manager, kind, _FLOATS))
+
+
+def _spread(context: Any, builder: Any, value: Any, kind: Any) -> Any:
+    if kind == _lanes:
+        return value
+    number = context.cast(builder, value, kind, types.float32)
+    first = builder.insert_element(_FLOATS(ir.Undefined), number, ir.IntType(32)(0))
+    return builder.shuffle_vector(first, first, _INTEGERS(None))
+
+
+def _elementwise(emit: Callable[..., Any], arity: int) -> Any:
+    """A function of lanes or numbers, from ``emit(builder, *vectors)``."""
+
+    def signature(*kinds: Any) -> Any:
+        def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+            pairs = zip(values, kinds, strict=True)
+            return emit(builder, *(_spread(context, builder, *pair) for pair in pairs))
+
+        return _lanes(*kinds), generate
+
+    # Numba reads the number of arguments from the function's own signature.
+    by_arity = {
+        1: lambda _, a: signature(a),
+        2: lambda _, a, b: signature(a, b),
+        4: lambda _, a, b, c, d: signature(a, b, c, d),
+    }
+    return intrinsic(by_arity[arity])
+
+
+def _define_operator(name: str, instruction: str) -> None:
+    function = _elementwise(lambda builder, a, b: getattr(builder, instruction)(a, b), 2)
+    for symbol in (getattr(operator, name), getattr(operator, "i" + name)):
+        overload(symbol, jit_options={"forceinline": True, "fastmath": {"contract"}})(
+            lambda a, b: (lambda a, b: function(a, b)) if _lanes in (a, b) else None
+        )
+
+
+for _pair in {"add": "fadd", "sub": "fsub", "mul": "fmul", "truediv": "fdiv"}.items():
+    _define_operator(*_pair)
+
+
+def _select(builder: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
+    return builder.select(builder.fcmp_ordered(">", a, b), then, otherwise)
+
+
+spread = _elementwise(lambda _, number: number, 1)
+"""One number in every lane."""
+if_above = _elementwise(_select, 4)
+"""``if_above(a, b, then, otherwise)`` is ``then`` where a > b."""
+maximum = _elementwise(lambda builder, a, b: _select(builder, a, b, a, b), 2)
+minimum = _elementwise(lambda builder, a, b: _select(builder, b, a, a, b), 2)
+
+
+def _address(context: Any, builder: Any, kinds: Any, values: Any, vector: Any) -> Any:
+    array = context.make_array(kinds[0])(context, builder, values[0])
+    row, at = (context.cast(builder, values[i], kinds[i], types.intp) for i in (1, 2))
+    length = cgutils.unpack_tuple(builder, array.shape)[-1]
+    pointer = builder.gep(array.data, [builder.add(builder.mul(row, length), at)])
+    return builder.bitcast(pointer, vector.as_pointer())
+
+
+def _is_rows_of(array: Any, *dtypes: Any) -> bool:
+    return isinstance(array, types.Array) and array.layout == "C" and array.dtype in dtypes
+
+
+@_primitive
+def load(_: Any, array: Any, row: Any, at: Any) -> Any:
+    """``array[row, at : at + WIDTH]``, unchecked. A 1-D array is row 0."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.load(_address(context, builder, signature.args, values, _FLOATS), align=4)
+
+    return (_lanes(array, row, at), generate) if _is_rows_of(array, types.float32) else None
+
+
+@_primitive
+def store(_: Any, array: Any, row: Any, at: Any, value: Any) -> Any:
+    """``array[row, at : at + WIDTH] = value``, unchecked, for float32 or uint8."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        vector = _spread(context, builder, values[3], value)
+        if array.dtype == types.uint8:
+            vector = builder.trunc(builder.fptosi(vector, _INTEGERS), _BYTES)
+        builder.store(vector, _address(context, builder, signature.args, values, vector.type), 1)
+
+    fits = _is_rows_of(array, types.float32, types.uint8)
+    return (types.void(array, row, at, value), generate) if fits else None
+
+
+# The bits of a float32 are a sign, an exponent biased by 127, and 23 of mantissa.
+_SQRT_HALF = 0x3F3504F3
+
+
+def _exponent_of(builder: Any, x: Any) -> Any:
+    bits = builder.sub(builder.bitcast(x, _INTEGERS), _INTEGERS(_SQRT_HALF))
+    return builder.sitofp(builder.ashr(bits, _INTEGERS(23)), _FLOATS)
+
+
+def _times_power_of_two(builder: Any, x: Any, whole: Any) -> Any:
+    shifted = builder.shl(builder.fptosi(whole, _INTEGERS), _INTEGERS(23))
+    return builder.bitcast(builder.add(builder.bitcast(x, _INTEGERS), shifted), _FLOATS)
+
+
+_exponent = _elementwise(_exponent_of, 1)
+_ldexp = _elementwise(_times_power_of_two, 2)
+_truncate = _elementwise(lambda b, x: b.sitofp(b.fptosi(x, _INTEGERS), _FLOATS), 1)
+
+_LOG_SERIES = tuple(2 / math.log(2) / n for n in (7, 5, 3, 1))
+_EXP_SERIES = tuple(math.log(2) ** n / math.factorial(n) for n in range(6, -1, -1))
+
+
+@inline
+def log2(x: Lanes) -> Lanes:
+    """Good to float32, from 1e-30 up. Anything less counts as that."""
+    x = maximum(x, 1e-30)
+    exponent = _exponent(x)
+    mantissa = _ldexp(x, 0 - exponent)  # between √½ and √2
+    t = (mantissa - 1) / (mantissa + 1)
+    a, b, c, d = _LOG_SERIES
+    return exponent + t * (((a * (t * t) + b) * (t * t) + c) * (t * t) + d)
+
+
+@inline
+def exp2(x: Lanes) -> Lanes:
+    """Good to float32. It stops at 2^±50, which keeps products clear of slow denormals."""
+    x = minimum(maximum(x, -50), 50)
+    whole = _truncate(x + 64.5) - 64
+    t = x - whole
+    a, b, c, d, e, f, g = _EXP_SERIES
+    return _ldexp((((((a * t + b) * t + c) * t + d) * t + e) * t + f) * t + g, whole)
+
+
+@inline
+def power(x: Lanes, exponent: float) -> Lanes:
+    """x^exponent, for x ≥ 0."""
+    if exponent == 1:
+        return x
+    if exponent == 2:
+        return x * x
+    return exp2(exponent * log2(x))

@@ -1,0 +1,390 @@
+"""The Numba loops from which every classifier is built.
+
+Arrays are float32, (rows, voxels) or (voxels,), over `PackedVoxels`; an optional one
+that is absent has no rows. A kernel visits ``groups``, the starts of runs of `lanes.WIDTH` voxels,
+and finishes its equation for one group before the next. Memberships are 0 outside the mask.
+"""
+
+import numpy as np
+
+from napari_quorum.core.arrays import Floats, Integers, Labels
+from napari_quorum.kernels.jit import inline, kernel
+from napari_quorum.kernels.lanes import (
+    WIDTH,
+    Lanes,
+    exp2,
+    if_above,
+    load,
+    log2,
+    maximum,
+    minimum,
+    power,
+    spread,
+    store,
+)
+
+_NEAR = 1e-12
+"""Distances below this count as equal, so that classes at distance 0 share a voxel."""
+_TINY, _HUGE = 1e-30, 1e30
+_LOG2_E = float(np.log2(np.e))
+
+Space = tuple[Floats, Floats, Floats, Floats]
+"""What distances need: z, the optional w and floor of `Features`, and centres with offsets last."""
+Neighbourhood = tuple[Integers, Floats]
+"""The flat steps to one of each opposite pair of neighbours, and their weights."""
+Ballot = tuple[Labels, Floats]
+"""Takes the class 1..c of the largest membership, and adds the memberships to an optional total.
+
+The kernels for memberships fill one as they go, which spares a trip through memory, unless its
+labels have no length.
+"""
+
+
+@inline
+def _distance(space: Space, i: int, k: int) -> Lanes:
+    """D_i = Σ_channels w (z − v_i)² + floor + offset_i."""
+    z, w, floor, v = space
+    d = spread(v[i, len(z)])
+    if len(floor):
+        d += load(floor, 0, k)
+    for c in range(len(z)):
+        gap = load(z, c, k) - v[i, c]
+        d += gap * gap * load(w, c, k) if len(w) else gap * gap
+    return d
+
+
+@inline
+def _place(u: Floats, k: int) -> int:
+    """Where a group's memberships go. Those that are only voted on reuse one group's room."""
+    return k if u.shape[1] > WIDTH else 0
+
+
+@inline
+def _vote(u: Floats, k: int, inside: Floats, ballot: Ballot) -> None:
+    labels, total = ballot
+    at, best, choice = _place(u, k), spread(-_HUGE), spread(0)
+    for i in range(len(u)):
+        value = load(u, i, at)
+        choice, best = if_above(value, best, i + 1, choice), maximum(value, best)
+        if len(total):
+            store(total, i, k, load(total, i, k) + value)
+    store(labels, 0, k, choice * load(inside, 0, k))
+
+
+@inline
+def _normalise(u: Floats, k: int, total: Lanes, inside: Floats, ballot: Ballot) -> None:
+    at, share = _place(u, k), load(inside, 0, k) / (total + _TINY)
+    for i in range(len(u)):
+        store(u, i, at, load(u, i, at) * share)
+    if len(ballot[0]):
+        _vote(u, k, inside, ballot)
+
+
+# U[D] takes three steps, so that each kernel can work out its own D in between. For m = 2 the
+# running value is Σ 1 / D. Otherwise it is the least D, as ratios to that cannot overflow.
+
+
+@inline
+def _start(m: float) -> Lanes:
+    return spread(0 if m == 2 else _HUGE)
+
+
+@inline
+def _enter(u: Floats, i: int, k: int, d: Lanes, m: float, running: Lanes) -> Lanes:
+    d = maximum(d, _NEAR)
+    if m == 2:
+        store(u, i, _place(u, k), 1 / d)
+        return running + 1 / d
+    store(u, i, _place(u, k), d)
+    return minimum(running, d)
+
+
+@inline
+def _finish(u: Floats, k: int, m: float, running: Lanes, inside: Floats, ballot: Ballot) -> None:
+    at, total = _place(u, k), running
+    if m != 2:
+        total = spread(0)
+        for i in range(len(u)):
+            affinity = power(running / load(u, i, at), 1 / (m - 1))
+            store(u, i, at, affinity)
+            total += affinity
+    _normalise(u, k, total, inside, ballot)
+
+
+@inline
+def _neighbour_sum(hood: Neighbourhood, f: Floats, i: int, k: int) -> Lanes:
+    steps, weights = hood
+    total = spread(0)
+    for n in range(len(steps)):
+        total += weights[n] * (load(f, i, k - steps[n]) + load(f, i, k + steps[n]))
+    return total
+
+
+@inline
+def _shares(hood: Neighbourhood, inside: Floats, k: int, own: float) -> tuple[Lanes, Lanes]:
+    """The weights of the neighbours' sum and of the voxel in a mean. A lone voxel is its own."""
+    count = _neighbour_sum(hood, inside, 0, k)
+    own_count = if_above(count, 0, own, 1)
+    share = 1 / (count + own_count)
+    return share, share * own_count
+
+
+@inline
+def _mean(hood: Neighbourhood, shares: tuple[Lanes, Lanes], f: Floats, i: int, k: int) -> Lanes:
+    """⟨f⟩, for an f that is 0 outside the mask."""
+    return shares[0] * _neighbour_sum(hood, f, i, k) + shares[1] * load(f, i, k)
+
+
+# Memberships.
+
+
+@kernel
+def fcm(
+    groups: Integers, inside: Floats, space: Space, m: float, u: Floats, ballot: Ballot
+) -> None:
+    """u = U[D]."""
+    for k in groups:
+        running = _start(m)
+        for i in range(len(u)):
+            d = _distance(space, i, k)
+            running = _enter(u, i, k, d, m, running)
+        _finish(u, k, m, running, inside, ballot)
+
+
+@kernel
+def mfcm(
+    groups: Integers,
+    inside: Floats,
+    space: Space,
+    hood: Neighbourhood,
+    previous: Floats,
+    m: float,
+    alpha: float,
+    u: Floats,
+    ballot: Ballot,
+) -> None:
+    """u = U[D (1 − α ⟨previous⟩)²]."""
+    for k in groups:
+        running, shares = _start(m), _shares(hood, inside, k, 0.0)
+        for i in range(len(u)):
+            factor = 1 - alpha * _mean(hood, shares, previous, i, k)
+            d = _distance(space, i, k) * factor * factor
+            running = _enter(u, i, k, d, m, running)
+        _finish(u, k, m, running, inside, ballot)
+
+
+@inline
+def _kappa(space: Space, i: int, k: int, sigma: float) -> Lanes:
+    return exp2(-_LOG2_E / (sigma * sigma) * _distance(space, i, k))
+
+
+@inline
+def _mean_trust(
+    hood: Neighbourhood, shares: tuple[Lanes, Lanes], u: Floats, i: int, k: int, m: float
+) -> Lanes:
+    """⟨1 − (1 − u)^m⟩, whose terms are 0 outside the mask as u is."""
+    total, own = spread(0), load(u, i, k)
+    if m == 2:
+        for step in hood[0]:
+            a, b = load(u, i, k - step), load(u, i, k + step)
+            total += a * (2 - a) + b * (2 - b)
+        return shares[0] * total + shares[1] * own * (2 - own)
+    for step in hood[0]:
+        total += 2 - power(1 - load(u, i, k - step), m) - power(1 - load(u, i, k + step), m)
+    return shares[0] * total + shares[1] * (1 - power(1 - own, m))
+
+
+@kernel
+def skfcm(
+    groups: Integers,
+    inside: Floats,
+    space: Space,
+    hood: Neighbourhood,
+    previous: Floats,
+    m: float,
+    alpha: float,
+    sigma: float,
+    u: Floats,
+    ballot: Ballot,
+) -> None:
+    """u = U[1 − κ + α ⟨(1 − previous)^m⟩], for κ = exp(−D / σ²)."""
+    for k in groups:
+        running, shares = _start(m), _shares(hood, inside, k, 0.0)
+        for i in range(len(u)):
+            doubt = 1 - _mean_trust(hood, shares, previous, i, k, m)
+            d = 1 - _kappa(space, i, k, sigma) + alpha * doubt
+            running = _enter(u, i, k, d, m, running)
+        _finish(u, k, m, running, inside, ballot)
+
+
+@kernel
+def sfcm(
+    groups: Integers,
+    inside: Floats,
+    hood: Neighbourhood,
+    u: Floats,
+    p: float,
+    q: float,
+    out: Floats,
+    ballot: Ballot,
+) -> None:
+    """u^p (⟨u⟩⁺)^q, normalised."""
+    for k in groups:
+        total, shares = spread(0), _shares(hood, inside, k, 1.0)
+        for i in range(len(u)):
+            weight = power(load(u, i, k), p) * power(_mean(hood, shares, u, i, k), q)
+            store(out, i, _place(out, k), weight)
+            total += weight
+        _normalise(out, k, total, inside, ballot)
+
+
+@kernel
+def frbs(
+    groups: Integers, inside: Floats, hood: Neighbourhood, u: Floats, out: Floats, ballot: Ballot
+) -> None:
+    """H ⟨u⟩ + (1 − H) u, normalised, for H = 1 − 4 (⟨u²⟩ − ⟨u⟩²) in 0..1."""
+    steps = hood[0]
+    for k in groups:
+        total, shares = spread(0), _shares(hood, inside, k, 0.0)
+        for i in range(len(u)):
+            own, mean, squares = load(u, i, k), _mean(hood, shares, u, i, k), spread(0)
+            for step in steps:
+                squares += power(load(u, i, k - step), 2) + power(load(u, i, k + step), 2)
+            variance = shares[0] * squares + shares[1] * own * own - mean * mean
+            weight = own + minimum(maximum(1 - 4 * variance, 0), 1) * (mean - own)
+            store(out, i, _place(out, k), weight)
+            total += weight
+        _normalise(out, k, total, inside, ballot)
+
+
+@kernel
+def hmrf(
+    groups: Integers,
+    inside: Floats,
+    space: Space,
+    hood: Neighbourhood,
+    previous: Floats,
+    variance: float,
+    beta: float,
+    u: Floats,
+    ballot: Ballot,
+) -> None:
+    """u = exp(−D / 2σ² + β ⟨previous⟩), normalised; ``previous`` is optional."""
+    precision = 0.5 / max(variance, _NEAR)
+    for k in groups:
+        least, total, shares = spread(_HUGE), spread(0), _shares(hood, inside, k, 0.0)
+        for i in range(len(u)):
+            energy = precision * _distance(space, i, k)
+            if len(previous):
+                energy -= beta * _mean(hood, shares, previous, i, k)
+            store(u, i, _place(u, k), energy)
+            least = minimum(least, energy)
+        for i in range(len(u)):
+            weight = exp2(_LOG2_E * (least - load(u, i, _place(u, k))))
+            store(u, i, _place(u, k), weight)
+            total += weight
+        _normalise(u, k, total, inside, ballot)
+
+
+@kernel
+def typicalities(
+    groups: Integers,
+    inside: Floats,
+    space: Space,
+    gamma: Floats,
+    eta: float,
+    normalised: bool,
+    t: Floats,
+    ballot: Ballot,
+) -> None:
+    """t = 1 / (1 + (D / γ)^(1/(η−1)))."""
+    for k in groups:
+        total = spread(0)
+        for i in range(len(t)):
+            ratio = _distance(space, i, k) / max(gamma[i], _NEAR)
+            typical = load(inside, 0, k) / (1 + power(ratio, 1 / (eta - 1)))
+            store(t, i, _place(t, k), typical)
+            total += typical
+        if normalised:
+            _normalise(t, k, total, inside, ballot)
+
+
+# Sums over voxels, and over classes.
+
+
+@kernel
+def distances(groups: Integers, space: Space, sigma: float, out: Floats) -> None:
+    """D or, for a σ above 0, κ."""
+    for k in groups:
+        for i in range(len(out)):
+            store(out, i, k, _kappa(space, i, k, sigma) if sigma else _distance(space, i, k))
+
+
+@kernel
+def weighted_sums(
+    groups: Integers, weight: Floats, u: Floats, m: float, factor: Floats, z: Floats, w: Floats
+) -> Floats:
+    """(2, classes, channels): Σ p z and Σ p, for p = weight u^m factor w; the last two optional.
+
+    Short runs are summed in float32, and added up in float64.
+    """
+    sums, run = np.zeros((2, len(u), len(z))), np.empty((2, WIDTH), np.float32)
+    for start in range(0, len(groups), 128):
+        for i in range(len(u)):
+            for c in range(len(z)):
+                moment, mass = spread(0), spread(0)
+                for n in range(start, min(start + 128, len(groups))):
+                    k = groups[n]
+                    p = load(weight, 0, k) * power(load(u, i, k), m)
+                    if len(factor):
+                        p *= load(factor, i, k)
+                    if len(w):
+                        p *= load(w, c, k)
+                    moment += p * load(z, c, k)
+                    mass += p
+                store(run, 0, 0, moment)
+                store(run, 1, 0, mass)
+                for lane in range(WIDTH):
+                    sums[0, i, c] += run[0, lane]
+                    sums[1, i, c] += run[1, lane]
+    return sums
+
+
+@kernel
+def class_sums(groups: Integers, u: Floats, m: float, values: Floats, out: Floats) -> None:
+    """out_r = Σ_i values_ri u_i^m."""
+    for k in groups:
+        for r in range(len(values)):
+            total = spread(0)
+            for i in range(len(u)):
+                total += values[r, i] * power(load(u, i, k), m)
+            store(out, r, k, total)
+
+
+# From memberships to maps.
+
+
+@kernel
+def vote(groups: Integers, inside: Floats, u: Floats, ballot: Ballot) -> None:
+    """Fill a ballot from memberships that were kept."""
+    for k in groups:
+        _vote(u, k, inside, ballot)
+
+
+@kernel
+def entropy(groups: Integers, total: Floats, n_members: int, bits: float, out: Floats) -> None:
+    """−Σ p log₂ p / ``bits``, in 0..1, for p = total / n_members."""
+    for k in groups:
+        h = spread(0)
+        for i in range(len(total)):
+            p = load(total, i, k) * (1 / n_members)
+            h -= p * log2(p)
+        store(out, 0, k, minimum(maximum(h * (1 / bits), 0), 1))
+
+
+@kernel
+def clear(groups: Integers, rows: Floats) -> None:
+    """Zeros."""
+    for r in range(len(rows)):
+        for k in groups:
+            store(rows, r, k, 0)

@@ -1,0 +1,275 @@
+"""The voxels that a classifier works on, and the operations that all classifiers share."""
+
+import copy
+import math
+from collections.abc import Sequence
+from functools import cached_property, lru_cache
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from napari_quorum.core.arrays import Floats, Integers, Labels
+from napari_quorum.kernels import features
+from napari_quorum.kernels import memberships as kernels
+from napari_quorum.kernels.buffers import scratch
+from napari_quorum.kernels.fields import Field, FieldGrid, gather, scatter
+from napari_quorum.kernels.lanes import WIDTH
+from napari_quorum.kernels.layout import Layout, neighbour_offsets, occupied_lines
+from napari_quorum.kernels.memberships import Ballot, Neighbourhood, Space
+from napari_quorum.kernels.model import Features, Model
+
+_ABSENT = np.empty((0, 0), np.float32)
+_PRIOR = 1e-4
+"""The weight, against a full Gaussian of voxels, that holds a field neutral far from the mask."""
+_NO_BALLOT = np.empty(0, np.uint8), _ABSENT
+
+
+@lru_cache(64)
+def _weights(axes: tuple[bool, ...], radius: int, spacing: tuple[float, ...] | None) -> Floats:
+    offsets = neighbour_offsets(axes, radius)
+    if spacing is None:
+        return np.ones(len(offsets), np.float32)
+    return np.asarray(min(spacing) / np.linalg.norm(offsets * spacing, axis=1), np.float32)
+
+
+class PackedVoxels:
+    """Scaled intensities and a mask in a flat `Layout`.
+
+    Results are right in the core and, where an operation takes a ``depth``, that far beyond it.
+    They live in named buffers of the pool, so the next result of that name overwrites them.
+    """
+
+    kernels, features = kernels, features
+
+    def __init__(self, layout: Layout, spacing: Sequence[float], x: Floats, inside: Floats) -> None:
+        self.layout = layout
+        self.spacing = tuple(spacing)
+        self.x = x
+        """(channels, voxels)"""
+        self.inside = inside
+        """(voxels,): 1 in the mask, else 0."""
+        self.ballot: Ballot | None = None
+        self._occupied = occupied_lines(inside)
+        self._vacant = layout.groups_to_clear(self._occupied)
+        self._groups: dict[int, Integers] = {}
+        self._buffers: dict[tuple[str, int], NDArray[Any]] = {}
+
+    def fork(self) -> Self:
+        """The same voxels with no results yet, for another classifier or thread."""
+        twin = copy.copy(self)
+        twin._buffers = {}
+        return twin
+
+    @staticmethod
+    def optional(array: Floats | None) -> Floats:
+        """An optional array as a kernel takes it."""
+        return _ABSENT if array is None else array
+
+    def groups(self, depth: int = 0) -> Integers:
+        """What a kernel visits."""
+        if depth not in self._groups:
+            self._groups[depth] = self.layout.groups(self._occupied, depth)
+        return self._groups[depth]
+
+    def buffer(
+        self, name: str, rows: int, *, cleared: bool = False, dtype: DTypeLike = np.float32
+    ) -> NDArray[Any]:
+        """(rows, voxels) of working memory.
+
+        Kernels pass over the groups that lie outside the mask. A buffer that neighbours or the
+        output read from must be ``cleared`` there.
+        """
+        if (name, rows) not in self._buffers:
+            memory = scratch(name, rows * self.layout.size, dtype).reshape(rows, -1)
+            self._buffers[name, rows] = memory
+            if cleared:
+                kernels.clear(self._vacant, memory)
+        return self._buffers[name, rows]
+
+    def room(
+        self, n_classes: int, depth: int, besides: Floats | None = None
+    ) -> tuple[Floats, Ballot]:
+        """Where a kernel puts memberships: the one of two buffers that does not hold ``besides``.
+
+        While a ballot is open, the core's memberships are final: they go to it, and are not kept.
+        """
+        if depth == 0 and self.ballot is not None:
+            return scratch("group", n_classes * WIDTH, np.float32).reshape(-1, WIDTH), self.ballot
+        u = self.buffer("u", n_classes, cleared=True)
+        return self.buffer("other u", n_classes, cleared=True) if besides is u else u, _NO_BALLOT
+
+    def space(self, seen: Features, model: Model) -> Space:
+        """What a kernel measures distances with."""
+        return seen.z, self.optional(seen.w), self.optional(seen.floor), model.table
+
+    def hood(self, radius: int, by_distance: bool = False) -> Neighbourhood:
+        """A voxel's neighbours, each with a weight of 1 or of 1 / distance."""
+        offsets = neighbour_offsets(self.layout.axes, radius)
+        weights = _weights(self.layout.axes, radius, self.spacing if by_distance else None)
+        return self.layout.steps(offsets), weights
+
+    def memberships(self, seen: Features, model: Model, m: float, depth: int = 0) -> Floats:
+        """U[D], (classes, voxels)."""
+        u, ballot = self.room(len(model.centers), depth)
+        kernels.fcm(self.groups(depth), self.inside, self.space(seen, model), m, u, ballot)
+        return u
+
+    def distances(self, seen: Features, model: Model, sigma: float = 0.0) -> Floats:
+        """D or, for a σ above 0, exp(−D / σ²); (classes, voxels)."""
+        d = self.buffer("d", len(model.centers))
+        kernels.distances(self.groups(), self.space(seen, model), sigma, d)
+        return d
+
+    def blend_neighbours(
+        self,
+        alpha: float,
+        radius: int,
+        depth: int = 0,
+        *,
+        bias: Floats | None = None,
+        of_mean: bool = False,
+        h: float = 0.0,
+    ) -> Features:
+        """The features of a distance with a neighbour term; see `features.blend_neighbours`."""
+        blend, floor = self.buffer("z", len(self.x)), self.buffer("floor", 1)
+        voxels = self.groups(depth), self.inside, self.hood(radius)[0], self.x, self.optional(bias)
+        features.blend_neighbours(*voxels, alpha, of_mean, h, blend, floor)
+        return Features(blend, floor=floor)
+
+    @property
+    def labels(self) -> Labels:
+        """The last vote's."""
+        labels: Labels = self.buffer("labels", 1, cleared=True, dtype=np.uint8)[0]
+        return labels
+
+    def vote(self, u: Floats, total: Floats | None = None) -> Labels:
+        """The labels of the core; ``u`` is added to any ``total``."""
+        kernels.vote(self.groups(), self.inside, u, (self.labels, self.optional(total)))
+        return self.labels
+
+    def evaluate(self, field: Field, depth: int = 0) -> Floats:
+        """A field's rows at the voxels."""
+        raise NotImplementedError
+
+
+class PackedBlock(PackedVoxels):
+    """One box of the image, to be labelled."""
+
+    origin: Sequence[int] = (0, 0, 0)
+    """Where the box's first voxel lies in the image."""
+
+    def evaluate(self, field: Field, depth: int = 0) -> Floats:
+        """A field's rows at the voxels, interpolated."""
+        values = self.buffer("field", len(field.nodes))
+        boxes = self.layout.boxes(values)[..., 0]
+        field.grid.interpolate(field.nodes, self.origin, self.layout.limits(depth), boxes)
+        return values
+
+
+class PackedSample(PackedVoxels):
+    """Voxels that stand for the whole image in a fit."""
+
+    def __init__(
+        self,
+        layout: Layout,
+        spacing: Sequence[float],
+        x: Floats,
+        inside: Floats,
+        corners: Integers,
+        extent: Sequence[slice],
+    ) -> None:
+        super().__init__(layout, spacing, x, inside)
+        self.weight = np.zeros(layout.size, np.float32)
+        """Each voxel's say in the centres; 0 outside the core."""
+        layout.boxes(self.weight)[layout.core] = layout.boxes(inside)[layout.core]
+        self.corners = corners
+        """(3, boxes), int32: where each box starts in the image."""
+        self.extent = extent
+        """The part of the image that the sample spans, and its step."""
+        self.has_true_zero = np.ones(len(x), bool)
+        """By channel, whether 0 means no signal. Without that, a gain has no meaning."""
+        self._cells: dict[FieldGrid, Integers] = {}
+
+    @cached_property
+    def counted(self) -> Integers:
+        """Where the core's in-mask voxels lie."""
+        visited = (self.groups()[:, None] + np.arange(WIDTH)).ravel()
+        return visited[self.weight.take(visited) > 0]
+
+    @property
+    def values(self) -> Floats:
+        """(channels, n): the intensities of the voxels that count."""
+        return self.x.take(self.counted, axis=1)
+
+    def sums(
+        self, u: Floats, m: float, seen: Features, factor: Floats | None = None
+    ) -> NDArray[np.float64]:
+        """(2, classes, channels): the numerators and denominators of V[u^m factor, z]."""
+        rest = self.optional(factor), seen.z, self.optional(seen.w)
+        return np.asarray(kernels.weighted_sums(self.groups(), self.weight, u, float(m), *rest))
+
+    def class_sums(self, u: Floats, m: float, values: Floats) -> Floats:
+        """Σ_i values_ri u_i^m at each voxel, for each row r of ``values``."""
+        out = self.buffer("class sums", len(values))
+        values = np.ascontiguousarray(values, np.float32)
+        kernels.class_sums(self.groups(), u, float(m), values, out)
+        return out
+
+    def support(self, sigma_mm: float) -> "Support":
+        """What fields of that smoothness are fitted with."""
+        return Support(self, FieldGrid.over(self.extent, self.spacing, sigma_mm))
+
+    def _cells_in(self, grid: FieldGrid) -> Integers:
+        if grid not in self._cells:
+            cells = np.zeros(self.layout.size, np.uint32)
+            grid.number_cells(self.corners, self.layout.boxes(cells))
+            self._cells[grid] = cells
+        return self._cells[grid]
+
+    def cell_sums(self, grid: FieldGrid, f: Floats) -> Floats:
+        """The sum of each row of ``f`` over the in-mask voxels of each cell."""
+        sums = np.zeros((len(f), math.prod(grid.shape)), np.float32)
+        scatter(self.groups(), self._cells_in(grid), self.inside, f, sums)
+        return sums
+
+    def evaluate(self, field: Field, depth: int = 0) -> Floats:
+        """A field's rows at the voxels, by cell: its change within one averages out of a fit."""
+        layout, values = self.layout, self.buffer("field", len(field.nodes))
+        if layout.n_boxes > 1 and any(layout.axes):  # a small box takes the cell of its middle
+            cells = np.empty((1, 1, 1, layout.n_boxes), np.uint32)
+            middles = self.corners + np.array(layout.shape, np.int32)[:, None] // 2
+            field.grid.number_cells(middles, cells)
+            within = layout.boxes(values)[:, *(slice(*pair) for pair in layout.limits(depth))]
+            within[...] = field.nodes.take(cells, axis=1)
+        else:
+            gather(self.groups(depth), self._cells_in(field.grid), field.nodes, values)
+        return values
+
+
+class Support:
+    """G_σ over the in-mask voxels of a sample, on a grid."""
+
+    def __init__(self, sample: PackedSample, grid: FieldGrid) -> None:
+        self.sample, self.grid = sample, grid
+        self.counts = sample.cell_sums(grid, sample.inside[None])
+        self._norm = 1 / float(grid.smooth(self.counts).max())
+        self.of_one = self.of_nodes(np.ones_like(self.counts))
+
+    def of_voxels(self, f: Floats, neutral: float) -> Floats:
+        """G f, for rows of f at the voxels."""
+        sums = self.sample.cell_sums(self.grid, f)
+        return self.grid.smooth(sums) * self._norm + _PRIOR * neutral
+
+    def of_nodes(self, f: Floats) -> Floats:
+        """G f, for rows of f at the nodes that are 1 where neutral."""
+        return self.grid.smooth(f * self.counts) * self._norm + _PRIOR
+
+    def mean(self, f: Floats) -> Floats:
+        """The in-mask mean of each row of f at the nodes, as a column."""
+        mean: Floats = (f * self.counts).sum(axis=1, keepdims=True) / self.counts.sum()
+        return mean
+
+    def field(self, nodes: Floats) -> Field:
+        """Rows of values at the nodes, as a field."""
+        return Field(self.grid, nodes)

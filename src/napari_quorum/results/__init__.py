@@ -1,0 +1,1 @@
+"""A run's data, as plain values."""

@@ -1,0 +1,254 @@
+"""A run as a value: labels, maps, metrics, settings and geometry travel together."""
+
+import dataclasses
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from napari_quorum.classifiers import Classifier
+from napari_quorum.core.arrays import Array, Floats, is_lazy
+from napari_quorum.core.chunks import compute
+from napari_quorum.core.volume import Grid, Volume
+from napari_quorum.engine.members import LabelMap
+from napari_quorum.engine.settings import MEMBERSHIP_RULES, Settings
+from napari_quorum.ensemble.fuse import count_patterns, fuse, redraw_regions
+from napari_quorum.ensemble.metrics import ClassVolume, class_volumes, diversity_metrics
+from napari_quorum.ensemble.rules import vote_rule
+from napari_quorum.ensemble.tally import Tally
+from napari_quorum.io.inputs import on_grid
+from napari_quorum.results.maps import MAPS
+
+if TYPE_CHECKING:
+    from napari_quorum.engine.label import FittedEnsemble
+
+
+@dataclass(frozen=True, eq=False)
+class Member:
+    """One member's labels and how its fit went. A label map from elsewhere has no fit."""
+
+    labels: Array
+    """uint8: 0 outside the mask, else 1..c."""
+    classifier: Classifier | None = None
+    centers: Floats | None = None
+    """(classes,), or (classes, channels) for several channels, in the input's units."""
+    sweeps: int = 0
+    stop_reason: str = "imported"
+    """Why the fit ended: "converged", "sweep limit" or "imported"."""
+    flags: tuple[str, ...] = ()
+    """What is wrong with this member, in words; show these wherever the member is shown."""
+    label_values: Mapping[float, int] | None = None
+    """For an imported map, the class that each of its own values became."""
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Run:
+    """What an ensemble made of one image. Maps have the image's axes, and are lazy if it was."""
+
+    labels: Array
+    """The consensus, uint8: 0 outside the mask, 1..c by rising centre."""
+    diversity: Array
+    """D, float32 in 0..1."""
+    regions: Array
+    """uint8: 0 outside, 1 non-diverse, 2 healthy, 3 unhealthy."""
+    uncertainty: Array
+    """Entropy of the members' mean memberships, float32 in 0..1. With labels alone it is D."""
+    members: Mapping[str, Member]
+    settings: Settings
+    grid: Grid
+    name: str
+    class_names: tuple[str, ...]
+    notes: tuple[str, ...] = ()
+    """What the run decided by itself, in words, such as leaving out the gain correction."""
+    patterns: Any
+    """The counts behind `tally`: `Patterns`, or a Delayed that gives them."""
+    fitted: "FittedEnsemble | None" = None
+    """The image and the fitted members; None for a result that was combined or loaded."""
+    channels: tuple[str, ...] = ()
+    """The names of the image's channels."""
+    inputs: tuple[Path, ...] = ()
+    """Every file that it was made from. A save replaces none of them."""
+    provenance: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    """What a saved record tells of its origin, such as the scan's fingerprint under "scan"."""
+
+    @classmethod
+    def from_members(
+        cls,
+        members: Mapping[str, Member],
+        settings: Settings,
+        *,
+        uncertainty: Array | None = None,
+        consensus: Array | None = None,
+        **about: Any,
+    ) -> Self:
+        """Fuse members whose classes are aligned. ``about`` gives the fields that describe them.
+
+        ``uncertainty``, and ``consensus`` under a rule on memberships, come from the labelling.
+        """
+        votes, c = [member.labels for member in members.values()], settings.n_classes
+        if settings.rule not in MEMBERSHIP_RULES:
+            weights = None if settings.weights is None else list(settings.weights.values())
+            consensus = vote_rule(settings.rule, c, weights, lambda: count_patterns(votes))
+        elif consensus is None:
+            raise ValueError(
+                f"The {settings.rule} rule combines memberships, and imported or saved label maps "
+                "have none; use majority, weighted or staple."
+            )
+        fused = fuse(votes, consensus, c, settings.threshold)
+        return cls(
+            **fused._asdict(),
+            uncertainty=fused.diversity if uncertainty is None else uncertainty,
+            members=members,
+            settings=settings,
+            **about,
+        )
+
+    def __repr__(self) -> str:
+        return f"<Result of {self.name!r}: {self.n_classes} classes, by {', '.join(self.members)}>"
+
+    @property
+    def n_classes(self) -> int:
+        """The number of classes, c."""
+        return self.settings.n_classes
+
+    @property
+    def theta(self) -> float:
+        """The diversity from which a voxel is unhealthy."""
+        return self.settings.threshold
+
+    @property
+    def is_lazy(self) -> bool:
+        """Whether the maps are Dask arrays."""
+        return is_lazy(self.labels)
+
+    @property
+    def source(self) -> Volume | None:
+        """The first channel of the image, where this result still has it."""
+        return None if self.fitted is None else self.fitted.channels[0]
+
+    @property
+    def maps(self) -> dict[str, Array]:
+        """Those of `MAPS` that it has, by name."""
+        return {name: array for name in MAPS if (array := getattr(self, name)) is not None}
+
+    @cached_property
+    def tally(self) -> Tally:
+        """The table of vote patterns. For a lazy result, the first use is a pass over it."""
+        self.compute_with()
+        return Tally.from_table(self.patterns.votes, self.patterns.counts, self.n_classes)
+
+    def compute_with(self, *lazy: Any) -> tuple[Any, ...]:
+        """Compute Dask values that draw on the maps, and count the votes in the same pass."""
+        patterns, *computed = compute(self.patterns, *lazy)
+        object.__setattr__(self, "patterns", patterns)
+        return tuple(computed)
+
+    @cached_property
+    def metrics(self) -> Mapping[str, float]:
+        """The paper's figures by abbreviation. The density of an empty region is NaN."""
+        return diversity_metrics(self.tally, self.theta)
+
+    @cached_property
+    def volumes(self) -> Mapping[str, ClassVolume]:
+        """Each class's volume and its range over the members, by class name."""
+        volumes = class_volumes(self.tally, self.grid.voxel_ml)
+        return dict(zip(self.class_names, volumes, strict=True))
+
+    def tally_in(self, region: Any) -> Tally:
+        """`tally` for the voxels where ``region`` is not 0."""
+        chosen = (on_grid(region, self.grid, "region") != 0).view(np.uint8)
+        votes = [member.labels for member in self.members.values()]
+        table, counts = count_patterns([*votes, self.labels, chosen])
+        rows = table[:, -1] > 0
+        return Tally.from_table(table[rows, :-1], counts[rows], self.n_classes)
+
+    def metrics_in(self, region: Any) -> Mapping[str, float]:
+        """`metrics` for the voxels where ``region`` is not 0."""
+        return diversity_metrics(self.tally_in(region), self.theta)
+
+    def with_threshold(self, *, agreement: float | None = None, theta: float | None = None) -> Self:
+        """This result with another agreement level or θ. It shares every map but the regions."""
+        agreement = self.settings.agreement if agreement is None else agreement
+        settings = dataclasses.replace(self.settings, agreement=agreement, theta=theta)
+        regions = redraw_regions(self.diversity, self.regions, settings.threshold)
+        return dataclasses.replace(self, settings=settings, regions=regions)
+
+    def with_rule(
+        self, rule: str, weights: Mapping[str, float] | Sequence[float] | None = None
+    ) -> Self:
+        """This result under another combining rule, with no refit."""
+        changes: dict[str, Any] = {"rule": rule, "weights": weights}
+        return self._recombine(self.members, dataclasses.replace(self.settings, **changes))
+
+    def subset(self, names: Iterable[str]) -> Self:
+        """What a run of just these members, in this order, gives. Nothing is refitted."""
+        names = [names] if isinstance(names, str) else list(names)
+        for name in names:
+            if name not in self.members:
+                raise ValueError(f"There is no member {name!r}; use {', '.join(self.members)}.")
+        return self.with_members({name: self.members[name] for name in names})
+
+    def with_members(self, members: Mapping[str, Member]) -> Self:
+        """The ensemble of ``members``: any of this result's, and label maps aligned with them."""
+        weights = self.settings.weights
+        settings = dataclasses.replace(
+            self.settings,
+            members={name: member.classifier or LabelMap() for name, member in members.items()},
+            weights=weights and {name: weights[name] for name in members if name in weights},
+        )
+        return self._recombine(members, settings)
+
+    def _recombine(self, members: Mapping[str, Member], settings: Settings) -> Self:
+        same = list(members.items()) == list(self.members.items())
+        uncertainty, consensus = self.uncertainty if same else None, None
+        if self.fitted is not None and (not same or settings.rule in MEMBERSHIP_RULES):
+            imported = {k: m.labels for k, m in members.items() if m.classifier is None}
+            _, uncertainty, consensus = self.fitted.label(
+                list(members), imported, settings.rule, each=False
+            )
+        kept = (
+            "grid",
+            "name",
+            "class_names",
+            "notes",
+            "fitted",
+            "channels",
+            "inputs",
+            "provenance",
+        )
+        about = {key: getattr(self, key) for key in kept}
+        return self.from_members(
+            members, settings, uncertainty=uncertainty, consensus=consensus, **about
+        )
+
+    def memberships(self, name: str) -> Array:
+        """A member's memberships, float32 (classes, *axes). They are computed now, and not kept."""
+        return self._need_fit("memberships").memberships(name)
+
+    def typicalities(self, name: str) -> Array:
+        """The same for the typicalities of PCM, HPFCM or PFCM."""
+        return self._need_fit("typicalities").typicalities(name)
+
+    def gain_field(self) -> Array:
+        """The shared gain, float32: ones if none was removed. Several channels come first."""
+        return self._need_fit("gain field").gain_field()
+
+    def corrected_image(self) -> Array:
+        """The image divided by `gain_field` inside the mask, in the input's units."""
+        return self._need_fit("corrected image").corrected_image()
+
+    def _need_fit(self, what: str) -> "FittedEnsemble":
+        if self.fitted is None:
+            raise ValueError(
+                f"A combined or saved result holds labels but not the scan, so it has no {what}; "
+                "segment the scan to get that."
+            )
+        return self.fitted
+
+
+def neutral_names(n_classes: int) -> tuple[str, ...]:
+    """Class names that claim no tissue."""
+    return tuple(f"class {i}" for i in range(1, n_classes + 1))
