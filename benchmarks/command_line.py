@@ -11,8 +11,8 @@ from pathlib import Path
 from common import BRAINWEB, print_table, seconds
 
 import napari_quorum as nq
-from napari_quorum.store.planes import cut_planes
-from napari_quorum.store.report import draw_report
+from napari_quorum.charts.planes import cut_planes
+from napari_quorum.charts.sheet import save_sheet
 
 COHORT = 11
 
@@ -52,7 +52,9 @@ def main(folder):
         ),
         "`nq.load`": seconds(partial(nq.load, BRAINWEB)),
         "`result.save`": seconds(partial(result.save, folder / "run", overwrite=True)),
-        "its report": seconds(lambda: draw_report(result, cut_planes(result), folder / "a.png")),
+        "its report": seconds(
+            lambda: save_sheet(result, cut_planes(result, result.source.data), folder / "a.png")
+        ),
         "`nq.load_result`": seconds(partial(nq.load_result, folder / "run")),
     }
     rows = [(name, f"{time:.2f}", f"{peer / time:.1f}") for name, time in times.items()]

@@ -20,11 +20,11 @@ from viewer import PLUGIN, Window
 
 import napari_quorum as nq
 from napari_quorum import cli
+from napari_quorum.charts.planes import cut_planes
+from napari_quorum.charts.sheet import save_sheet
 from napari_quorum.classifiers import CLASSIFIERS, DEFAULT_MEMBERS
 from napari_quorum.engine.settings import MEMBERSHIP_RULES, VOTE_RULES
 from napari_quorum.io.write import write_image
-from napari_quorum.store.planes import cut_planes
-from napari_quorum.store.report import draw_report
 from napari_quorum.viewer.placement import Placement
 
 SOFTER = [CLASSIFIERS[name](m=1.7) for name in DEFAULT_MEMBERS]
@@ -152,7 +152,11 @@ class Case:
         save = partial(result.save, self.folder / "run", overwrite=True)
         from_view = seconds(partial(view.save, self.folder / "run", overwrite=True), 1, warm=False)
         yield "Save", self.python(save), from_view, None
-        report = self.python(lambda: draw_report(result, cut_planes(result), self.folder / "a.png"))
+        report = self.python(
+            lambda: save_sheet(
+                result, cut_planes(result, result.source.data), self.folder / "a.png"
+            )
+        )
         yield "Report", report, None, None
         voxels = self.scan.data[result.labels > 0]
         yield "KMeans, for scale", self.python(partial(kmeans, voxels)), None, None

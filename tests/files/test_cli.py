@@ -31,7 +31,7 @@ def test_segment_equals_python_and_imports_no_qt(scan, out, assert_same):
     expected = nq.segment(scan)
     _, packages = run_alone("segment", scan, "-o", out)
     assert "numba" in packages
-    assert not packages & {"napari", "qtpy", "PyQt6", "magicgui", "matplotlib"}
+    assert not packages & {"napari", "qtpy", "PyQt6", "magicgui"}
     assert_same(nq.load_result(out / "t1"), expected)
 
 

@@ -12,8 +12,8 @@ from PIL import Image
 
 import napari_quorum as nq
 from napari_quorum.charts import palette
+from napari_quorum.charts.planes import cut_planes
 from napari_quorum.store import save
-from napari_quorum.store.planes import cut_planes
 from napari_quorum.store.record import is_result, load_settings
 from napari_quorum.store.scans import find_scan
 
@@ -151,10 +151,11 @@ def test_the_report_shows_the_patients_right_on_the_left(flip, nifti, out):
     labels[10:] = 2  # on the right
     path = nifti("a.nii", labels[::flip], np.diag([flip, 1, 1, 1]))
     result = nq.combine([path], align=False)
-    assert [plane.sides for plane in cut_planes(result)] == ["RL", "RL", "AP"]
+    assert [plane.sides for plane in cut_planes(result, None)] == ["RL", "RL", "AP"]
     with Image.open(result.save(out) / "report.png") as report:
-        for x, label in ((100, 2), (260, 1), (460, 2), (620, 1)):
-            assert bytes(report.getpixel((x, 200))).hex() == palette.CLASS_COLORS[label - 1][1:]
+        for x, label in ((100, 2), (280, 1), (480, 2), (660, 1)):
+            fill = 0.45 * 0.5 / 1.15 + 0.55 * palette.rgba(palette.CLASS_COLORS[label - 1])[:3]
+            np.testing.assert_allclose(report.getpixel((x, 200))[:3], 255 * fill, atol=1)
 
 
 @pytest.mark.parametrize("shape", [(40, 30), (40, 1, 30), (300, 2, 2)])

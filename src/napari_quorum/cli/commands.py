@@ -126,7 +126,7 @@ def _announce(result: "nq.Result", folder: Path) -> None:
     print(
         *result.notes,
         *flags,
-        "Members disagree on {DR:.1%} of the mask; {UDR:.1%} is unhealthy.".format(
+        "Members disagree on {DR:.1%} of the mask, and strongly on {UDR:.1%}.".format(
             **result.metrics
         ),
         f"Result: {folder}",

@@ -1,4 +1,4 @@
-"""The chart that ranks a cohort's scans by their unhealthy ratio."""
+"""The chart that ranks a cohort's scans by their share of strong disagreement."""
 
 import warnings
 from collections.abc import Mapping
@@ -43,7 +43,7 @@ def draw_ranking(ratios: Mapping[str, float]) -> Figure:
     axes.set_yticks(range(len(names)), labels, fontsize=9, parse_math=False)
     axes.axvline(median, color="black", linestyle=":", linewidth=1)
     axes.set(xlim=(0, 1.12 * max(shown) or 0.01), ylim=(len(names) - 0.4, -0.6))
-    axes.set_xlabel("Unhealthy diverse ratio (UDR)")
+    axes.set_xlabel("Share of the mask with strong disagreement (UDR)")
     axes.xaxis.set_major_formatter(PercentFormatter(1))
     axes.spines[["top", "right"]].set_visible(False)
     which = f"The highest {len(names)} of " if len(names) < len(ratios) else ""

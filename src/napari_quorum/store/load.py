@@ -17,6 +17,7 @@ from napari_quorum.io.errors import Unusable
 from napari_quorum.io.lineup import line_up
 from napari_quorum.io.names import AnyPath
 from napari_quorum.io.read import load
+from napari_quorum.results.maps import MAPS
 from napari_quorum.results.run import Member, Run
 from napari_quorum.store import record as run
 
@@ -29,7 +30,10 @@ def load_run(path: AnyPath, kind: type[_R]) -> _R:
     with run.open_record(folder) as record:
         grid, settings = Grid.from_dict(record["grid"]), Settings.from_dict(record["settings"])
         files = run.map_files(record["members"], record["storage"])
-        highest = {"diversity": None, "uncertainty": None, "regions": UNHEALTHY}
+        highest: dict[str, int | None] = {
+            key: None for key, map in MAPS.items() if map.dtype is np.float32
+        }
+        highest |= {"regions": UNHEALTHY}
         maps = {
             key: _read_map(folder / file, grid, highest.get(key, settings.n_classes))
             for key, file in files.items()
@@ -41,7 +45,7 @@ def load_run(path: AnyPath, kind: type[_R]) -> _R:
             for name in settings.members
         }
         return kind(
-            **{key: maps[key] for key in run.MAPS},
+            **{key: maps[key] for key in MAPS},
             members=members,
             settings=settings,
             grid=grid,

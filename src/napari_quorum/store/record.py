@@ -13,6 +13,7 @@ import numpy as np
 from napari_quorum.engine.settings import Settings
 from napari_quorum.io.errors import Unusable
 from napari_quorum.io.names import AnyPath, absolute, safe_names
+from napari_quorum.results.maps import MAPS
 
 if TYPE_CHECKING:
     from napari_quorum.analysis.evaluation import Evaluation
@@ -20,7 +21,6 @@ if TYPE_CHECKING:
 
 FORMAT, FORMAT_VERSION = "napari-quorum result", 1
 RECORD, PATTERNS, REPORT = "run.json", "patterns.npz", "report.png"
-MAPS = ("labels", "diversity", "regions", "uncertainty")
 SUFFIXES = {"nifti": ".nii.gz", "ome-zarr": ".ome.zarr"}
 """Of the maps, by the record's ``storage``."""
 

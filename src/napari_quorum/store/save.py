@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 
 from napari_quorum.analysis.evaluation import evaluate
+from napari_quorum.charts.planes import cut_planes
+from napari_quorum.charts.sheet import save_sheet
 from napari_quorum.core.arrays import Array
 from napari_quorum.core.blocks import in_threads
 from napari_quorum.core.progress import Progress
@@ -18,8 +20,6 @@ from napari_quorum.io.names import AnyPath, absolute
 from napari_quorum.results.run import Run
 from napari_quorum.store import record as run
 from napari_quorum.store.load import load_run
-from napari_quorum.store.planes import cut_planes
-from napari_quorum.store.report import draw_report
 from napari_quorum.store.scans import remember
 
 
@@ -42,8 +42,9 @@ def save_result(
     folder = absolute(folder)
     channels = () if result.fitted is None else result.fitted.channels
     check_place(folder, overwrite, [*inputs, *(channel.path for channel in channels)])
-    maps = {key: getattr(result, key) for key in run.MAPS}
-    maps |= {f"members/{name}": member.labels for name, member in result.members.items()}
+    maps = result.maps | {
+        f"members/{name}": member.labels for name, member in result.members.items()
+    }
     files = run.map_files(result.members, "ome-zarr" if result.is_lazy else "nifti")
     advance = progress and partial(progress, "Saving")
     with staged(folder) as draft:
@@ -97,7 +98,14 @@ def _write(
         write_nifti(path, maps[path], result.grid)
 
     tasks = [partial(write, index, path) for index, path in enumerate(maps)]
-    in_threads([*tasks, lambda: draw_report(result, cut_planes(result), report)])
+    in_threads(
+        [
+            *tasks,
+            lambda: save_sheet(
+                result, cut_planes(result, result.source and result.source.data), report
+            ),
+        ]
+    )
 
 
 def _stream(
@@ -106,11 +114,11 @@ def _stream(
     from napari_quorum.io.ome_zarr import write_ome_zarr
 
     def in_one_pass(writing: Any) -> None:
-        planes = cut_planes(result)
+        planes = cut_planes(result, result.source and result.source.data)
         arrays = [array for plane in planes for array in plane.maps.values()]
         computed = iter(result.compute_with(*arrays, writing))
         planes = [p._replace(maps={key: next(computed) for key in p.maps}) for p in planes]
-        draw_report(result, planes, report)
+        save_sheet(result, planes, report)
 
     write_ome_zarr(maps, result.grid, in_one_pass, advance)
 
