@@ -1,4 +1,5 @@
 import gzip
+import hashlib
 import tracemalloc
 from pathlib import Path
 
@@ -10,7 +11,8 @@ import zarr
 
 import napari_quorum as nq
 from napari_quorum.core.arrays import is_lazy
-from napari_quorum.io.read import load_labels
+from napari_quorum.io.inputs import on_grid
+from napari_quorum.io.read import files_of_image, fingerprint
 
 NIBABEL_DATA = Path(nib.__file__).parent / "tests" / "data"
 
@@ -95,9 +97,23 @@ def test_labels_stored_as_scaled_floats_are_integers(tmp_path, voxels, oblique, 
     labels = voxels % 5
     nib.Nifti1Image(labels.astype(float), oblique, dtype=np.uint8).to_filename(tmp_path / "a.nii")
     assert not np.array_equal(nq.load(tmp_path / "a.nii").data, labels)
-    np.testing.assert_array_equal(load_labels(tmp_path / "a.nii").data, labels)
-    with pytest.raises(ValueError, match="fractions"):
-        load_labels(nifti("b.nii", voxels / 7))
+    grid = nq.load(nifti("b.nii", voxels)).grid
+    np.testing.assert_array_equal(on_grid(tmp_path / "a.nii", grid, "truth"), labels)
+
+
+def test_a_fingerprint_covers_every_file_as_it_was_read(tmp_path, voxels, oblique, nifti):
+    def sha(data):
+        return hashlib.sha256(data).digest()
+
+    path = nifti("a.nii.gz", voxels)
+    assert nq.load(path).fingerprint == sha(sha(path.read_bytes())).hex()  # as saved runs have it
+    nib.Spm2AnalyzeImage(voxels, oblique).to_filename(path := tmp_path / "b.img")
+    assert [file.name for file in files_of_image(path)] == ["b.hdr", "b.img", "b.mat"]
+    scan = nq.load(path)
+    assert scan.fingerprint == fingerprint(tmp_path / "b.hdr")
+    nib.Spm2AnalyzeImage(voxels, oblique + np.eye(4, k=3)).to_filename(tmp_path / "c.img")
+    (tmp_path / "c.mat").replace(tmp_path / "b.mat")
+    assert scan.fingerprint != fingerprint(path)
 
 
 def assert_read_as_nibabel_does_or_refused(path):

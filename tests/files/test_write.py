@@ -72,6 +72,13 @@ def test_a_stacks_output_can_be_its_mask(spacing, tmp_path, voxels):
     np.testing.assert_array_equal(on_grid(path, grid, "mask"), voxels)
 
 
+@pytest.mark.parametrize("labels", [False, True])
+@pytest.mark.parametrize("name", ["a.nii.gz", "a.ome.zarr"])
+def test_a_label_map_says_so(name, labels, tmp_path, voxels):
+    path = write_image(tmp_path / name, voxels, nq.Grid(voxels.shape), labels=labels)
+    assert nq.load(path).is_labels is labels
+
+
 def test_each_level_of_the_pyramid_takes_every_other_voxel(tmp_path):
     image = np.random.default_rng(0).integers(0, 9, (1101, 131), np.uint8)
     path = write_image(tmp_path / "a.ome.zarr", image, nq.Grid(image.shape, (2, 3)))

@@ -110,6 +110,10 @@ class Volume:
     """Whether the last axis holds red, green and blue."""
     coarser: tuple[Array, ...] = ()
     """The further levels of an OME-Zarr pyramid, with the axes of ``data``."""
+    is_labels: bool = False
+    """Whether the file says that it is a label map."""
+    fingerprint: str | None = None
+    """A hash of the files as they were when they were read."""
 
     @property
     def n_volumes(self) -> int:

@@ -1,5 +1,23 @@
 """What readers raise."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
 
 class Unusable(ValueError):
     """A sound image that cannot be used. Unlike a parser's errors, its message is for the user."""
+
+
+@contextmanager
+def explaining(path: Path) -> Iterator[None]:
+    """Each parser has its own ways to fail on a damaged file. Make them one line of OSError."""
+    try:
+        yield
+    except (Unusable, PermissionError):
+        raise
+    except Exception as error:
+        cause = "it is truncated" if isinstance(error, EOFError) else " ".join(str(error).split())
+        raise OSError(
+            f"{path.name} cannot be read: {cause.rstrip('.')}; copy or export the scan again."
+        ) from error

@@ -22,10 +22,22 @@ _GEOMETRY_FIELDS = (
     *("sform_code", "srow_x", "srow_y", "srow_z", "pixdim", "xyzt_units"),
 )
 """All that is kept of a NIfTI header. Its text and its extensions can identify a patient."""
+_LABEL_INTENTS = (1002, 1003)  # label, and NeuroNames index
 _MM_BY_UNIT_CODE = {1: 1000.0, 3: 0.001}
 
 
-def read_medical(path: Path) -> Volume:
+def files(path: Path) -> list[Path]:
+    """The file or the pair, and the file in which SPM keeps the affine of an Analyze image."""
+    halves = files_of(path)
+    has_mat = split_name(path)[1] in (".hdr", ".img") and _mat(path).is_file()
+    return [*halves, _mat(path)] if has_mat else halves
+
+
+def _mat(path: Path) -> Path:
+    return path.with_name(split_name(path)[0] + ".mat")
+
+
+def read(path: Path) -> Volume:
     """Read a file whole, once it is known to hold what its header says."""
     files = files_of(path)
     is_gzip = files[-1].suffix.lower() in (".gz", ".mgz")
@@ -54,8 +66,8 @@ def _open(path: Path, files: list[Path], unzipped: Any) -> Any:
         file_map["image"].fileobj = unzipped  # several times as fast as nibabel's own gzip
         if is_text:  # which nibabel cannot unzip, nor decode if a scanner wrote an accent in it
             file_map["header"].fileobj = io.StringIO(start.decode("latin-1"), newline=None)
-        if "mat" in file_map:  # where SPM keeps the affine of an Analyze image
-            file_map["mat"].filename = str(files[0].with_name(split_name(path)[0] + ".mat"))
+        if "mat" in file_map:
+            file_map["mat"].filename = str(_mat(path))
         return kind.from_file_map(file_map, mmap=False)
     raise OSError("it does not begin with an image header")
 
@@ -96,7 +108,8 @@ def from_nibabel(image: Any, name: str = "image") -> Volume:
     data = np.moveaxis(data, spatial, range(len(spatial)))
     if is_rgb := data.dtype.names is not None:
         data = np.stack([data[colour] for colour in "RGB"], axis=-1)
-    return Volume(data, grid, name, is_rgb=is_rgb)
+    is_labels = "nifti" in grid.header and image.header["intent_code"] in _LABEL_INTENTS
+    return Volume(data, grid, name, is_rgb=is_rgb, is_labels=is_labels)
 
 
 def _grid_of(image: Any, name: str) -> Grid:
@@ -120,7 +133,7 @@ def _grid_of(image: Any, name: str) -> Grid:
     return Grid(shape, spacing, affine, kept)
 
 
-def write_nifti(path: Path, data: Any, grid: Grid) -> None:
+def write_nifti(path: Path, data: Any, grid: Grid, labels: bool = False) -> None:
     """Write voxels unscaled, under a header that restates the grid and holds nothing else."""
     if len(grid.shape) == 2 < data.ndim:  # a series is the fourth axis, also of a single slice
         data = data[:, :, None]
@@ -128,6 +141,7 @@ def write_nifti(path: Path, data: Any, grid: Grid) -> None:
     kind: Any = nib.Nifti2Image if is_wide else nib.Nifti1Image
     image = kind(data, None, dtype=data.dtype)
     header = image.header
+    header.set_intent("label" if labels else "none")
     if "nifti" in grid.header:
         for key in _GEOMETRY_FIELDS:
             header[key] = grid.header["nifti"][key]

@@ -2,7 +2,7 @@
 
 import math
 import statistics
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -55,7 +55,12 @@ def _check_reachable(array: Any) -> None:
         )
 
 
-def read_zarr(path: Path) -> Volume:
+def files(path: Path) -> list[Path]:
+    """All that the store holds."""
+    return sorted(filter(Path.is_file, path.rglob("*")))
+
+
+def read(path: Path) -> Volume:
     """Open an array or an OME-Zarr image. No voxel is read."""
     node: Any = zarr.open(path, mode="r")
     name = split_name(path)[0]
@@ -80,13 +85,14 @@ def read_zarr(path: Path) -> Volume:
     )
     shape = data.shape[: len(spatial_axes)]
     own = node.attrs.get(_OWN_KEY)
-    if own and tuple(own["shape"]) == shape:
-        return Volume(data, Grid.from_dict(own), name, coarser=tuple(coarser))
     scale, origin = (values[spatial_axes].tolist() for values in _placement(image, len(axes)))
     units = [axes[i].get("unit") for i in spatial_axes]
     spacing = in_mm(scale, units)
     kept = {"scale": scale, "translation": origin, "units": spacing and units}
-    return Volume(data, Grid(shape, spacing, None, {"ome": kept}), name, coarser=tuple(coarser))
+    grid = Grid(shape, spacing, None, {"ome": kept})
+    if own and tuple(own["shape"]) == shape:
+        grid = Grid.from_dict(own)
+    return Volume(data, grid, name, coarser=tuple(coarser), is_labels="image-label" in attributes)
 
 
 def _is_spatial(axis: Mapping[str, Any]) -> bool:
@@ -112,8 +118,9 @@ def write_ome_zarr(
     grid: Grid,
     run: Callable[[Any], Any] = compute,
     progress: Callable[[float], Any] | None = None,
+    labels: Container[Path] = (),
 ) -> None:
-    """Write arrays on one grid, each as an OME-Zarr image with a pyramid.
+    """Write arrays on one grid, each as an OME-Zarr image with a pyramid; some are ``labels``.
 
     ``run`` computes the single pass over ``maps``. A pass writes two levels, and the next one
     reads the second back, so no chunk waits in memory for its neighbours.
@@ -122,7 +129,7 @@ def write_ome_zarr(
     # Even, so that each task writes whole chunks of both levels and needs no lock.
     chunks = [(size := statistics.mode(sizes)) + size % 2 for sizes in arrays[0].chunks]
     pyramids = [
-        _create_image(path, array.dtype, grid, chunks)
+        _create_image(path, array.dtype, grid, chunks, path in labels)
         for path, array in zip(maps, arrays, strict=True)
     ]
     for level in range(0, len(pyramids[0]), 2):
@@ -169,7 +176,9 @@ class _ChunkWriter:
             self.progress(self.written / self.n_chunks)
 
 
-def _create_image(path: Path, dtype: Any, grid: Grid, chunks: Sequence[int]) -> list[Any]:
+def _create_image(
+    path: Path, dtype: Any, grid: Grid, chunks: Sequence[int], labels: bool
+) -> list[Any]:
     ndim = len(grid.shape)
     names = list("zyx"[-ndim:])
     place = grid.header.get("ome") or {
@@ -192,7 +201,8 @@ def _create_image(path: Path, dtype: Any, grid: Grid, chunks: Sequence[int]) -> 
         for level in range(n_levels)
     ]
     image = {"axes": axes, "datasets": datasets, "type": "nearest"}
-    attributes = {"ome": {"version": "0.5", "multiscales": [image]}, _OWN_KEY: grid.to_dict()}
+    ome = {"version": "0.5", "multiscales": [image], **({"image-label": {}} if labels else {})}
+    attributes: dict[str, Any] = {"ome": ome, _OWN_KEY: grid.to_dict()}
     group = zarr.create_group(path, attributes=attributes)
     return [
         group.create_array(

@@ -1,13 +1,17 @@
-"""Open a scan."""
+"""Open a scan. A scan is its files: one, a pair, or many."""
 
+import hashlib
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any
 
 import numpy as np
 
 from napari_quorum.core.arrays import Array, is_lazy
 from napari_quorum.core.volume import Volume
-from napari_quorum.io.errors import Unusable
+from napari_quorum.io.errors import Unusable, explaining
 from napari_quorum.io.names import (
     MEDICAL_SUFFIXES,
     TIFF_SUFFIXES,
@@ -26,9 +30,22 @@ def is_zarr(path: Path) -> bool:
     return any((path / marker).is_file() for marker in ("zarr.json", ".zarray", ".zgroup"))
 
 
+_READERS: dict[str, Callable[[Path], bool]] = {
+    "ome_zarr": is_zarr,
+    "tiff": lambda path: split_name(path)[1] in TIFF_SUFFIXES,
+    "medical": lambda path: split_name(path)[1] in MEDICAL_SUFFIXES,
+}
+"""Each module that has ``files(path)`` and ``read(path)``, with the paths that it takes."""
+
+
+def _reader(path: Path) -> Any:
+    """Each library takes a while to import, and a run needs only one."""
+    return resolve_name(next(f"{__package__}.{m}" for m, takes in _READERS.items() if takes(path)))
+
+
 def can_load(path: AnyPath) -> bool:
     """Whether `load` knows the format, going by the name alone for a file."""
-    return is_zarr(Path(path)) or split_name(path)[1] in MEDICAL_SUFFIXES + TIFF_SUFFIXES
+    return any(takes(Path(path)) for takes in _READERS.values())
 
 
 def check_image(path: AnyPath) -> Path:
@@ -43,28 +60,46 @@ def check_image(path: AnyPath) -> Path:
     return path
 
 
+def files_of_image(path: AnyPath) -> list[Path]:
+    """Every file that reading an image touches."""
+    path = check_image(path)
+    with explaining(path):
+        return list(_reader(path).files(path))
+
+
+def fingerprint(path: AnyPath) -> str:
+    """A hash of a scan's bytes. For Zarr, which can be huge, of its files' sizes and times."""
+    return _hash(absolute(path), files_of_image(path))
+
+
+def _hash(path: Path, files: list[Path]) -> str:
+    digest, by_times = hashlib.sha256(), is_zarr(path)
+    for file in files:
+        if by_times:
+            status = file.stat()
+            digest.update(f"{file.relative_to(path)!a} {status.st_size} {status.st_mtime}".encode())
+        else:
+            with file.open("rb") as stream:
+                digest.update(hashlib.file_digest(stream, "sha256").digest())
+    return digest.hexdigest()
+
+
 def load(path: AnyPath) -> Volume:
     """Read a scan, with its spatial axes first and in the file's own order.
 
     Zarr is opened as a Dask array; the other formats are read whole.
     """
-    path = check_image(path)
-    # Each library takes a while to import, and a run needs only one.
-    if is_zarr(path):
-        from napari_quorum.io.ome_zarr import read_zarr as read
-    elif split_name(path)[1] in TIFF_SUFFIXES:
-        from napari_quorum.io.tiff import read_tiff as read
-    else:
-        from napari_quorum.io.medical import read_medical as read
-    try:
-        return tidy(replace(read(path), path=path))
-    except (Unusable, PermissionError):
-        raise
-    except Exception as error:  # each parser has its own ways to fail on a damaged file
-        cause = "it is truncated" if isinstance(error, EOFError) else " ".join(str(error).split())
-        raise OSError(
-            f"{path.name} cannot be read: {cause.rstrip('.')}; copy or export the scan again."
-        ) from error
+    files = files_of_image(path := absolute(path))
+    with explaining(path):
+        before = _versions(files)
+        volume = replace(_reader(path).read(path), path=path, fingerprint=_hash(path, files))
+        if _versions(files) != before:
+            raise OSError("it changed while it was being read")
+        return tidy(volume)
+
+
+def _versions(files: list[Path]) -> list[tuple[int, ...]]:
+    return [(s.st_ino, s.st_size, s.st_mtime_ns) for s in map(Path.stat, files)]
 
 
 def tidy(volume: Volume) -> Volume:
@@ -89,19 +124,6 @@ def _as_real(data: Array, name: str) -> Array:
     if dtype.kind == "f":
         dtype = np.dtype(np.float32 if dtype.itemsize <= 4 else np.float64)
     return data if dtype == data.dtype else data.astype(dtype)
-
-
-def load_labels(path: AnyPath) -> Volume:
-    """Read a label map as integers, also where the file stores them as floats."""
-    volume = load(path)
-    if volume.data.dtype.kind != "f":
-        return volume
-    data = clean_labels(volume.data)
-    if not is_lazy(data) and not np.array_equal(data, data.round()):
-        raise ValueError(
-            f"{volume.name} holds fractions, so it is no label map; open it as an image."
-        )
-    return replace(volume, data=data.astype(np.int32), coarser=())
 
 
 def clean_labels(data: Array) -> Array:

@@ -17,7 +17,12 @@ from napari_quorum.io.names import split_name
 from napari_quorum.io.units import in_mm
 
 
-def read_tiff(path: Path) -> Volume:
+def files(path: Path) -> list[Path]:
+    """The file itself."""
+    return [path]
+
+
+def read(path: Path) -> Volume:
     """Read the file's first image whole. Time, channels and colours become the last axes."""
     with _refusing_damage(), tifffile.TiffFile(path) as file:
         first = file.series[0]

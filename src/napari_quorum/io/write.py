@@ -21,12 +21,14 @@ def write_image(
     data: Array,
     grid: Grid,
     *,
+    labels: bool = False,
     overwrite: bool = False,
     inputs: Iterable[AnyPath | None] = (),
 ) -> Path:
     """Write NIfTI or OME-Zarr, by the suffix, all or nothing. ``data`` has the grid's axes first.
 
-    None of ``inputs`` is ever replaced, and another file only with ``overwrite``.
+    ``labels`` marks the file as a label map. None of ``inputs`` is ever replaced, and another
+    file only with ``overwrite``.
     """
     path = absolute(path)
     if not path.name.lower().endswith(WRITABLE_SUFFIXES):
@@ -47,9 +49,9 @@ def write_image(
         if as_zarr:
             from napari_quorum.io.ome_zarr import write_ome_zarr
 
-            write_ome_zarr({draft: data}, grid)
+            write_ome_zarr({draft: data}, grid, labels=[draft] if labels else [])
         else:
-            write_nifti(draft, _for_nifti(data), grid)
+            write_nifti(draft, _for_nifti(data), grid, labels)
     return path
 
 
