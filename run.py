@@ -78,9 +78,10 @@ def install_system_packages(packages):
 
 
 def install_project(extra):
-    """Install the checkout in .venv, unless that was done for this pyproject.toml."""
+    """Install the checkout in .venv, unless that was done for this pyproject.toml and manifest."""
     stamp = VENV / f"installed-{extra}"
-    wanted = hashlib.sha256(bytes(ROOT) + (ROOT / "pyproject.toml").read_bytes()).hexdigest()
+    sources = [(ROOT / name).read_bytes() for name in ("pyproject.toml", "napari.yaml")]
+    wanted = hashlib.sha256(b"".join([bytes(ROOT), *sources])).hexdigest()
     if program("python").exists() and stamp.exists() and stamp.read_text() == wanted:
         return
     print("Installing into .venv. The first time, this takes a few minutes.", flush=True)

@@ -15,6 +15,7 @@ def script(tmp_path):
     spec.loader.exec_module(script)
     script.ROOT, script.VENV, script.commands, script.failing = tmp_path, tmp_path, [], None
     (tmp_path / "pyproject.toml").write_text("one")
+    (tmp_path / "napari.yaml").write_text("one")
 
     def record(*command, **options):
         script.commands.append(" ".join(map(str, command)))
@@ -30,11 +31,12 @@ def installs(script):
     return sum("--editable" in command for command in script.commands)
 
 
-def test_the_environment_is_reused_until_the_dependencies_change(script):
+@pytest.mark.parametrize("name", ["pyproject.toml", "napari.yaml"])
+def test_the_environment_is_reused_until_what_is_installed_changes(script, name):
     script.install_project("dev")
     script.install_project("dev")
     assert installs(script) == 1
-    (script.ROOT / "pyproject.toml").write_text("two")
+    (script.ROOT / name).write_text("two")
     script.install_project("dev")
     assert installs(script) == 2
 
