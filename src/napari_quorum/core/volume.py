@@ -1,7 +1,7 @@
 """An image together with where its voxels lie."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -10,6 +10,7 @@ from typing import Any, Self
 import numpy as np
 
 from napari_quorum.core.arrays import Array, Floats
+from napari_quorum.core.orientation import Reorientation
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,46 +56,31 @@ class Grid:
         return cls(tuple(record["shape"]), spacing, affine, record["header"])
 
     @cached_property
-    def _canonical_axes(self) -> tuple[list[int], tuple[int, ...]]:
-        """The array's axes in canonical order, and those of them that run backwards."""
+    def canonical(self) -> Reorientation:
+        """The step to axes that run to superior, anterior and right, where these are known."""
         if self.affine is None or len(self.shape) < 3:
-            return list(range(len(self.shape))), ()
-        from nibabel.orientations import io_orientation
-
-        world_axis, direction = io_orientation(self.affine).T
-        return np.argsort(-world_axis).tolist(), tuple(np.flatnonzero(direction < 0).tolist())
+            return Reorientation(tuple(range(len(self.shape))))
+        return Reorientation.to_canonical(self.affine)
 
     def to_canonical(self, array: Array) -> Array:
-        """A view whose three axes run to superior, anterior and right, where these are known.
+        """A 3-D view with the `canonical` axes.
 
         Axes that the array lacks come first, with length 1. Work done on this view cannot depend
         on the order in which a file stores its voxels.
         """
-        order, backwards = self._canonical_axes
-        return transposed(_flip(array, backwards), order)[(None,) * (3 - len(order))]
+        return self.canonical.apply(array)[(None,) * (3 - len(self.shape))]
 
     def from_canonical(self, array: Array) -> Array:
         """Undo `to_canonical`."""
-        order, backwards = self._canonical_axes
-        array = array[(0,) * (3 - len(order))]
-        return _flip(transposed(array, np.argsort(order).tolist()), backwards)
+        return self.canonical.undo(array[(0,) * (3 - len(self.shape))])
 
     @property
     def canonical_spacing(self) -> tuple[float, ...] | None:
         """`spacing` along the three axes of `to_canonical`."""
         if self.spacing is None:
             return None
-        order, _ = self._canonical_axes
+        order = self.canonical.order
         return (min(self.spacing),) * (3 - len(order)) + tuple(self.spacing[i] for i in order)
-
-
-def transposed(array: Array, order: Sequence[int]) -> Array:
-    """``array.transpose(order)``, without a Dask task for each chunk where nothing moves."""
-    return array if list(order) == sorted(order) else array.transpose(order)
-
-
-def _flip(array: Array, axes: tuple[int, ...]) -> Array:
-    return array[tuple(slice(None, None, -1 if i in axes else None) for i in range(array.ndim))]
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,15 +1,11 @@
 """Bring a volume into the axis order of a grid that holds the same voxels. Nothing is resampled."""
 
-import itertools
-
 import numpy as np
 
 from napari_quorum.core.arrays import Array, Floats
-from napari_quorum.core.volume import Grid, Volume, transposed
+from napari_quorum.core.orientation import SAME_VOXEL, Reorientation
+from napari_quorum.core.volume import Grid, Volume
 from napari_quorum.io.limits import describe_shape
-
-_TOLERANCE = 0.05
-"""How far apart two voxels may lie and be the same, in voxels: headers round their affines."""
 
 
 def line_up(volume: Volume, grid: Grid, role: str) -> Array:
@@ -30,19 +26,10 @@ def line_up(volume: Volume, grid: Grid, role: str) -> Array:
 
 
 def _by_affine(data: Array, shape: tuple[int, ...], to_own: Floats) -> Array | None:
-    """Try each order and direction of the axes. ``to_own`` maps the grid's indices to data's."""
+    """``to_own`` maps the grid's indices to data's."""
     data = data[(..., *(None,) * (3 - data.ndim))]
-    last = np.array((*shape, 1)[:3]) - 1
-    corners = np.array(list(itertools.product((0, 1), repeat=3))) * last
-    landed = corners @ to_own[:3, :3].T + to_own[:3, 3]
-    for order in itertools.permutations(range(3)):
-        backwards = landed[0, order] > last / 2
-        expected = np.where(backwards, last - corners, corners)
-        same_shape = np.array_equal(np.take(data.shape, order), last + 1)
-        if same_shape and abs(landed[:, order] - expected).max() < _TOLERANCE:
-            steps = tuple(slice(None, None, -1 if back else None) for back in backwards)
-            return transposed(data, order)[steps][(..., *(0,) * (3 - len(shape)))]
-    return None
+    step = Reorientation.between(data.shape, (*shape, 1)[:3], to_own)
+    return step and step.apply(data)[(..., *(0,) * (3 - len(shape)))]
 
 
 def _by_shape(volume: Volume, grid: Grid) -> Array | None:
@@ -57,7 +44,7 @@ def _by_shape(volume: Volume, grid: Grid) -> Array | None:
             return None
     if "ome" in own.header and "ome" in grid.header:
         shift = _origin_in_voxels(own)[mine] - _origin_in_voxels(grid)[theirs]
-        if not np.allclose(shift, 0, atol=_TOLERANCE):
+        if not np.allclose(shift, 0, atol=SAME_VOXEL):
             return None
     return volume.data if own.shape == grid.shape else volume.data.reshape(grid.shape)
 

@@ -16,7 +16,8 @@ from napari_quorum.core.arrays import Array, is_lazy
 from napari_quorum.core.blocks import map_blocks
 from napari_quorum.core.boxes import Block
 from napari_quorum.core.chunks import CHUNK_VOXELS, compute
-from napari_quorum.core.volume import Grid, Volume, transposed
+from napari_quorum.core.orientation import transposed
+from napari_quorum.core.volume import Grid, Volume
 from napari_quorum.io.errors import Unusable
 from napari_quorum.io.limits import check_lazy
 from napari_quorum.io.names import split_name
@@ -67,7 +68,7 @@ def read(path: Path) -> Volume:
     if isinstance(node, zarr.Array):
         data = as_dask(node, path.name)
         spatial = range(data.ndim)[-3:]
-        return Volume(_spatial_first(data, spatial), Grid(data.shape[-3:]), name)
+        return Volume(transposed(data, spatial), Grid(data.shape[-3:]), name)
     attributes = node.attrs.get("ome", node.attrs)
     if "multiscales" not in attributes:
         inside = ", ".join(sorted(node.keys())[:5]) or "nothing"
@@ -80,7 +81,7 @@ def read(path: Path) -> Volume:
     axes = [{"name": a} if isinstance(a, str) else a for a in image.get("axes", "tczyx")]
     spatial_axes = [i for i, axis in enumerate(axes) if _is_spatial(axis)]
     data, *coarser = (
-        _spatial_first(as_dask(node[level["path"]], path.name), spatial_axes)
+        transposed(as_dask(node[level["path"]], path.name), spatial_axes)
         for level in image["datasets"]
     )
     shape = data.shape[: len(spatial_axes)]
@@ -97,10 +98,6 @@ def read(path: Path) -> Volume:
 
 def _is_spatial(axis: Mapping[str, Any]) -> bool:
     return bool(axis["type"] == "space" if "type" in axis else axis["name"].lower() in "zyx")
-
-
-def _spatial_first(array: Array, spatial: Sequence[int]) -> Array:
-    return transposed(array, [*spatial, *(i for i in range(array.ndim) if i not in spatial)])
 
 
 def _placement(image: Mapping[str, Any], ndim: int) -> tuple[Any, Any]:
