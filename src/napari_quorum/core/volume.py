@@ -1,7 +1,7 @@
 """An image together with where its voxels lie."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -38,6 +38,19 @@ class Grid:
     def sides_known(self) -> bool:
         """Whether left and right are stated. Analyze, and NIfTI with neither form, are guessed."""
         return self.affine is not None and not self.header.get("guessed")
+
+    def with_spacing(self, spacing: Sequence[float]) -> Self:
+        """The same axes, orientation and first voxel, with other voxel sizes in mm."""
+        spacing, affine = tuple(map(float, spacing)), self.affine
+        if affine is not None:
+            affine, n = affine.copy(), len(spacing)
+            affine[:3, :n] *= spacing / np.linalg.norm(affine[:3, :n], axis=0)
+        header = {key: value for key, value in self.header.items() if key not in ("nifti", "ome")}
+        if ome := self.header.get("ome"):
+            origin = np.divide(ome["translation"], ome["scale"]) * (self.spacing or spacing)
+            units = ["millimeter"] * len(spacing)
+            header["ome"] = {"scale": list(spacing), "translation": origin.tolist(), "units": units}
+        return replace(self, spacing=spacing, affine=affine, header=header)
 
     def to_dict(self) -> dict[str, Any]:
         """Plain values for JSON."""

@@ -136,4 +136,4 @@ def _with_spacing(grid: Grid, spacing: Sequence[float] | None) -> Grid:
             f"The scan states its own voxel size, and {stated!r} differs from it; leave the "
             "spacing out, or repair the header."
         )
-    return Grid(grid.shape, tuple(sizes.astype(float).tolist()))
+    return grid.with_spacing(sizes.tolist())
