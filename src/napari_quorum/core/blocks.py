@@ -16,7 +16,7 @@ from numpy.typing import DTypeLike
 from napari_quorum.core.arrays import Array, is_lazy
 from napari_quorum.core.boxes import Block
 from napari_quorum.core.chunks import map_chunks
-from napari_quorum.core.volume import transposed
+from napari_quorum.core.orientation import transposed
 
 _POINTWISE_VOXELS = 2**18
 
