@@ -86,7 +86,7 @@ class Classifier:
         u = None
         if self.feedback:  # the ring around a sampled box keeps these first memberships
             u = self.memberships(sample, seen, model, None, self.reach)
-            sample.room(len(u), self.reach, besides=u)[0][...] = u
+            sample.room(len(u), besides=u)[...] = u
         for sweep in range(1, self.max_sweeps + 1):
             u = self.memberships(sample, seen, model, u, 0)
             model, before = self.update(sample, seen, model, u), model

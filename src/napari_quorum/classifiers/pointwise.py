@@ -120,10 +120,10 @@ class Possibilistic(Classifier):
         besides: Floats | None = None,
     ) -> Floats:
         """t, (classes, voxels), which leaves the memberships ``besides`` as they are."""
-        t, ballot = patch.room(len(model.centers), 0, besides)
+        t = patch.room(len(model.centers), besides)
         space, gamma = patch.space(Features(patch.x), model), model.spread / getattr(self, "b", 1)
         patch.kernels.typicalities(
-            patch.groups(), patch.inside, space, gamma, self.eta, normalised, t, ballot
+            patch.groups(), patch.inside, space, gamma, self.eta, normalised, t
         )
         return t
 

@@ -36,10 +36,10 @@ class FeedbackClassifier(Classifier):
         if previous is None:  # a first guess as smooth and crisp as the outcome saves a sweep
             smooth = patch.blend_neighbours(4.0, 1, depth, of_mean=True).z
             return patch.memberships(Features(smooth), model, (1 + self.m) / 2, depth)
-        u, ballot = patch.room(len(previous), depth, besides=previous)
+        u = patch.room(len(previous), besides=previous)
         kernel, hood, parameters = self.sweep(patch)
         voxels = patch.groups(depth), patch.inside, patch.space(seen, model)
-        kernel(*voxels, hood, previous, self.m, *parameters, u, ballot)
+        kernel(*voxels, hood, previous, self.m, *parameters, u)
         return u
 
     def sweep(self, patch: PackedVoxels) -> Sweep:
@@ -82,8 +82,8 @@ class SFCM(Classifier):
         self, patch: PackedVoxels, seen: Features, model: Model, previous: Floats | None, depth: int
     ) -> Floats:
         u = super().memberships(patch, seen, model, None, self.radius)
-        (out, ballot), hood = patch.room(len(u), 0, besides=u), patch.hood(self.radius)
-        patch.kernels.sfcm(patch.groups(), patch.inside, hood, u, self.p, self.q, out, ballot)
+        out, hood = patch.room(len(u), besides=u), patch.hood(self.radius)
+        patch.kernels.sfcm(patch.groups(), patch.inside, hood, u, self.p, self.q, out)
         return out
 
 
@@ -141,8 +141,8 @@ class FRBS(Classifier):
 
     def label(self, patch: PackedVoxels, model: Model) -> Floats:
         u = self.memberships(patch, Features(patch.x), model, None, self.radius)
-        out, ballot = patch.room(len(u), 0, besides=u)
-        patch.kernels.frbs(patch.groups(), patch.inside, patch.hood(self.radius), u, out, ballot)
+        out = patch.room(len(u), besides=u)
+        patch.kernels.frbs(patch.groups(), patch.inside, patch.hood(self.radius), u, out)
         return out
 
 
@@ -168,10 +168,10 @@ class HMRF(Classifier):
     def memberships(
         self, patch: PackedVoxels, seen: Features, model: Model, previous: Floats | None, depth: int
     ) -> Floats:
-        u, ballot = patch.room(len(model.centers), depth, besides=previous)
+        u = patch.room(len(model.centers), besides=previous)
         voxels = patch.groups(depth), patch.inside, patch.space(seen, model)
         pull = patch.hood(self.radius), patch.optional(previous)
-        patch.kernels.hmrf(*voxels, *pull, float(model.spread[0]), self.beta, u, ballot)
+        patch.kernels.hmrf(*voxels, *pull, float(model.spread[0]), self.beta, u)
         return u
 
     def update(self, sample: PackedSample, seen: Features, model: Model, u: Floats) -> Model:

@@ -40,16 +40,13 @@ def votes(
     patch.kernels.clear(patch.groups(), total)
     keeps = rule not in (None, "sum")
     kept = patch.buffer("kept", len(members) * n_classes) if keeps else total
-    if not keeps and not any(painted.any() for painted in strokes):
-        patch.ballot = patch.labels, total
     for j, member in enumerate(members):
-        u = _guided(member, patch, [] if patch.ballot else strokes)
-        if patch.ballot is None:
-            patch.vote(u, total)
+        u = _guided(member, patch, strokes)
+        own = patch.vote(u, total)
         if keeps:
             patch.features.copy(patch.groups(), u, kept[j * n_classes : (j + 1) * n_classes])
         if each:
-            yield patch.labels
+            yield own
     for labels in imported:
         total += (np.roll(np.arange(len(total)), -1)[:, None] == labels) * patch.inside
     uncertainty = patch.buffer("uncertainty", 1, cleared=True)[0]

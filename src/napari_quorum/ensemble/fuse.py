@@ -11,7 +11,7 @@ from napari_quorum.core.blocks import map_voxels
 from napari_quorum.core.boxes import Block
 from napari_quorum.core.chunks import compute
 from napari_quorum.ensemble.diversity import diversity_of, regions_of
-from napari_quorum.ensemble.patterns import Patterns, merge_patterns, read_ballot
+from napari_quorum.ensemble.patterns import Patterns, merge_patterns, read_votes
 from napari_quorum.ensemble.rules import Rule
 from napari_quorum.ensemble.tally import sum_votes
 
@@ -34,7 +34,7 @@ def count_patterns(maps: Sequence[Array]) -> Patterns:
 
 
 def _count_block(block: Block) -> Patterns:
-    return read_ballot(block.inputs).patterns
+    return read_votes(block.inputs).patterns
 
 
 def fuse(votes: Sequence[Array], decision: Rule | Array, n_classes: int, theta: float) -> Fused:
@@ -50,7 +50,7 @@ def _last_column(table: Array) -> Array:
 
 
 def _fuse_block(block: Block, rule: Rule, n_members: int, c: int, theta: float) -> Patterns:
-    (table, counts), disputed, rows = read_ballot(block.inputs)
+    (table, counts), disputed, rows = read_votes(block.inputs)
     votes = table[:, :n_members]
     inside = np.asarray(votes.any(axis=1))
     winners = np.where(inside, rule(table), np.uint8(0))

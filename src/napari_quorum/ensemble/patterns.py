@@ -21,7 +21,7 @@ class Patterns(NamedTuple):
     counts: Integers
 
 
-class Ballot(NamedTuple):
+class BlockVotes(NamedTuple):
     """The patterns of one block. Row i is the unanimous vote for i, up to the highest label."""
 
     patterns: Patterns
@@ -31,10 +31,10 @@ class Ballot(NamedTuple):
     """The pattern of each disputed voxel."""
 
 
-def read_ballot(blocks: Sequence[Labels]) -> Ballot:
+def read_votes(blocks: Sequence[Labels]) -> BlockVotes:
     """Find the patterns of uint8 blocks of one shape."""
     votes, counts, disputed, rows = _find_patterns(np.array(blocks).reshape(len(blocks), -1))
-    return Ballot(Patterns(votes, counts), disputed, rows)
+    return BlockVotes(Patterns(votes, counts), disputed, rows)
 
 
 def merge_patterns(parts: Sequence[Patterns]) -> Patterns:
@@ -49,7 +49,7 @@ def merge_patterns(parts: Sequence[Patterns]) -> Patterns:
 
 @kernel
 def _find_patterns(votes: Labels) -> tuple[Labels, Integers, Integers, Integers]:
-    """From votes (maps, voxels) to the fields of a `Ballot`."""
+    """From votes (maps, voxels) to the fields of `BlockVotes`."""
     n_maps, n = votes.shape
     first = votes[0]
     differs = np.zeros((n + 7) // 8 * 8, np.uint8)

@@ -32,12 +32,6 @@ Space = tuple[Floats, Floats, Floats, Floats]
 """What distances need: z, the optional w and floor of `Features`, and centres with offsets last."""
 Neighbourhood = tuple[Integers, Floats]
 """The flat steps to one of each opposite pair of neighbours, and their weights."""
-Ballot = tuple[Labels, Floats]
-"""Takes the class 1..c of the largest membership, and adds the memberships to an optional total.
-
-The kernels for memberships fill one as they go, which spares a trip through memory, unless its
-labels have no length.
-"""
 
 
 @inline
@@ -54,30 +48,10 @@ def _distance(space: Space, i: int, k: int) -> Lanes:
 
 
 @inline
-def _place(u: Floats, k: int) -> int:
-    """Where a group's memberships go. Those that are only voted on reuse one group's room."""
-    return k if u.shape[1] > WIDTH else 0
-
-
-@inline
-def _vote(u: Floats, k: int, inside: Floats, ballot: Ballot) -> None:
-    labels, total = ballot
-    at, best, choice = _place(u, k), spread(-_HUGE), spread(0)
+def _normalise(u: Floats, k: int, total: Lanes, inside: Floats) -> None:
+    share = load(inside, 0, k) / (total + _TINY)
     for i in range(len(u)):
-        value = load(u, i, at)
-        choice, best = if_above(value, best, i + 1, choice), maximum(value, best)
-        if len(total):
-            store(total, i, k, load(total, i, k) + value)
-    store(labels, 0, k, choice * load(inside, 0, k))
-
-
-@inline
-def _normalise(u: Floats, k: int, total: Lanes, inside: Floats, ballot: Ballot) -> None:
-    at, share = _place(u, k), load(inside, 0, k) / (total + _TINY)
-    for i in range(len(u)):
-        store(u, i, at, load(u, i, at) * share)
-    if len(ballot[0]):
-        _vote(u, k, inside, ballot)
+        store(u, i, k, load(u, i, k) * share)
 
 
 # U[D] takes three steps, so that each kernel can work out its own D in between. For m = 2 the
@@ -93,22 +67,22 @@ def _start(m: float) -> Lanes:
 def _enter(u: Floats, i: int, k: int, d: Lanes, m: float, running: Lanes) -> Lanes:
     d = maximum(d, _NEAR)
     if m == 2:
-        store(u, i, _place(u, k), 1 / d)
+        store(u, i, k, 1 / d)
         return running + 1 / d
-    store(u, i, _place(u, k), d)
+    store(u, i, k, d)
     return minimum(running, d)
 
 
 @inline
-def _finish(u: Floats, k: int, m: float, running: Lanes, inside: Floats, ballot: Ballot) -> None:
-    at, total = _place(u, k), running
+def _finish(u: Floats, k: int, m: float, running: Lanes, inside: Floats) -> None:
+    total = running
     if m != 2:
         total = spread(0)
         for i in range(len(u)):
-            affinity = power(running / load(u, i, at), 1 / (m - 1))
-            store(u, i, at, affinity)
+            affinity = power(running / load(u, i, k), 1 / (m - 1))
+            store(u, i, k, affinity)
             total += affinity
-    _normalise(u, k, total, inside, ballot)
+    _normalise(u, k, total, inside)
 
 
 @inline
@@ -139,16 +113,14 @@ def _mean(hood: Neighbourhood, shares: tuple[Lanes, Lanes], f: Floats, i: int, k
 
 
 @kernel
-def fcm(
-    groups: Integers, inside: Floats, space: Space, m: float, u: Floats, ballot: Ballot
-) -> None:
+def fcm(groups: Integers, inside: Floats, space: Space, m: float, u: Floats) -> None:
     """u = U[D]."""
     for k in groups:
         running = _start(m)
         for i in range(len(u)):
             d = _distance(space, i, k)
             running = _enter(u, i, k, d, m, running)
-        _finish(u, k, m, running, inside, ballot)
+        _finish(u, k, m, running, inside)
 
 
 @kernel
@@ -161,7 +133,6 @@ def mfcm(
     m: float,
     alpha: float,
     u: Floats,
-    ballot: Ballot,
 ) -> None:
     """u = U[D (1 − α ⟨previous⟩)²]."""
     for k in groups:
@@ -170,7 +141,7 @@ def mfcm(
             factor = 1 - alpha * _mean(hood, shares, previous, i, k)
             d = _distance(space, i, k) * factor * factor
             running = _enter(u, i, k, d, m, running)
-        _finish(u, k, m, running, inside, ballot)
+        _finish(u, k, m, running, inside)
 
 
 @inline
@@ -205,7 +176,6 @@ def skfcm(
     alpha: float,
     sigma: float,
     u: Floats,
-    ballot: Ballot,
 ) -> None:
     """u = U[1 − κ + α ⟨(1 − previous)^m⟩], for κ = exp(−D / σ²)."""
     for k in groups:
@@ -214,7 +184,7 @@ def skfcm(
             doubt = 1 - _mean_trust(hood, shares, previous, i, k, m)
             d = 1 - _kappa(space, i, k, sigma) + alpha * doubt
             running = _enter(u, i, k, d, m, running)
-        _finish(u, k, m, running, inside, ballot)
+        _finish(u, k, m, running, inside)
 
 
 @kernel
@@ -226,22 +196,19 @@ def sfcm(
     p: float,
     q: float,
     out: Floats,
-    ballot: Ballot,
 ) -> None:
     """u^p (⟨u⟩⁺)^q, normalised."""
     for k in groups:
         total, shares = spread(0), _shares(hood, inside, k, 1.0)
         for i in range(len(u)):
             weight = power(load(u, i, k), p) * power(_mean(hood, shares, u, i, k), q)
-            store(out, i, _place(out, k), weight)
+            store(out, i, k, weight)
             total += weight
-        _normalise(out, k, total, inside, ballot)
+        _normalise(out, k, total, inside)
 
 
 @kernel
-def frbs(
-    groups: Integers, inside: Floats, hood: Neighbourhood, u: Floats, out: Floats, ballot: Ballot
-) -> None:
+def frbs(groups: Integers, inside: Floats, hood: Neighbourhood, u: Floats, out: Floats) -> None:
     """H ⟨u⟩ + (1 − H) u, normalised, for H = 1 − 4 (⟨u²⟩ − ⟨u⟩²) in 0..1."""
     steps = hood[0]
     for k in groups:
@@ -252,9 +219,9 @@ def frbs(
                 squares += power(load(u, i, k - step), 2) + power(load(u, i, k + step), 2)
             variance = shares[0] * squares + shares[1] * own * own - mean * mean
             weight = own + minimum(maximum(1 - 4 * variance, 0), 1) * (mean - own)
-            store(out, i, _place(out, k), weight)
+            store(out, i, k, weight)
             total += weight
-        _normalise(out, k, total, inside, ballot)
+        _normalise(out, k, total, inside)
 
 
 @kernel
@@ -267,7 +234,6 @@ def hmrf(
     variance: float,
     beta: float,
     u: Floats,
-    ballot: Ballot,
 ) -> None:
     """u = exp(−D / 2σ² + β ⟨previous⟩), normalised; ``previous`` is optional."""
     precision = 0.5 / max(variance, _NEAR)
@@ -277,13 +243,13 @@ def hmrf(
             energy = precision * _distance(space, i, k)
             if len(previous):
                 energy -= beta * _mean(hood, shares, previous, i, k)
-            store(u, i, _place(u, k), energy)
+            store(u, i, k, energy)
             least = minimum(least, energy)
         for i in range(len(u)):
-            weight = exp2(_LOG2_E * (least - load(u, i, _place(u, k))))
-            store(u, i, _place(u, k), weight)
+            weight = exp2(_LOG2_E * (least - load(u, i, k)))
+            store(u, i, k, weight)
             total += weight
-        _normalise(u, k, total, inside, ballot)
+        _normalise(u, k, total, inside)
 
 
 @kernel
@@ -295,7 +261,6 @@ def typicalities(
     eta: float,
     normalised: bool,
     t: Floats,
-    ballot: Ballot,
 ) -> None:
     """t = 1 / (1 + (D / γ)^(1/(η−1)))."""
     for k in groups:
@@ -303,10 +268,10 @@ def typicalities(
         for i in range(len(t)):
             ratio = _distance(space, i, k) / max(gamma[i], _NEAR)
             typical = load(inside, 0, k) / (1 + power(ratio, 1 / (eta - 1)))
-            store(t, i, _place(t, k), typical)
+            store(t, i, k, typical)
             total += typical
         if normalised:
-            _normalise(t, k, total, inside, ballot)
+            _normalise(t, k, total, inside)
 
 
 # Sums over voxels, and over classes.
@@ -365,10 +330,16 @@ def class_sums(groups: Integers, u: Floats, m: float, values: Floats, out: Float
 
 
 @kernel
-def vote(groups: Integers, inside: Floats, u: Floats, ballot: Ballot) -> None:
-    """Fill a ballot from memberships that were kept."""
+def vote(groups: Integers, inside: Floats, u: Floats, labels: Labels, total: Floats) -> None:
+    """The class 1..c of the largest membership. The memberships are added to any ``total``."""
     for k in groups:
-        _vote(u, k, inside, ballot)
+        best, choice = spread(-_HUGE), spread(0)
+        for i in range(len(u)):
+            value = load(u, i, k)
+            choice, best = if_above(value, best, i + 1, choice), maximum(value, best)
+            if len(total):
+                store(total, i, k, load(total, i, k) + value)
+        store(labels, 0, k, choice * load(inside, 0, k))
 
 
 @kernel

@@ -16,13 +16,12 @@ from napari_quorum.kernels.buffers import scratch
 from napari_quorum.kernels.fields import Field, FieldGrid, gather, scatter
 from napari_quorum.kernels.lanes import WIDTH
 from napari_quorum.kernels.layout import Layout, neighbour_offsets, occupied_lines
-from napari_quorum.kernels.memberships import Ballot, Neighbourhood, Space
+from napari_quorum.kernels.memberships import Neighbourhood, Space
 from napari_quorum.kernels.model import Features, Model
 
 _ABSENT = np.empty((0, 0), np.float32)
 _PRIOR = 1e-4
 """The weight, against a full Gaussian of voxels, that holds a field neutral far from the mask."""
-_NO_BALLOT = np.empty(0, np.uint8), _ABSENT
 
 
 @lru_cache(64)
@@ -49,7 +48,6 @@ class PackedVoxels:
         """(channels, voxels)"""
         self.inside = inside
         """(voxels,): 1 in the mask, else 0."""
-        self.ballot: Ballot | None = None
         self._occupied = occupied_lines(inside)
         self._vacant = layout.groups_to_clear(self._occupied)
         self._groups: dict[int, Integers] = {}
@@ -87,17 +85,10 @@ class PackedVoxels:
                 kernels.clear(self._vacant, memory)
         return self._buffers[name, rows]
 
-    def room(
-        self, n_classes: int, depth: int, besides: Floats | None = None
-    ) -> tuple[Floats, Ballot]:
-        """Where a kernel puts memberships: the one of two buffers that does not hold ``besides``.
-
-        While a ballot is open, the core's memberships are final: they go to it, and are not kept.
-        """
-        if depth == 0 and self.ballot is not None:
-            return scratch("group", n_classes * WIDTH, np.float32).reshape(-1, WIDTH), self.ballot
+    def room(self, n_classes: int, besides: Floats | None = None) -> Floats:
+        """Where a kernel puts memberships: the one of two buffers that is not ``besides``."""
         u = self.buffer("u", n_classes, cleared=True)
-        return self.buffer("other u", n_classes, cleared=True) if besides is u else u, _NO_BALLOT
+        return self.buffer("other u", n_classes, cleared=True) if besides is u else u
 
     def space(self, seen: Features, model: Model) -> Space:
         """What a kernel measures distances with."""
@@ -111,8 +102,8 @@ class PackedVoxels:
 
     def memberships(self, seen: Features, model: Model, m: float, depth: int = 0) -> Floats:
         """U[D], (classes, voxels)."""
-        u, ballot = self.room(len(model.centers), depth)
-        kernels.fcm(self.groups(depth), self.inside, self.space(seen, model), m, u, ballot)
+        u = self.room(len(model.centers))
+        kernels.fcm(self.groups(depth), self.inside, self.space(seen, model), m, u)
         return u
 
     def distances(self, seen: Features, model: Model, sigma: float = 0.0) -> Floats:
@@ -137,16 +128,11 @@ class PackedVoxels:
         features.blend_neighbours(*voxels, alpha, of_mean, h, blend, floor)
         return Features(blend, floor=floor)
 
-    @property
-    def labels(self) -> Labels:
-        """The last vote's."""
-        labels: Labels = self.buffer("labels", 1, cleared=True, dtype=np.uint8)[0]
-        return labels
-
     def vote(self, u: Floats, total: Floats | None = None) -> Labels:
         """The labels of the core; ``u`` is added to any ``total``."""
-        kernels.vote(self.groups(), self.inside, u, (self.labels, self.optional(total)))
-        return self.labels
+        labels: Labels = self.buffer("labels", 1, cleared=True, dtype=np.uint8)[0]
+        kernels.vote(self.groups(), self.inside, u, labels, self.optional(total))
+        return labels
 
     def evaluate(self, field: Field, depth: int = 0) -> Floats:
         """A field's rows at the voxels."""
