@@ -6,7 +6,7 @@ from ensemble import plain
 from hypothesis import given
 
 from napari_quorum.ensemble.fuse import count_patterns
-from napari_quorum.ensemble.patterns import merge_patterns, read_ballot
+from napari_quorum.ensemble.patterns import merge_patterns, read_votes
 from napari_quorum.ensemble.tally import Tally, sum_votes
 
 
@@ -19,7 +19,7 @@ def assert_counts(patterns, maps):
 @given(plain.ballots())
 def test_a_ballot_gives_back_every_vote(ballot):
     maps, _ = ballot
-    patterns, disputed, rows = read_ballot(maps)
+    patterns, disputed, rows = read_votes(maps)
     row_of_voxel = maps[0].ravel().astype(int)
     row_of_voxel[disputed] = rows
     np.testing.assert_array_equal(patterns.votes[row_of_voxel].T.reshape(np.shape(maps)), maps)
@@ -30,7 +30,7 @@ def test_a_ballot_gives_back_every_vote(ballot):
 @given(plain.ballots())
 def test_tables_of_parts_merge_into_that_of_the_whole(ballot):
     maps, _ = ballot
-    parts = [read_ballot([m[rows] for m in maps]).patterns for rows in (slice(1), slice(1, None))]
+    parts = [read_votes([m[rows] for m in maps]).patterns for rows in (slice(1), slice(1, None))]
     assert_counts(merge_patterns(parts), maps)
 
 

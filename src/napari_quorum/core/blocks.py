@@ -4,55 +4,29 @@ A block function reads blocks of the inputs, fills blocks of the outputs, which 
 and may return a small summary. It sees the same voxels on both paths.
 """
 
-from collections import deque
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+import operator
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from napari_quorum.core.arrays import Array, is_lazy
 from napari_quorum.core.boxes import Block
-from napari_quorum.core.chunks import map_chunks
+from napari_quorum.core.chunks import map_chunks, thread_pool
 from napari_quorum.core.orientation import transposed
 
+_T = TypeVar("_T")
 _POINTWISE_VOXELS = 2**18
 
 
-def in_threads(tasks: Sequence[Callable[[], Any]]) -> list[Any]:
-    """Run tasks on Dask's threads in this process, whichever scheduler is the default.
-
-    What is in memory here stays here: sending it to a cluster would cost more than the work.
-    """
+def in_threads(tasks: Sequence[Callable[[], _T]]) -> list[_T]:
+    """Run tasks in this process, as sending arrays to a cluster would cost more than the work."""
     if len(tasks) == 1:
         return [tasks[0]()]
-    import dask.system
-    import dask.threaded
-
-    results: list[Any] = [None] * len(tasks)
-    waiting = deque(enumerate(tasks))
-
-    # Each thread helps itself: a trip through the scheduler would leave it idle between tasks.
-    def work() -> None:
-        try:
-            for index, task in _taken_from(waiting):
-                results[index] = task()
-        finally:
-            waiting.clear()
-
-    n_threads = min(dask.config.get("num_workers", None) or dask.system.CPU_COUNT, len(tasks))
-    graph = {f"thread-{i}": (work,) for i in range(n_threads)}
-    # Without callbacks, as napari's cache registers one that is not safe across threads.
-    dask.threaded.get(graph, list(graph), callbacks=())
-    return results
-
-
-def _taken_from(queue: deque[Any]) -> Iterator[Any]:
-    with suppress(IndexError):
-        while True:
-            yield queue.popleft()
+    with thread_pool() as pool:
+        return list(pool.map(operator.call, tasks))
 
 
 def map_blocks(

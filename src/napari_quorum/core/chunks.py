@@ -3,6 +3,7 @@
 import operator
 import uuid
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,14 @@ CHUNK_VOXELS = 2**22
 """The size of a Dask chunk: enough work to hide the scheduler's cost, with 80 MB of outputs."""
 
 _SLAB = 64
-_MERGED_AT_ONCE = 32
+_MERGED_AT_ONCE = 4
+
+
+def thread_pool() -> ThreadPoolExecutor:
+    """As many threads as Dask would use. Its own lasting pool would hang a forked process."""
+    import dask.system
+
+    return ThreadPoolExecutor(dask.config.get("num_workers", None) or dask.system.CPU_COUNT)
 
 
 def compute(*values: Any) -> tuple[Any, ...]:
@@ -23,29 +31,19 @@ def compute(*values: Any) -> tuple[Any, ...]:
     if not any(map(is_lazy, values)):
         return values
     import dask.base
+    from dask.cache import Cache
+    from dask.callbacks import Callback
 
-    # Optimising each value by itself would rename the tasks that they share.
-    callbacks = [(None, _slab_by_slab, None, None, None)]
-    return tuple(dask.base.compute(*values, optimize_graph=False, callbacks=callbacks))
-
-
-def _slab_by_slab(graph: Any, state: dict[str, Any]) -> None:
-    """Make the local scheduler sweep a volume, so that only two slabs wait to serve as halos.
-
-    Dask's own order wanders through a graph with overlaps, and comes to hold most of the input.
-    """
-    blocks = [key for key in graph if isinstance(key, tuple) and len(key) == 4]
-    padded = [key for key in blocks if str(key[0]).startswith("overlap-")]
-    if not padded:
-        return
-    axes = 1 + np.argsort(-np.max([key[1:] for key in padded], axis=0), kind="stable")
-    pending = sorted(padded, key=lambda key: [key[axis] for axis in axes], reverse=True)
-    turn: dict[Any, int] = {}
-    while pending:
-        if (key := pending.pop()) not in turn:
-            turn[key] = len(turn)
-            pending.extend(state["dependencies"][key])
-    state["ready"].sort(key=lambda key: turn.get(key, len(turn)), reverse=True)
+    # napari registers a cache while it slices a layer, and that is not safe across threads.
+    callbacks = [
+        hooks
+        for hooks in Callback.active.copy()
+        if not isinstance(getattr(hooks[0], "__self__", None), Cache)
+    ]
+    with thread_pool() as pool:
+        # Optimising each value by itself would rename the tasks that they share.
+        options = {"optimize_graph": False, "callbacks": callbacks}
+        return tuple(dask.base.compute(*values, pool=dask.config.get("pool", pool), **options))
 
 
 def tidy_chunks(arrays: Sequence[Array]) -> list[Array]:
@@ -77,15 +75,14 @@ def map_chunks(
 ) -> tuple[list[Array], Any]:
     """`map_blocks` for lazy inputs: lazy outputs, and a Delayed for any summary."""
     import dask.array as da
-    from dask.array.overlap import ensure_minimum_chunksize, overlap_internal
     from dask.delayed import delayed
 
     model = next(filter(is_lazy, inputs))
     halo = [min(depth, length) for depth, length in zip(halo, model.shape, strict=True)]
-    chunks = tuple(map(ensure_minimum_chunksize, halo, model.chunks))
+    chunks = tuple(map(_at_least, halo, model.chunks))
     arrays = [da.asarray(array).rechunk(chunks) for array in inputs]
     if any(halo):
-        arrays = [overlap_internal(array, dict(enumerate(halo))) for array in arrays]
+        arrays = [da.overlap.overlap(array, tuple(halo), "none") for array in arrays]
     task = _ChunkTask(function, dtypes, shape, halo, merge, chunks)
     nothing = np.empty((0,) * model.ndim, object)
     # A fresh name spares Dask from hashing the fitted fields inside the task.
@@ -98,11 +95,23 @@ def map_chunks(
     if merge is None:
         return outputs, None
     each = packed.map_blocks(operator.getitem, -1, meta=nothing)
-    level = each.to_delayed(optimize_graph=False).ravel().tolist()
-    while len(level) > 1:
-        starts = range(0, len(level), _MERGED_AT_ONCE)
-        level = [delayed(merge)(level[i : i + _MERGED_AT_ONCE]) for i in starts]
-    return outputs, level[0]
+    parts = each.to_delayed(optimize_graph=False)
+    parts = parts.transpose(np.argsort(parts.shape, kind="stable")[::-1]).ravel().tolist()
+    # Dask follows a chain in order, and so sweeps the volume with only two slabs waiting to serve
+    # as halos. Under a tree it wanders, and comes to hold most of the input.
+    summary = []
+    for start in range(0, len(parts), _MERGED_AT_ONCE):
+        summary = [delayed(merge)([*summary, *parts[start : start + _MERGED_AT_ONCE]])]
+    return outputs, summary[0]
+
+
+def _at_least(least: int, sizes: Sequence[int]) -> tuple[int, ...]:
+    """Chunk sizes with those below ``least`` joined to a neighbour."""
+    joined = [0]
+    for size in sizes:
+        joined += [0] * (joined[-1] >= max(least, 1))
+        joined[-1] += size
+    return tuple(joined if joined[-1] >= least else [*joined[:-2], sum(joined[-2:])])
 
 
 class _ChunkTask:

@@ -3,8 +3,6 @@
 A kernel reads as the equation for one voxel, and each operation is a vector instruction. Left to
 LLVM's loop vectoriser, the loop over voxels would have to be innermost, so that every step of an
 equation would be another pass through memory, and some loops would silently stay scalar.
-
-Numba's cache does not notice an edit here: delete `__pycache__` after one.
 """
 
 import math
@@ -14,10 +12,9 @@ from typing import Any, TypeAlias
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
-from napari_quorum.kernels.jit import inline
+from napari_quorum.kernels.jit import CHECKED, inline
 
 WIDTH = 32
 """Voxels in a group: two AVX-512 registers, four of AVX2, or eight of NEON."""
@@ -95,7 +92,7 @@ minimum = _elementwise(lambda builder, a, b: _select(builder, b, a, a, b), 2)
 def _address(context: Any, builder: Any, kinds: Any, values: Any, vector: Any) -> Any:
     array = context.make_array(kinds[0])(context, builder, values[0])
     row, at = (context.cast(builder, values[i], kinds[i], types.intp) for i in (1, 2))
-    length = cgutils.unpack_tuple(builder, array.shape)[-1]
+    length = builder.extract_value(array.shape, kinds[0].ndim - 1)
     pointer = builder.gep(array.data, [builder.add(builder.mul(row, length), at)])
     return builder.bitcast(pointer, vector.as_pointer())
 
@@ -105,8 +102,8 @@ def _is_rows_of(array: Any, *dtypes: Any) -> bool:
 
 
 @_primitive
-def load(_: Any, array: Any, row: Any, at: Any) -> Any:
-    """``array[row, at : at + WIDTH]``, unchecked. A 1-D array is row 0."""
+def _load(_: Any, array: Any, row: Any, at: Any) -> Any:
+    """``array[row, at : at + WIDTH]``. A 1-D array is row 0."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return builder.load(_address(context, builder, signature.args, values, _FLOATS), align=4)
@@ -115,8 +112,8 @@ def load(_: Any, array: Any, row: Any, at: Any) -> Any:
 
 
 @_primitive
-def store(_: Any, array: Any, row: Any, at: Any, value: Any) -> Any:
-    """``array[row, at : at + WIDTH] = value``, unchecked, for float32 or uint8."""
+def _store(_: Any, array: Any, row: Any, at: Any, value: Any) -> Any:
+    """``array[row, at : at + WIDTH] = value``, for float32 or uint8."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
         vector = _spread(context, builder, values[3], value)
@@ -127,6 +124,28 @@ def store(_: Any, array: Any, row: Any, at: Any, value: Any) -> Any:
     fits = _is_rows_of(array, types.float32, types.uint8)
     return (types.void(array, row, at, value), generate) if fits else None
 
+
+@inline
+def _check(array: Any, row: int, at: int) -> None:
+    length = array.shape[-1]
+    if row < 0 or (row + 1) * length > array.size or not 0 <= at <= length - WIDTH:
+        raise IndexError("A group lies outside its row.")
+
+
+@inline
+def _checked_load(array: Any, row: int, at: int) -> Lanes:
+    _check(array, row, at)
+    return _load(array, row, at)
+
+
+@inline
+def _checked_store(array: Any, row: int, at: int, value: Lanes) -> None:
+    _check(array, row, at)
+    _store(array, row, at, value)
+
+
+load = _checked_load if CHECKED else _load
+store = _checked_store if CHECKED else _store
 
 # The bits of a float32 are a sign, an exponent biased by 127, and 23 of mantissa.
 _SQRT_HALF = 0x3F3504F3
