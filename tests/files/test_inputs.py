@@ -6,10 +6,11 @@ import tifffile
 import zarr
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import ndimage
 
 import napari_quorum as nq
 from napari_quorum.core.arrays import is_lazy
-from napari_quorum.io.inputs import as_channels, as_volume, on_grid
+from napari_quorum.io.inputs import as_channels, as_mask, as_volume, on_grid
 
 
 @given(
@@ -114,3 +115,67 @@ def test_arrays_keep_their_axes_and_laziness(voxels):
 def test_unusable_input_is_refused_with_its_cause(image, options, cause):
     with pytest.raises(ValueError, match=cause):
         as_channels(image, **options)
+
+
+def lumps(seed, shape=(36, 40, 32)):
+    """An uneven ball."""
+    radius = np.linalg.norm(np.indices(shape).T - np.array(shape) / 2, axis=-1).T
+    bumps = ndimage.gaussian_filter(np.random.default_rng(seed).normal(size=shape), 3)
+    return radius + bumps / bumps.std() < 12
+
+
+def mask_of(array, lazy=False):
+    mask = as_mask(da.from_array(array, 17) if lazy else array, nq.Grid(array.shape))
+    assert (is_lazy(mask), mask.dtype) == (lazy, bool)
+    return np.asarray(mask)
+
+
+@given(
+    seed=st.integers(0, 99),
+    sigma=st.floats(0.4, 2.5),
+    stored=st.sampled_from([(1, "f4"), (255, "u1"), (100, "i2"), (255, "f8"), (0.02, "f4")]),
+    lazy=st.booleans(),
+)
+def test_a_blurred_mask_is_cut_at_half_its_height(seed, sigma, stored, lazy):
+    height, dtype = stored
+    soft = ndimage.gaussian_filter(lumps(seed) * float(height), sigma)
+    soft = (soft if "f" in dtype else soft.round()).astype(dtype)
+    np.testing.assert_array_equal(mask_of(soft, lazy), soft >= soft.max() / 2)
+
+
+@given(
+    seed=st.integers(0, 99),
+    shift=st.tuples(*[st.sampled_from([0, 0.001, 0.03, 0.2, 0.45])] * 3),
+    order=st.sampled_from([1, 3, 5]),
+    stored=st.sampled_from([(1, "f4"), (255, "i2"), (255, "f4"), (7, "f8")]),
+    lazy=st.booleans(),
+)
+def test_an_interpolated_mask_is_cut_at_half_its_height(seed, shift, order, stored, lazy):
+    height, dtype = stored
+    soft = ndimage.shift(lumps(seed) * float(height), shift, dtype, order)
+    clear = abs(soft / height - 0.5) > 0.02
+    np.testing.assert_array_equal(mask_of(soft, lazy)[clear], soft[clear] > height / 2)
+
+
+@given(
+    seed=st.integers(0, 99),
+    values=st.lists(st.integers(1, 255) | st.integers(1, 3000), min_size=1, max_size=30),
+    residue=st.sampled_from([None, 0, 1e-3]),
+    lazy=st.booleans(),
+)
+def test_labels_count_wherever_they_are_not_0(seed, values, residue, lazy):
+    rng, brain = np.random.default_rng(seed), lumps(seed)
+    labels = np.kron(rng.choice(values, (9, 10, 8)), np.ones((4, 4, 4), int)) * brain
+    if residue is not None:
+        labels = labels + rng.normal(0, residue, labels.shape)
+    np.testing.assert_array_equal(mask_of(labels, lazy), brain)
+
+
+@pytest.mark.parametrize("dtype", ["i2", "f4"])
+def test_a_stripped_scan_is_a_mask_of_its_dark_tissue_too(dtype, phantom):
+    brain = phantom.truth.data > 0
+    scan = np.maximum(phantom.image.data / phantom.image.data.max() * 900, 20) * brain
+    np.testing.assert_array_equal(mask_of(scan.astype(dtype)), brain)
+    np.testing.assert_array_equal(mask_of(ndimage.shift(scan, 0.001)), brain)
+    scan[15, 15:18, 14] = 30_000
+    np.testing.assert_array_equal(mask_of(scan.astype(dtype)), brain)

@@ -11,6 +11,7 @@ from napari_quorum.core.arrays import Array, is_lazy
 from napari_quorum.core.volume import Grid, Volume
 from napari_quorum.io.limits import MAX_CHANNELS, check_lazy, check_memory, describe_shape
 from napari_quorum.io.lineup import line_up
+from napari_quorum.io.masks import inside
 from napari_quorum.io.read import clean_labels, load, tidy
 
 
@@ -42,6 +43,15 @@ def on_grid(source: Any, grid: Grid, role: str) -> Array:
     if volume.n_volumes > 1:
         raise ValueError(f"The {role} holds {volume.n_volumes} volumes; give a single one.")
     return clean_labels(line_up(volume, grid, role))
+
+
+def as_mask(source: Any, grid: Grid, role: str = "mask") -> Array:
+    """A boolean array in ``grid``'s axis order.
+
+    A blurred or interpolated mask is cut at half its height. A label map or a stripped scan
+    counts wherever it is not 0.
+    """
+    return inside(on_grid(source, grid, role))
 
 
 def as_volume(source: Any) -> Volume:

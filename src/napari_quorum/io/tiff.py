@@ -34,6 +34,9 @@ def read(path: Path) -> Volume:
         spatial = [i for i, axis in enumerate(axes) if axis not in "TCS"][-3:]
         size = tuple(shape[i] for i in spatial)
         check_memory(path.name, size, first.dtype.itemsize * math.prod(shape) // math.prod(size))
+        last = file.pages[-1]
+        if last.dataoffsets[-1] + last.databytecounts[-1] > file.filehandle.size:
+            raise OSError("it is truncated")
         if first.dataoffset and first.dataoffset + first.nbytes > file.filehandle.size:
             raise OSError("it is truncated")
         data = np.stack([part.asarray() for part in parts]) if parts[1:] else first.asarray()
