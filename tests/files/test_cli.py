@@ -157,7 +157,10 @@ def test_combine(command, nifti, phantom, out, assert_same):
     truth = phantom.truth.data
     arrays = {"a": truth, "b": np.roll(truth, 1, 0) * 10.0, "c": np.roll(truth, 1, 1)}
     maps = {f"{name}_seg": nifti(f"{name}/seg.nii", array) for name, array in arrays.items()}
-    command("combine", *maps.values(), "-o", out, "--theta", 0.6, "--truth", maps["a_seg"])
+    command("combine", *maps.values(), "-o", out / "plain")
+    assert list(nq.load_result(out / "plain").members) == ["seg", "seg_2", "seg_3"]
+    named = [f"{name}={path}" for name, path in maps.items()]
+    command("combine", *named, "-o", out := out / "named", "--theta", 0.6, "--truth", maps["a_seg"])
     expected = nq.combine(maps, theta=0.6)
     assert_same(nq.load_result(out), expected)
     saved = json.loads((out / "run.json").read_text())["evaluation"]["figures"]

@@ -1,15 +1,103 @@
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import nibabel as nib
+import numpy as np
 import pytest
 from matplotlib.colors import to_hex
+from scipy.io import savemat
 
 import napari_quorum as nq
 from napari_quorum.cohort.jobs import plan_jobs
+from napari_quorum.cohort.naming import claim_folders
 from napari_quorum.cohort.ranking import draw_ranking
+from napari_quorum.cohort.run import run_cohort
 
 
-def test_folders_tell_scans_of_one_name_apart():
+def claim(scans, out):
+    return [job.name for job in claim_folders(plan_jobs(scans), out)]
+
+
+def test_folders_tell_scans_of_one_name_apart(out):
     scans = ["d/s1/anat/t1.nii", "d/s2/anat/T1.nii", "x.nii", "x.mgz", "metrics.csv.nii", "x.nii"]
-    names = ["s1_t1", "s2_T1", "x", "x_2", "metrics.csv_2"]
-    assert [job.name for job in plan_jobs(scans)] == names
+    assert claim(scans, out) == ["s1_t1", "s2_T1", "x", "x_2", "metrics.csv_2"]
+
+
+def test_a_name_does_not_depend_on_the_company(tmp_path):
+    names = {
+        "sub-01/ses-1/t1.nii": "sub-01_ses-1_t1",
+        "sub-01/ses-2/t1.nii": "sub-01_ses-2_t1",
+        "raw/sub-02/anat/sub-02_T1w.nii": "sub-02_T1w",
+        "Patient07/t1.nii": "Patient07_t1",
+        "data/t1.nii": "t1",
+    }
+    assert claim(names, tmp_path / "all") == list(names.values())
+    for scan, name in names.items():
+        assert claim([scan], tmp_path / name) == [name]
+
+
+@pytest.mark.parametrize("layout", ["sub-0{}/ses-{}/t1.nii", "p{}/v{}/t1.nii", "{}/{}/a/x.nii"])
+def test_each_scan_keeps_one_folder_of_its_own(layout, command, nifti, phantom, out, table):
+    def segment(*scans):
+        return command("segment", *scans, "-o", out, "--members", "fcm", "--overwrite")
+
+    visits = [(1, 1), (2, 1), (1, 2), (3, 1)]
+    a, b, c, d = (nifti(layout.format(i, j), phantom.image.data * (i + 5 * j)) for i, j in visits)
+    segment(a, b)
+    assert "2 skipped, 1 done" in segment(a, b, c)
+    assert "1 done" in segment(d)
+    names = set(table())
+    assert len(names) == 4
+    assert all("1 skipped" in segment(scan) for scan in (a, b, c, d))
+    nifti(layout.format(1, 2), phantom.image.data)
+    assert "1 done" in segment(c)
+    moved = shutil.copytree(out.parent, out.parent / "moved", ignore=lambda *_: ["out", "moved"])
+    assert "4 skipped" in segment(*moved.rglob("*.nii"))
+    assert set(table()) == names
+
+
+@pytest.mark.parametrize("name", ["stack", "sub-01_stack"])
+def test_a_folder_of_version_1_is_recognised(name, command, tmp_path, out, table):
+    here = Path(__file__).parent
+    shutil.copytree(here / "study_v1" / "stack", out / name)
+    shutil.copy(here / "study_v1" / "metrics.csv", out)
+    scan = shutil.copytree(here / "scans_v1", tmp_path / "sub-01" / "ses-1") / "stack.tif"
+    run = ("segment", scan, "-o", out, "--members", "fcm")
+    assert "--overwrite" in command(*run, status=1)
+    command(*run, "--overwrite")
+    assert list(table()) == [name]
+
+
+def test_two_commands_share_a_folder(nifti, phantom, out, table):
+    scans = [nifti(f"{i}/t1.nii", phantom.image.data * i) for i in range(4)]
+    with ThreadPoolExecutor(4) as pool:
+        settings = nq.Settings(members=["fcm"])
+        list(pool.map(lambda scan: run_cohort(plan_jobs([scan]), out, settings), scans))
+    assert sorted(row["status"] for row in table().values()) == ["done"] * 3 + ["failed"]
+
+
+def test_a_rerun_redoes_damage_and_counts_edits(command, nifti, scan, out, table):
+    run = ("segment", scan, "-o", out, "--members", "fcm")
+    command(*run)
+    first, labels = table(), out / "t1" / "labels.nii.gz"
+    for file in (labels, out / "t1" / "patterns.npz", out / "t1" / "uncertainty.nii.gz"):
+        file.write_bytes(b"")
+        assert "1 done" in command(*run)
+    assert table() == first
+    nifti("out/t1/labels.nii.gz", edited := np.minimum(nq.load(labels).data, 2))
+    assert "1 skipped" in command(*run)
+    assert int(table()["t1"]["class 2 voxels"]) == np.sum(edited == 2)
+    assert "was edited" in command(*run, "-c", 4, "--overwrite", status=1)
+    np.testing.assert_array_equal(nq.load(labels).data, edited)
+
+
+def test_a_changed_side_file_is_new_work(command, nifti, phantom, out):
+    nib.save(nib.AnalyzeImage(phantom.image.data, np.eye(4)), scan := out.with_name("a.img"))
+    run = ("segment", scan, "-o", out, "--members", "fcm", "--overwrite")
+    for size in (1, 2):
+        savemat(scan.with_suffix(".mat"), {"mat": np.diag([size, 1, 1, 1.0])}, format="4")
+        assert "1 done" in command(*run)
 
 
 def test_both_halves_of_a_pair_are_one_job(nifti, voxels):
@@ -39,7 +127,12 @@ def test_a_bad_scan_stops_no_other(command, nifti, phantom, out, table):
     assert set(rows) == {"'=1+1", "$é^$", "bad", "gone", "half", "out"}
     assert "truncated" in rows["bad"]["error"]
     assert float(rows["$é^$"]["UDR"]) == nq.load_result(out / "$é^$").metrics["UDR"]
-    assert {path.name for path in out.iterdir()} == {"=1+1", "$é^$", "metrics.csv", "ranking.png"}
+    assert {path.name for path in out.glob("*/")} == {"=1+1", "$é^$"}
+    command("segment", *good, "-o", out)
+    assert "gone" not in table()
+    assert "truncated" in table()["bad"]["error"]
+    command("segment", nifti("bad.nii", phantom.image.data), "-o", out)
+    assert table()["bad"]["status"] == "done"
 
 
 def test_a_rerun_skips_only_the_same_work(command, nifti, phantom, scan, out, table):

@@ -1,23 +1,30 @@
 import errno
 import json
+import os
 import shutil
+import stat
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import dask.array as da
 import nibabel as nib
 import numpy as np
 import pytest
+import zarr
 from PIL import Image
 
 import napari_quorum as nq
 from napari_quorum.charts import palette
 from napari_quorum.charts.planes import cut_planes
+from napari_quorum.io.write import write_image
 from napari_quorum.store import save
-from napari_quorum.store.record import is_result, load_settings
+from napari_quorum.store.record import is_result, load_settings, name_channels
 from napari_quorum.store.scans import find_scan
 
 VERSION_1 = Path(__file__).parent / "result_v1"
+STUDY_1 = VERSION_1.with_name("study_v1")
 
 
 @pytest.fixture
@@ -69,7 +76,7 @@ def test_a_version_1_result_opens():
 @pytest.mark.parametrize(
     ("file", "content", "cause"),
     [
-        ("run.json", b'{"format": "napari-quorum result", "format_version": 2}', "newer"),
+        ("run.json", b'{"format": "napari-quorum result", "format_version": 3}', "newer"),
         ("run.json", b'{"format": "napari-quorum result", "format_version": 1}', "is missing"),
         ("run.json", b"[", "not a sound record"),
         ("patterns.npz", b"PK\x03\x04", "damaged"),
@@ -162,3 +169,185 @@ def test_the_report_shows_the_patients_right_on_the_left(flip, nifti, out):
 def test_slices_and_slivers_are_saved(shape, out, assert_same):
     result = nq.segment(np.random.default_rng(0).random(shape), members=["fcm", "sfcm"])
     assert_same(nq.load_result(result.save(out)), result)
+
+
+@pytest.mark.parametrize("name", ["stack", "block"])
+def test_version_1_of_a_tiff_and_a_zarr_opens_whole_and_saves_again(name, out, assert_same):
+    result = nq.load_result(STUDY_1 / name)
+    assert result.grid.spacing == (2, 0.75, 0.5)
+    assert not result.notes
+    # The scan's first and last axis have one length, and only the last starts with background.
+    scan = nq.load(STUDY_1.with_name("scans_v1") / "stack.tif")
+    np.testing.assert_array_equal(result.labels > 0, scan.data > 0)
+    assert_same(nq.load_result(result.save(out)), result)
+
+
+def paint(folder, value, key="labels", dtype=np.uint8):
+    """Edit a map in place, inside and outside the mask, as another program would."""
+    box = np.s_[:7, 4:9, :8]
+    if (path := folder / f"{key}.ome.zarr").exists():
+        (array := zarr.open_array(path / "0"))[box] = value
+        return array[:]
+    image = nib.load(path := folder / f"{key}.nii.gz")
+    (data := np.array(image.dataobj, dtype))[box] = value
+    nib.save(nib.Nifti1Image(data, image.affine, image.header, dtype=dtype), path)
+    return data
+
+
+@pytest.fixture(params=["nifti", "zarr", "nifti 1", "tiff 1", "zarr 1"])
+def saved(request, result, phantom, out):
+    """A saved run of each storage and format."""
+    old = {"nifti 1": VERSION_1, "tiff 1": STUDY_1 / "stack", "zarr 1": STUDY_1 / "block"}
+    if request.param in old:
+        return shutil.copytree(old[request.param], out)
+    if request.param == "zarr":
+        result = nq.segment(da.from_array(phantom.image.data), members=["fcm", "sfcm"])
+    return result.save(out)
+
+
+@pytest.mark.parametrize(("value", "dtype"), [(2, np.uint8), (0, np.int16), (3, np.float32)])
+def test_edited_labels_are_counted_and_kept(saved, result, value, dtype):
+    before = nq.load_result(saved).volumes
+    edited = paint(saved, value, dtype=dtype)
+    for _ in ("as edited", "as saved with the edit"):
+        loaded = nq.load_result(saved)
+        np.testing.assert_array_equal(loaded.labels, edited)
+        counted = [volume.voxels for volume in loaded.volumes.values()]
+        assert counted == np.bincount(edited.astype(int).ravel(), minlength=4)[1:].tolist()
+        assert counted != [volume.voxels for volume in before.values()]
+        assert sum("edited" in note for note in loaded.notes) == 1
+        files = contents(saved)
+        with pytest.raises(FileExistsError, match=r"labels.* was edited"):
+            result.save(saved, overwrite=True)
+        assert contents(saved) == files
+        loaded.save(saved, overwrite=True)
+
+
+def test_an_edited_member_is_counted_and_kept(saved, result):
+    edited = paint(saved, 1, "members/fcm")
+    loaded = nq.load_result(saved)
+    assert loaded.tally.class_sizes(loaded.tally.votes[:, 0])[0] == np.sum(edited == 1)
+    assert loaded.metrics["DA"] == np.count_nonzero(loaded.diversity)
+    with pytest.raises(FileExistsError, match=r"fcm.* was edited"):
+        result.save(saved, overwrite=True)
+
+
+def test_an_edit_with_a_foreign_label_is_refused_but_kept(saved, result):
+    paint(saved, 7)
+    with pytest.raises((OSError, ValueError), match="from 0 to 3"):
+        nq.load_result(saved)
+    with pytest.raises(FileExistsError, match="was edited"):
+        result.save(saved, overwrite=True)
+    (path,) = saved.glob("labels.*")
+    path.rename(kept := saved / f"my_{path.name}")
+    result.save(saved, overwrite=True)
+    assert int(nq.load(kept).data.max()) == 7
+
+
+@pytest.mark.parametrize("key", ["labels", "regions", "diversity", "members/sfcm"])
+def test_lost_voxels_are_refused_and_can_be_replaced(saved, result, key):
+    if (store := saved / f"{key}.ome.zarr").exists():
+        next(filter(Path.is_file, (store / "0" / "c").rglob("*"))).unlink()
+    else:
+        (saved / f"{key}.nii.gz").write_bytes(b"")
+    with pytest.raises(OSError, match=rf"{Path(key).name}\..*run again"):
+        nq.load_result(saved)
+    assert nq.load_result(result.save(saved, overwrite=True)).volumes == result.volumes
+
+
+def test_two_processes_leave_one_whole_result(out):
+    script = """
+import pathlib, sys, time
+from napari_quorum.io.atomic import staged
+for _ in range(40):
+    with staged(out := pathlib.Path(sys.argv[1])) as draft:
+        count = int((out / "count").read_text()) if out.exists() else 0
+        draft.mkdir()
+        time.sleep(0.002)
+        (draft / "count").write_text(str(count + 1))
+"""
+    writers = [subprocess.Popen([sys.executable, "-c", script, out]) for _ in range(3)]
+    assert [writer.wait() for writer in writers] == [0, 0, 0]
+    assert contents(out.parent) == {"out/count": b"120"}
+
+
+def test_savers_and_readers_at_once(result, out, assert_same):
+    results = {len(r.members): r for r in (result, result.subset(["fcm", "clic"]))}
+    with ThreadPoolExecutor(2) as pool:
+        first = [pool.submit(r.save, out) for r in results.values()]
+        assert {type(save.exception()) for save in first} == {type(None), FileExistsError}
+        saves = [pool.submit(r.save, out, overwrite=True) for r in [*results.values()] * 3]
+        while not all(save.done() for save in saves):
+            loaded = nq.load_result(out)
+            assert_same(loaded, results[len(loaded.members)])
+            assert loaded.notes == result.notes
+    assert [save.result() for save in saves] == [out] * 6
+
+
+def mode(path):
+    return stat.S_IMODE(path.stat().st_mode)
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs POSIX modes")
+@pytest.mark.parametrize(("folder", "file"), [(0o700, 0o600), (0o2770, 0o660), (0o755, 0o640)])
+def test_permissions_stay(folder, file, result, out):
+    out.mkdir()
+    out.chmod(folder)
+    assert mode(result.subset(["fcm"]).save(out)) == folder
+    for path in out.rglob("*"):
+        path.chmod(folder if path.is_dir() else file)
+    result.save(out, overwrite=True)
+    assert mode(out) == mode(out / "members") == folder
+    assert mode(out / "run.json") == mode(out / "members" / "fcm.nii.gz") == file
+    assert not mode(out / "members" / "clic.nii.gz") & ~file
+    write_image(out / "labels.nii.gz", result.labels, result.grid, overwrite=True)
+    assert mode(out / "labels.nii.gz") == file
+
+
+def test_a_save_asks_for_mount_points_as_windows_allows(result, out, monkeypatch):
+    monkeypatch.setattr(Path, "is_mount", pytest.fail)
+    result.save(out)
+    monkeypatch.setattr(os.path, "ismount", lambda _: True)
+    with pytest.raises(OSError, match="mount point"):
+        result.save(out, overwrite=True)
+
+
+def test_the_link_is_to_the_scan_as_it_was_read(result, nifti, phantom, out):
+    nifti("t1.nii.gz", phantom.image.data[::-1])
+    assert find_scan(result.save(out)) is None
+    nifti("t1.nii.gz", phantom.image.data)
+    np.testing.assert_array_equal(find_scan(out).data, phantom.image.data)
+
+
+def test_saving_again_keeps_the_scan_and_scores_that_are_true(result, nifti, phantom, out):
+    def saved_again(run):
+        folder = run.save(out.with_name("again"), overwrite=True)
+        assert find_scan(folder) is not None
+        return json.loads((folder / "run.json").read_text())
+
+    truth = nifti("truth.nii", phantom.truth.data)
+    loaded = nq.load_result(result.save(out, truth=truth, job="abc"))
+    assert saved_again(loaded) == json.loads((out / "run.json").read_text())
+    assert contents(out.with_name("again")) == contents(out)
+    other = loaded.subset(["fcm"])
+    assert saved_again(other)["evaluation"]["figures"]["SA"] == other.evaluate(truth)["SA"]
+    truth.unlink()
+    assert (
+        saved_again(loaded)["evaluation"]["figures"]["SA"]
+        == result.evaluate(phantom.truth.data)["SA"]
+    )
+    assert saved_again(other)["evaluation"] is saved_again(other)["job"] is None
+
+
+@pytest.mark.parametrize(
+    ("channels", "names"),
+    [
+        (("sub-01_T1w", "sub-01_T2w", "sub-01_FLAIR"), ["scan", "T2w", "FLAIR"]),
+        (("JoSmithT1", "JoSmithT2"), ["scan", "T2"]),
+        (("Müller 7 t1", "MÜLLER-7.pd", "müllert2"), ["scan", "pd", "channel_3"]),
+        (("series", "series"), ["scan", "channel_2"]),
+    ],
+)
+def test_channels_are_named_without_the_scan(channels, names):
+    assert name_channels(channels, channels[0]) == names
+    assert name_channels(tuple(names), "T2w") == names

@@ -15,10 +15,10 @@ import napari_quorum as nq
 from napari_quorum.classifiers import unused_name
 from napari_quorum.cli.method import given, read_method
 from napari_quorum.cli.parser import COMBINE_SETTINGS
-from napari_quorum.cohort.jobs import TABLE, distinct_names, plan_jobs
+from napari_quorum.cohort.jobs import TABLE, plan_jobs
 from napari_quorum.cohort.run import run_cohort
 from napari_quorum.cohort.summary import Outcome
-from napari_quorum.io.names import absolute, files_of
+from napari_quorum.io.names import absolute, files_of, split_name
 from napari_quorum.store.record import REPORT
 
 _BAR = "{percentage:3.0f}%|{bar:24}| {elapsed}<{remaining}, {desc}"
@@ -73,14 +73,16 @@ def segment(options: Namespace) -> int:
 
 def combine(options: Namespace) -> int:
     """Combine label maps into one saved result."""
-    from napari_quorum.store.save import check_place, save_result
+    from napari_quorum.store.place import check_place
+    from napari_quorum.store.save import save_result
 
-    paths = [absolute(path) for path in options.maps]
-    # A glob names both halves of a pair, which must not vote twice.
-    paths = [p for p in paths if (header := files_of(p)[0]) == p or header not in paths]
+    given_maps = [_named_file(word) for word in options.maps]
+    paths = [path for _, path in given_maps]
     maps: dict[str, Path] = {}
-    for name, path in zip(distinct_names(paths), paths, strict=True):
-        maps[unused_name(name, maps)] = path
+    for name, path in given_maps:
+        # A glob names both halves of a pair, which must not vote twice.
+        if (header := files_of(path)[0]) == path or header not in paths:
+            maps[unused_name(name, maps)] = path
     check_place(absolute(options.out), options.overwrite, [*paths, options.mask, options.truth])
     names = ("n_classes", "align", "spacing", "mask", "weights", *COMBINE_SETTINGS)
     with _cluster(options.scheduler):
@@ -89,6 +91,14 @@ def combine(options: Namespace) -> int:
     if not options.quiet:
         _announce(result, folder)
     return 0
+
+
+def _named_file(word: str) -> tuple[str, Path]:
+    """From NAME=FILE or FILE. Folders, which may be named after patients, name no member."""
+    name, _, file = word.partition("=")
+    if name and file and not absolute(word).exists():
+        return name, absolute(file)
+    return split_name(word)[0], absolute(word)
 
 
 def view(options: Namespace) -> int:

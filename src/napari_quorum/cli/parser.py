@@ -122,7 +122,9 @@ def _add_segment(parser: argparse.ArgumentParser) -> None:
 
 
 def _add_combine(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("maps", nargs="+", metavar="MAP", help="Label maps of one scan.")
+    parser.add_argument(
+        "maps", nargs="+", metavar="MAP", help="Label maps of one scan, each FILE or NAME=FILE."
+    )
     _add_common(parser, "Folder of the result.")
     parser.add_argument("--mask", metavar="FILE", help="Combine only inside this mask.")
     parser.add_argument("--truth", metavar="FILE", help="Labels to score the result against.")

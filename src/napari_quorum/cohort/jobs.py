@@ -1,9 +1,8 @@
-"""Which files belong to each scan, and what its folder is called."""
+"""Which files belong to each scan."""
 
 import hashlib
 import json
 import re
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
@@ -12,8 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from napari_quorum.engine.settings import Settings
-from napari_quorum.io.names import AnyPath, absolute, files_of, safe_names, split_name
-from napari_quorum.store.scans import fingerprint
+from napari_quorum.io.names import AnyPath, absolute, files_of, split_name
+from napari_quorum.io.read import fingerprint
 
 TABLE, CHART = "metrics.csv", "ranking.png"
 
@@ -23,6 +22,7 @@ class Job:
     """One scan's files and options. It holds paths only, so it is cheap to send to a worker."""
 
     name: str
+    """That of its folder, once `naming.claim_folders` has given it one."""
     scan: Path
     mask: Path | str | None = None
     """A file, or "brain"."""
@@ -84,21 +84,7 @@ def plan_jobs(
             "channels": tuple(files[i] for files in contrasts),
             "maps": {name: files[i] for name, files in voters.items()},
         }
-    names = safe_names(distinct_names([key[0] for key in fields]), reserved=(TABLE, CHART))
-    return [Job(name=n, **own, **options) for n, own in zip(names, fields.values(), strict=True)]
-
-
-def distinct_names(paths: Sequence[Path]) -> list[str]:
-    """Each file's name, after those of its folders that tell it from files of the same name."""
-    namesakes = defaultdict(list)
-    for path in paths:
-        namesakes[split_name(path)[0].casefold()].append(path.parent.parts)
-    names = []
-    for path in paths:
-        others = namesakes[(name := split_name(path)[0]).casefold()]
-        telling = [part for part in path.parent.parts if any(part not in o for o in others)]
-        names.append("_".join([*telling, name]))
-    return names
+    return [Job(name=split_name(own["scan"])[0], **own, **options) for own in fields.values()]
 
 
 def _pair(scans: Sequence[Path], given: Sequence[AnyPath], role: str) -> list[Any]:

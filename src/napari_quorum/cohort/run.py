@@ -8,6 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from napari_quorum.cohort.jobs import CHART, TABLE, Job
+from napari_quorum.cohort.ledger import editing, read_ledger
+from napari_quorum.cohort.naming import claim_folders
 from napari_quorum.cohort.summary import Outcome, check_summary, write_summary
 from napari_quorum.core.progress import Progress
 from napari_quorum.engine.settings import Settings
@@ -15,7 +17,10 @@ from napari_quorum.io.atomic import protect, restore
 from napari_quorum.io.inputs import as_channels, on_grid
 from napari_quorum.io.names import AnyPath, absolute
 from napari_quorum.io.read import is_zarr, load
-from napari_quorum.store.record import open_record, own_files
+from napari_quorum.store.changes import survey
+from napari_quorum.store.maps import read_patterns
+from napari_quorum.store.place import check_edits, check_place
+from napari_quorum.store.record import REPORT, open_record
 
 
 def run_cohort(
@@ -36,18 +41,22 @@ def run_cohort(
     inputs = list(dict.fromkeys(file for job in jobs for file in job.files))
     protect(inputs, [out / TABLE, out / CHART])
     check_summary(out)
-    out.mkdir(parents=True, exist_ok=True)
+    jobs = claim_folders(jobs, out)
     # One job's input may lie in the folder that another would replace.
     at_risk = [file for file in inputs if file.resolve().is_relative_to(out.resolve())]
     run = partial(run_job, out=out, settings=settings or Settings(), overwrite=overwrite)
     outcomes = {}
+    failed_before = {name for name, entry in read_ledger(out).items() if entry.get("error")}
     try:
         for outcome in _outcomes(partial(run, inputs=at_risk), jobs, progress):
             outcomes[outcome.name] = outcome
+            if outcome.error or outcome.name in failed_before:
+                with editing(out) as ledger:
+                    ledger.setdefault(outcome.name, {})["error"] = outcome.error
             if on_outcome:
                 on_outcome(outcome)
     finally:
-        write_summary(out, list(outcomes.values()))
+        write_summary(out)
     return [outcomes[job.name] for job in jobs]
 
 
@@ -86,12 +95,14 @@ def run_job(
     folder = out / job.name
     try:
         mark = job.fingerprint(settings)
-        if _is_finished(folder, mark):
+        is_same, is_whole = _state(folder, mark)
+        if is_same and is_whole:
             return Outcome(job.name, "skipped")
-        # Imported late, so that a rerun with nothing to do does not wait for Numba.
-        from napari_quorum.store.save import check_place, save_result
+        # Imported late, so that a rerun with nothing to do does not wait for Matplotlib.
+        from napari_quorum.store.save import save_result
 
-        check_place(folder, overwrite, inputs)
+        check_place(folder, overwrite := overwrite or is_same, inputs)
+        check_edits(folder)
         result, truth = _segment(job, settings, progress)
         save_result(result, folder, overwrite=overwrite, progress=progress, truth=truth, job=mark)
     except Exception as error:
@@ -99,11 +110,15 @@ def run_job(
     return Outcome(job.name, "done")
 
 
-def _is_finished(folder: Path, mark: str) -> bool:
+def _state(folder: Path, mark: str) -> tuple[bool, bool]:
+    """Whether the folder holds this job's result, and whether that is undamaged."""
     restore(folder)
+    is_same = False
     with suppress(OSError, ValueError), open_record(folder) as record:
-        return record["job"] == mark and all((folder / f).exists() for f in own_files(record))
-    return False
+        if is_same := record["job"] == mark:
+            read_patterns(folder)
+            return True, (folder / REPORT).exists() and not survey(folder, record).damaged
+    return is_same, False
 
 
 def _segment(job: Job, settings: Settings, progress: Progress | None) -> tuple[Any, Any]:
@@ -114,7 +129,8 @@ def _segment(job: Job, settings: Settings, progress: Progress | None) -> tuple[A
         scans[0] = scans[0].volume(job.volume)
     channels = as_channels(scans, job.spacing, job.channel_axis)
     # A truth on another grid is refused before the work, not after it.
-    truth = job.truth and on_grid(job.truth, channels[0].grid, "truth")
+    if truth := job.truth and load(job.truth):
+        on_grid(truth, channels[0].grid, "truth")
     result = segment(
         channels,
         mask=job.mask,

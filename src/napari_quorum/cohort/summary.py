@@ -1,15 +1,19 @@
 """The table and the chart of all results in a cohort's folder."""
 
 from codecs import BOM_UTF8
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from napari_quorum.cohort.jobs import CHART, TABLE
+from napari_quorum.cohort.ledger import read_ledger
 from napari_quorum.io.atomic import staged
 from napari_quorum.io.tables import to_csv
-from napari_quorum.store.record import RECORD, open_record
+from napari_quorum.results.run import Run
+from napari_quorum.store.changes import survey
+from napari_quorum.store.load import load_run
+from napari_quorum.store.record import RECORD, Record, describe, open_record
 
 
 class Outcome(NamedTuple):
@@ -33,24 +37,21 @@ def check_summary(out: Path) -> None:
             )
 
 
-def write_summary(out: Path, outcomes: Sequence[Outcome]) -> None:
-    """A row for each result in ``out``, earlier runs' too, and for each job that just failed."""
-    rows = {}
-    for folder in out.iterdir():
-        if folder.is_dir() and not folder.name.startswith("."):
+def write_summary(out: Path) -> None:
+    """A row for each result in ``out``, other commands' too, and for each scan that failed."""
+    with staged(out / TABLE) as draft:  # the last to hold it sees what all have finished
+        rows = {}
+        for folder in out.glob("[!.]*/"):
             with suppress(OSError, ValueError), open_record(folder) as record:
-                rows[folder.name] = {"scan": folder.name, "status": "done", **_figures(record)}
-    for name, status, error in outcomes:
-        if status == "failed":
-            state = "failed; figures of the earlier result" if name in rows else "failed"
-            rows[name] = {**rows.get(name, {"scan": name}), "status": state, "error": error}
-    if not rows:
-        return
-    table = [rows[name] for name in sorted(rows)]
-    columns = dict.fromkeys(key for row in sorted(table, key=len, reverse=True) for key in row)
-    columns = dict.fromkeys([*(key for key in columns if key != "error"), "error"])
-    text = to_csv({key: row.get(key) for key in columns} for row in table)
-    with staged(out / TABLE) as draft:
+                rows[folder.name] = {"scan": folder.name, **_current(folder, record)}
+        for name, entry in read_ledger(out).items():
+            if error := entry.get("error"):
+                state = "failed; figures of the earlier result" if name in rows else "failed"
+                rows[name] = {**rows.get(name, {"scan": name}), "status": state, "error": error}
+        table = [rows[name] for name in sorted(rows)]
+        found = (key for row in sorted(table, key=len, reverse=True) for key in row)
+        columns = dict.fromkeys(["scan", "status", *(k for k in found if k != "error"), "error"])
+        text = to_csv(table, columns=columns)
         # Excel needs the mark to read accents, and scripts are better off without it.
         encoding = "ascii" if text.isascii() else "utf-8-sig"
         draft.write_text(text, encoding=encoding, errors="replace", newline="")
@@ -62,6 +63,16 @@ def write_summary(out: Path, outcomes: Sequence[Outcome]) -> None:
             save_ranking(ratios, draft)
     else:
         (out / CHART).unlink(missing_ok=True)  # it would show results that are gone
+
+
+def _current(folder: Path, record: Record) -> dict[str, Any]:
+    """A result's row, with the figures of its labels as they are now."""
+    try:
+        if any(survey(folder, record, quickly=True)):
+            record = describe(load_run(folder, Run))
+    except (OSError, ValueError) as error:
+        return {"status": "damaged", "error": str(error)}
+    return {"status": "done", **_figures(record)}
 
 
 def _figures(record: Mapping[str, Any]) -> dict[str, Any]:

@@ -8,13 +8,15 @@ from numbers import Real
 from typing import Any
 
 
-def to_csv(rows: Iterable[Mapping[str, Any]], delimiter: str = ",") -> str:
+def to_csv(
+    rows: Iterable[Mapping[str, Any]], delimiter: str = ",", columns: Iterable[str] = ()
+) -> str:
     """CSV in which a spreadsheet finds no formula. NaN and None are left empty.
 
-    The columns are those of all rows, in the order in which they first appear.
+    After ``columns`` come the others of all rows, in the order in which they first appear.
     """
     rows = list(rows)
-    columns = list(dict.fromkeys(column for row in rows for column in row))
+    columns = list(dict.fromkeys(column for row in (columns, *rows) for column in row))
     text = io.StringIO()
     writer = csv.writer(text, delimiter=delimiter)
     writer.writerow(map(_cell, columns))

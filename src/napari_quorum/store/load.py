@@ -1,80 +1,129 @@
 """Read a saved run."""
 
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
-from zipfile import BadZipFile
 
 import numpy as np
 
 from napari_quorum.classifiers import Classifier
 from napari_quorum.core.arrays import Array, is_lazy
+from napari_quorum.core.blocks import in_threads
+from napari_quorum.core.chunks import compute
 from napari_quorum.core.volume import Grid
 from napari_quorum.engine.settings import Settings
 from napari_quorum.ensemble.diversity import UNHEALTHY
-from napari_quorum.ensemble.patterns import Patterns
+from napari_quorum.ensemble.fuse import fuse
 from napari_quorum.io.atomic import restore
 from napari_quorum.io.errors import Unusable
-from napari_quorum.io.lineup import line_up
 from napari_quorum.io.names import AnyPath
-from napari_quorum.io.read import load
-from napari_quorum.results.maps import MAPS
+from napari_quorum.io.read import clean_labels, load
 from napari_quorum.results.run import Member, Run
-from napari_quorum.store import record as run
+from napari_quorum.store.changes import survey
+from napari_quorum.store.maps import dtype_of, gather, read_map, read_patterns, vote_keys
+from napari_quorum.store.record import MEMBERS, RECORD, Record, folder_of, map_files, open_record
 
 _R = TypeVar("_R", bound=Run)
 
 
 def load_run(path: AnyPath, kind: type[_R]) -> _R:
     """The result in a folder, named after it. Nothing is refitted, and OME-Zarr stays lazy."""
-    restore(folder := run.folder_of(path))
-    with run.open_record(folder) as record:
-        grid, settings = Grid.from_dict(record["grid"]), Settings.from_dict(record["settings"])
-        files = run.map_files(record["members"], record["storage"])
-        highest: dict[str, int | None] = {
-            key: None for key, map in MAPS.items() if map.dtype is np.float32
-        }
-        highest |= {"regions": UNHEALTHY}
-        maps = {
-            key: _read_map(folder / file, grid, highest.get(key, settings.n_classes))
-            for key, file in files.items()
-        }
-        members = {
-            name: _member(
-                maps[f"members/{name}"], settings.classifiers.get(name), record["members"][name]
-            )
-            for name in settings.members
-        }
-        return kind(
-            **{key: maps[key] for key in MAPS},
-            members=members,
+    folder = folder_of(path)
+    while True:  # until no save has replaced the folder during the reading
+        before = _identity(folder)
+        try:
+            result = _read_run(folder, kind)
+        except (OSError, ValueError):
+            if _identity(folder) == before:
+                raise
+        else:
+            if _identity(folder) == before:
+                return result
+
+
+def _identity(folder: Path) -> object:
+    restore(folder)
+    try:
+        status = (folder / RECORD).stat()
+    except OSError:
+        return None
+    return status.st_ino, status.st_mtime_ns
+
+
+def _read_run(folder: Path, kind: type[_R]) -> _R:
+    with open_record(folder) as record:
+        settings, files = Settings.from_dict(record["settings"]), map_files(record)
+        edited, damaged = survey(folder, record)
+        for cause in damaged.values():
+            raise OSError(f"{cause}; restore it, or run again.")
+        reading = [partial(_read, folder, record, key, key in edited) for key in files]
+        flat = dict(zip(files, in_threads(reading), strict=True))
+        patterns = read_patterns(folder)
+        result = kind(
+            **gather(flat),
+            members={
+                name: _member(flat[MEMBERS + name], settings.classifiers.get(name), report)
+                for name, report in record["members"].items()
+            },
             settings=settings,
-            grid=grid,
+            grid=Grid.from_dict(record["grid"]),
             name=folder.name,
             class_names=tuple(record["class_names"]),
-            notes=tuple(record["notes"]),
-            patterns=_read_patterns(folder / run.PATTERNS),
+            notes=(*record["notes"], *(_EDITED.format(files[key]) for key in edited)),
+            patterns=patterns,
+            channels=tuple(record.get("channels", ())),
         )
+    # What was recorded holds for a result with these settings and patterns only.
+    provenance = {key: record.get(key) for key in ("scan", "job", "truth", "evaluation")}
+    if set(edited) & set(vote_keys(result.members)):
+        result, provenance["evaluation"] = _recounted(result), None
+    provenance |= {"edited": sorted({*edited, *record.get("edited", ())})}
+    provenance |= {"settings": settings, "patterns": result.patterns}
+    return replace(result, provenance=provenance)
+
+
+_EDITED = "{} was edited after the run was saved, and is counted as it is now."
+
+
+def _recounted(result: _R) -> _R:
+    """What follows from the labels, made anew. Labels painted outside the mask enlarge it."""
+    added = (result.labels > 0) & (result.regions == 0)
+    members = {
+        name: replace(member, labels=np.where(added, result.labels, member.labels))
+        for name, member in result.members.items()
+    }
+    votes = [member.labels for member in members.values()]
+    _, diversity, regions, patterns = fuse(votes, result.labels, result.n_classes, result.theta)
+    counted = compute(patterns)[0]
+    return replace(result, members=members, diversity=diversity, regions=regions, patterns=counted)
 
 
 def load_pyramids(path: AnyPath) -> dict[str, list[Array]]:
-    """Each map's levels, finest first, by the keys of `record.map_files`. NIfTI has none."""
-    with run.open_record(folder := run.folder_of(path)) as record:
-        if record["storage"] != "ome-zarr":
+    """Each map's levels, finest first, by its key. NIfTI has none, nor has an edited run."""
+    with open_record(folder := folder_of(path)) as record:
+        if record["storage"] != "ome-zarr" or survey(folder, record, quickly=True).edited:
             return {}
-        files = run.map_files(record["members"], record["storage"])
-    volumes = {key: load(folder / file) for key, file in files.items()}
+        volumes = {key: load(folder / file) for key, file in map_files(record).items()}
     return {key: [volume.data, *volume.coarser] for key, volume in volumes.items()}
 
 
-def _read_map(path: Path, grid: Grid, highest: int | None) -> Array:
-    """``highest`` is the last label of a label map, and None for a map of real numbers."""
-    if not path.exists():
-        raise FileNotFoundError(f"{path} is missing from the saved run; restore it, or run again.")
-    data = line_up(load(path), grid, f"map {path.name}")
+def _read(folder: Path, record: Record, key: str, is_edited: bool) -> Array:
+    data, dtype = read_map(folder, record, key), dtype_of(key)
     # The kernels index tables by label, and check no bounds.
-    if highest and not is_lazy(data) and not 0 <= data.min() <= data.max() <= highest:
-        raise Unusable(f"{path} was changed after the run was saved; restore it, or run again.")
-    return data.astype(np.uint8 if highest else np.float32, copy=False)
+    if dtype.kind != "f" and (is_edited or not is_lazy(data)):
+        highest = {"regions": UNHEALTHY}.get(key, np.iinfo(dtype.name).max)
+        if key in vote_keys(record["members"]):
+            highest = len(record["class_names"])
+        data = clean_labels(data)
+        is_whole = data.dtype.kind != "f" or (data == data.round()).all()
+        low, high, is_whole = compute(data.min(), data.max(), is_whole)
+        if not (is_whole and 0 <= low <= high <= highest):
+            raise Unusable(
+                f"{folder / map_files(record)[key]} was edited, and holds values from {low:g} to "
+                f"{high:g}; use only the whole numbers from 0 to {highest}."
+            )
+    return data.astype(dtype, copy=False)
 
 
 def _member(labels: Array, classifier: Classifier | None, report: dict[str, Any]) -> Member:
@@ -87,11 +136,3 @@ def _member(labels: Array, classifier: Classifier | None, report: dict[str, Any]
         flags=tuple(report["flags"]),
         label_values=report["label_values"] and dict(report["label_values"]),
     )
-
-
-def _read_patterns(path: Path) -> Patterns:
-    try:
-        with path.open("rb") as file, np.load(file) as arrays:
-            return Patterns(arrays["votes"], arrays["counts"])
-    except (OSError, BadZipFile, EOFError) as error:
-        raise OSError(f"{path} is missing or damaged; restore it, or run again.") from error

@@ -2,27 +2,33 @@
 
 import json
 import math
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
 from napari_quorum.engine.settings import Settings
 from napari_quorum.io.errors import Unusable
 from napari_quorum.io.names import AnyPath, absolute, safe_names
-from napari_quorum.results.maps import MAPS
 
 if TYPE_CHECKING:
     from napari_quorum.analysis.evaluation import Evaluation
     from napari_quorum.results.run import Member, Run
 
-FORMAT, FORMAT_VERSION = "napari-quorum result", 1
+FORMAT, FORMAT_VERSION = "napari-quorum result", 2
 RECORD, PATTERNS, REPORT = "run.json", "patterns.npz", "report.png"
 SUFFIXES = {"nifti": ".nii.gz", "ome-zarr": ".ome.zarr"}
 """Of the maps, by the record's ``storage``."""
+MEMBERS = "members/"
+"""Starts the key of a member's map."""
+_FIRST_MAPS = ("labels", "diversity", "regions", "uncertainty")
+"""What format 1 held, which did not list its maps."""
+
+Record: TypeAlias = Mapping[str, Any]
 
 
 def describe(result: "Run") -> dict[str, Any]:
@@ -34,6 +40,7 @@ def describe(result: "Run") -> dict[str, Any]:
         "storage": "ome-zarr" if result.is_lazy else "nifti",
         "settings": result.settings.to_dict(),
         "theta": result.theta,
+        "channels": name_channels(result.channels, result.name),
         "class_names": result.class_names,
         "notes": result.notes,
         "metrics": result.metrics,
@@ -41,6 +48,27 @@ def describe(result: "Run") -> dict[str, Any]:
         "members": {name: _describe_member(member) for name, member in result.members.items()},
         "grid": result.grid.to_dict(),
     }
+
+
+def name_channels(channels: Sequence[str], name: str) -> list[str]:
+    """The first is "scan", and the others lose what they share with it or with ``name``."""
+    private = " ".join([name, *channels[:1]]) if channels[:1] != ("scan",) else ""
+    names = ["scan"][: len(channels)]
+    for channel in channels[1:]:
+        words = [word for word in _words(channel) if not _is_part(word, private)]
+        names.append("_".join(words) or f"channel_{len(names) + 1}")
+    return names
+
+
+def _words(name: str) -> list[str]:
+    return re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))
+
+
+def _is_part(word: str, name: str) -> bool:
+    """Four shared letters count too, as names are also run together: smitht1 and smitht2."""
+    word, words = word.casefold(), [own.casefold() for own in _words(name)]
+    pieces = (word[i : i + 4] for i in range(len(word) - 3))
+    return word in words or any(piece in name.casefold() for piece in pieces)
 
 
 def _describe_member(member: "Member") -> dict[str, Any]:
@@ -123,14 +151,25 @@ def load_settings(path: AnyPath) -> Settings:
         return Settings.from_dict(record["settings"])
 
 
-def map_files(members: Mapping[str, Any], storage: str) -> dict[str, str]:
-    """Where each map lies in the folder, by its key: one of `MAPS`, or ``members/<name>``."""
-    stems = {key: key for key in MAPS}
-    for name, stem in zip(members, safe_names(members), strict=True):
-        stems[f"members/{name}"] = f"members/{stem}"
-    return {key: stem + SUFFIXES[storage] for key, stem in stems.items()}
+def file_names(keys: Iterable[str], storage: str) -> dict[str, str]:
+    """Where each map lies in the folder. A key is a name, or a folder and a name: members/fcm."""
+    groups: dict[str, list[str]] = {}
+    for key in keys:
+        groups.setdefault(key[: key.find("/") + 1], []).append(key)
+    files: dict[str, str] = {}
+    for group, own in groups.items():
+        folder = group and f"{safe_names([group[:-1]])[0]}/"
+        stems = safe_names(key.removeprefix(group) for key in own)
+        files |= {k: folder + s + SUFFIXES[storage] for k, s in zip(own, stems, strict=True)}
+    return files
 
 
-def own_files(record: Mapping[str, Any]) -> list[str]:
+def map_files(record: Record) -> dict[str, str]:
+    """`file_names` of a saved run's maps."""
+    first = [*_FIRST_MAPS, *(MEMBERS + name for name in record["members"])]
+    return file_names(record["maps"] if record["format_version"] > 1 else first, record["storage"])
+
+
+def own_files(record: Record) -> list[str]:
     """Everything that saving the run wrote, relative to its folder."""
-    return [RECORD, PATTERNS, REPORT, *map_files(record["members"], record["storage"]).values()]
+    return [RECORD, PATTERNS, REPORT, *map_files(record).values()]

@@ -4,29 +4,14 @@ The run holds a fingerprint of the scan. Where that scan lies is noted in the us
 folder, so a result can be shared without it.
 """
 
-import hashlib
 import os
 from contextlib import suppress
 from pathlib import Path
 
 from napari_quorum.core.volume import Volume
-from napari_quorum.io.names import AnyPath, files_of
-from napari_quorum.io.read import check_image, load
+from napari_quorum.io.names import AnyPath
+from napari_quorum.io.read import load
 from napari_quorum.store.record import open_record
-
-
-def fingerprint(path: Path) -> str:
-    """A hash of a scan's bytes. For Zarr, which can be huge, of its files' sizes and times."""
-    digest = hashlib.sha256()
-    if check_image(path).is_dir():
-        for file in sorted(filter(Path.is_file, path.rglob("*"))):
-            status = file.stat()
-            digest.update(f"{file.relative_to(path)!a} {status.st_size} {status.st_mtime}".encode())
-    else:
-        for file in files_of(path):
-            with file.open("rb") as stream:
-                digest.update(hashlib.file_digest(stream, "sha256").digest())
-    return digest.hexdigest()
 
 
 def _note(mark: str) -> Path:
@@ -36,21 +21,34 @@ def _note(mark: str) -> Path:
     return Path(cache, "scans", f"{int(mark, 16):064x}")
 
 
-def remember(path: Path) -> str | None:
-    """Note where a scan lies, and return its fingerprint. A save does not depend on either."""
-    mark = None
-    with suppress(OSError):
-        note = _note(mark := fingerprint(path))
-        note.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        note.write_bytes(os.fsencode(path))
-    return mark
+def remember(scan: Volume) -> str | None:
+    """Note where a scan lies, and return its fingerprint. A save does not depend on the note."""
+    if scan.path and scan.fingerprint:
+        with suppress(OSError, RuntimeError):  # no home folder, or a read-only one
+            (note := _note(scan.fingerprint)).parent.mkdir(0o700, parents=True, exist_ok=True)
+            note.write_bytes(os.fsencode(scan.path))
+    return scan.fingerprint
+
+
+def last_seen(mark: str | None) -> Path | None:
+    """Where the scan of that fingerprint lay when this user last saved a run of it."""
+    with suppress(OSError, ValueError, RuntimeError):
+        return Path(os.fsdecode(_note(mark).read_bytes())) if mark else None
+    return None
+
+
+def recall(mark: str | None) -> Volume | None:
+    """The scan of that fingerprint, if it is still there and as it was."""
+    if path := last_seen(mark):
+        with suppress(OSError, ValueError):
+            scan = load(path)
+            return scan if scan.fingerprint == mark else None
+    return None
 
 
 def find_scan(run: AnyPath) -> Volume | None:
     """The scan of a saved run, if this user saved the run and the scan is still as it was."""
     with suppress(OSError, ValueError), open_record(run) as record:
-        path = Path(os.fsdecode(_note(record["scan"]).read_bytes()))
-        if fingerprint(path) == record["scan"]:
-            scan = load(path)
-            return scan if list(scan.grid.shape) == record["grid"]["shape"] else None
+        scan = recall(record["scan"])
+        return scan if scan and list(scan.grid.shape) == record["grid"]["shape"] else None
     return None

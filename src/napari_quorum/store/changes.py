@@ -1,0 +1,100 @@
+"""What has become of a saved run's files: whether a user edited them, or they were damaged."""
+
+import hashlib
+import math
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from napari_quorum.analysis.whole import MAX_WHOLE_VOXELS
+from napari_quorum.core.arrays import Array
+from napari_quorum.ensemble.fuse import count_patterns
+from napari_quorum.ensemble.patterns import Patterns, merge_patterns
+from napari_quorum.store.maps import read_map, read_patterns, vote_keys
+from napari_quorum.store.record import RECORD, Record, map_files
+
+_MOST_HASHED = 2**28
+"""Bytes. A larger Zarr map is known by its chunks' names and sizes, so that opening stays quick."""
+
+
+class Changes(NamedTuple):
+    """Both are by the key of the map."""
+
+    edited: list[str]
+    damaged: dict[str, str]
+    """The cause."""
+
+
+def checksum(path: Path) -> dict[str, Any]:
+    """What a record keeps of a map's file, or of its Zarr folder. A copy has the same."""
+    sizes = {file: file.stat().st_size for file in _files(path)}
+    digest, is_small = hashlib.sha256(), sum(sizes.values()) <= _MOST_HASHED
+    for file, size in sizes.items():
+        if file != path:
+            digest.update(f"{file.relative_to(path).as_posix()!a} {size}".encode())
+        if file == path or is_small:
+            digest.update(file.read_bytes())
+    return {"sha256": digest.hexdigest(), "files": len(sizes)}
+
+
+def _files(path: Path) -> list[Path]:
+    """Hidden files, as a file manager leaves them, are no part of a map."""
+    return sorted(filter(Path.is_file, path.rglob("[!.]*"))) if path.is_dir() else [path]
+
+
+def survey(folder: Path, record: Record, *, quickly: bool = False) -> Changes:
+    """Compare the maps with the record. ``quickly`` looks only at what the volumes come from."""
+    paths = {key: folder / file for key, file in map_files(record).items()}
+    votes = vote_keys(record["members"])
+    damaged = {key: f"{path} is missing" for key, path in paths.items() if not path.exists()}
+    suspects = [key for key in (votes if quickly else paths) if key not in damaged]
+    if has_checksums := record["format_version"] > 1:
+        found = {key: checksum(paths[key]) for key in suspects}
+        suspects = [key for key in suspects if found[key] != record["maps"][key]]
+        for key in suspects:
+            if found[key]["files"] < record["maps"][key]["files"]:
+                damaged[key] = f"{paths[key]} has lost chunks"
+    elif quickly or math.prod(record["grid"]["shape"]) > MAX_WHOLE_VOXELS:
+        saved = (folder / RECORD).stat().st_mtime
+        entries = (entry for key in suspects for entry in (paths[key], *paths[key].rglob("*")))
+        if all(entry.stat().st_mtime <= saved for entry in entries):
+            suspects = []
+    maps = {}
+    for key in suspects:
+        try:
+            maps[key] = read_map(folder, record, key)
+        except PermissionError:
+            raise
+        except OSError as error:
+            damaged[key] = str(error).partition(";")[0]
+    edited = [key for key in maps if key not in damaged]
+    if edited and not has_checksums:
+        edited = _recount(folder, record, maps)
+        for key in edited if record["storage"] == "ome-zarr" else ():
+            # Every label map had a chunk wherever the mask has a voxel.
+            if key not in votes or len(_files(paths[key])) < len(_files(paths["regions"])):
+                damaged[key] = f"{paths[key]} has lost chunks"
+    return Changes([key for key in edited if key not in damaged], damaged)
+
+
+def _recount(folder: Path, record: Record, maps: dict[str, Array]) -> list[str]:
+    """The maps of format 1 whose counts are no longer those that were saved."""
+    keys, saved = vote_keys(record["members"]), read_patterns(folder)
+    held = [key for key in keys if key in maps]
+    now = count_patterns([maps[key].astype(np.uint8) for key in held]) if held else saved
+
+    def differ(*some: str) -> bool:
+        tables = (
+            merge_patterns([Patterns(table.votes[:, list(map(order.index, some))], table.counts)])
+            for table, order in ((saved, keys), (now, held))
+        )
+        return not all(map(np.array_equal, *tables))
+
+    changed = [key for key in held if key != "labels" and differ(key)]
+    if "labels" in held and differ(*(key for key in held if key not in changed)):
+        changed.append("labels")
+    for key, figure in (("regions", "N"), ("diversity", "DA")):
+        if key in maps and int(np.count_nonzero(maps[key])) != record["metrics"][figure]:
+            changed.append(key)
+    return changed

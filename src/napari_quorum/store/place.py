@@ -1,0 +1,71 @@
+"""The folder that a result is saved to, and what must survive there."""
+
+import os
+import shutil
+from collections.abc import Iterable
+from pathlib import Path
+
+from napari_quorum.io.atomic import protect, restore
+from napari_quorum.io.names import AnyPath
+from napari_quorum.results.run import Run
+from napari_quorum.store.changes import survey
+from napari_quorum.store.maps import flatten, read_map
+from napari_quorum.store.record import is_result, map_files, open_record, own_files
+
+
+def check_place(folder: Path, overwrite: bool, inputs: Iterable[AnyPath | None] = ()) -> None:
+    """Refuse a folder where saving would lose something."""
+    restore(real := folder.resolve())
+    if is_result(folder) and folder.is_dir():
+        if not overwrite:
+            raise FileExistsError(
+                f"{folder} holds an earlier result; choose another folder, or replace it with "
+                "--overwrite (overwrite=True in Python)."
+            )
+        with open_record(folder) as earlier:
+            protect(inputs, [folder / file for file in own_files(earlier)])
+    elif folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise FileExistsError(f"{folder} holds other data; choose a new or an empty folder.")
+    else:
+        protect(inputs, [folder])
+    if Path.cwd().is_relative_to(real) or os.path.ismount(real):
+        raise OSError(
+            f"{folder} is the working folder or a mount point, and a result takes the place of "
+            "its folder; name a new folder."
+        )
+
+
+def check_edits(folder: Path, result: Run | None = None) -> None:
+    """Refuse to replace a map that was edited, unless by a result that holds the edit."""
+    if not is_result(folder):
+        return
+    with open_record(folder) as earlier:
+        edited, damaged = survey(folder, earlier)
+        files, maps = map_files(earlier), {} if result is None else flatten(result)
+        for key in sorted({*edited, *earlier.get("edited", ())} - damaged.keys()):
+            theirs, ours = read_map(folder, earlier, key), maps.get(key)
+            if (
+                ours is None
+                or ours.shape != theirs.shape
+                or (abs(1.0 * theirs - ours) > 0.05).any()
+            ):
+                raise FileExistsError(
+                    f"{folder / files[key]} was edited, and saving here would lose the edit; "
+                    "choose another folder, or first move that file away or rename it."
+                )
+
+
+def keep_users_files(folder: Path, draft: Path) -> None:
+    """Copy what was added to an earlier result's folder, such as notes or a copy of the labels."""
+    with open_record(folder) as earlier:
+        replaced = {folder / file for file in own_files(earlier)}
+    shared = {file.parent for file in replaced}
+
+    def skip(parent: str, names: list[str]) -> list[str]:
+        added = [path for name in names if (path := Path(parent, name)) not in replaced]
+        for path in added:
+            if path not in shared and (draft / path.relative_to(folder)).exists():
+                raise FileExistsError(f"{path} is not part of the earlier result; move it away.")
+        return [name for name in names if Path(parent, name) in replaced]
+
+    shutil.copytree(folder, draft, symlinks=True, ignore=skip, dirs_exist_ok=True)
