@@ -30,6 +30,11 @@ class Reorientation(NamedTuple):
         return cls(tuple(order.tolist()), tuple(backwards.tolist()))
 
     @classmethod
+    def by_name(cls, old: str, new: str) -> Self:
+        """From one order of the axes x, y and z to another. One that ``new`` lacks comes first."""
+        return cls(tuple(sorted(range(len(old)), key=lambda axis: new.find(old[axis]))))
+
+    @classmethod
     def between(cls, old: Sequence[int], new: Sequence[int], to_old: Floats) -> Self | None:
         """From one 3-D shape to another, if ``to_old`` maps the new voxels onto the old."""
         corners = np.array([(*c, 1) for c in itertools.product(*((0, n - 1) for n in new))])
@@ -59,6 +64,14 @@ class Reorientation(NamedTuple):
     def _flip(self, array: Array) -> Array:
         steps = (-1 if axis in self.backwards else None for axis in range(len(self.order)))
         return array[tuple(slice(None, None, step) for step in steps)]
+
+
+def name_axes(stated: Sequence[str]) -> str:
+    """A stack's axes: as its file names them, or else z, y and x, as is the custom."""
+    names = [name.lower() for name in stated]
+    if len(set(names) & set("xyz")) == len(names):
+        return "".join(names)
+    return "zyx"[-len(names) :]
 
 
 def transposed(array: Array, first: Sequence[int]) -> Array:

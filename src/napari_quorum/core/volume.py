@@ -39,6 +39,11 @@ class Grid:
         """Whether left and right are stated. Analyze, and NIfTI with neither form, are guessed."""
         return self.affine is not None and not self.header.get("guessed")
 
+    @property
+    def axes(self) -> str | None:
+        """The file's names for the axes, such as "zyx" for a TIFF; None for a bare array."""
+        return self.header.get("axes") if self.affine is None else "xyz"[: len(self.shape)]
+
     def with_spacing(self, spacing: Sequence[float]) -> Self:
         """The same axes, orientation and first voxel, with other voxel sizes in mm."""
         spacing, affine = tuple(map(float, spacing)), self.affine
@@ -70,7 +75,9 @@ class Grid:
 
     @cached_property
     def canonical(self) -> Reorientation:
-        """The step to axes that run to superior, anterior and right, where these are known."""
+        """The step to axes that run to superior, anterior and right; for a stack, to z, y and x."""
+        if self.affine is None and self.axes:
+            return Reorientation.by_name(self.axes, "zyx")
         if self.affine is None or len(self.shape) < 3:
             return Reorientation(tuple(range(len(self.shape))))
         return Reorientation.to_canonical(self.affine)

@@ -125,8 +125,9 @@ def _channels_last(volume: Volume, channel_axis: int) -> Volume:
             f"{len(grid.shape)} axes are in space; channel_axis must be its only other axis."
         )
     spacing = grid.spacing and grid.spacing[:axis] + grid.spacing[axis + 1 :]
+    header = {"axes": "zyx"[1 - data.ndim :]} if grid.axes else {}
     data = np.moveaxis(data, axis, -1)
-    return replace(volume, data=data, grid=Grid(data.shape[:-1], spacing), coarser=())
+    return replace(volume, data=data, grid=Grid(data.shape[:-1], spacing, None, header), coarser=())
 
 
 def _with_spacing(grid: Grid, spacing: Sequence[float] | None) -> Grid:

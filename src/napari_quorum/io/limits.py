@@ -11,6 +11,8 @@ WORKING_BYTES = 32
 """What a run in memory needs for each voxel besides the image: its maps, and room to work."""
 MAX_LAZY_VOXELS = 2**40
 MAX_CHANNELS = 16
+MAX_HEADER_BYTES = 2**26
+"""What a file may hold besides its voxels. A few compressed megabytes can unzip to gigabytes."""
 
 
 def describe_shape(shape: Sequence[int]) -> str:
@@ -35,4 +37,13 @@ def check_lazy(name: str, shape: Sequence[int]) -> None:
         raise Unusable(
             f"{name} has {describe_shape(shape)} voxels, and the limit is {MAX_LAZY_VOXELS:.1e}; "
             "crop it, or use a coarser level of its pyramid."
+        )
+
+
+def check_header(name: str, n_bytes: int) -> None:
+    """Refuse a header, extension or tail of a size that no real one has."""
+    if n_bytes > MAX_HEADER_BYTES:
+        raise Unusable(
+            f"{name} holds more than the limit of {MAX_HEADER_BYTES >> 20} MiB besides its voxels; "
+            "save the scan again without its extensions."
         )

@@ -11,7 +11,8 @@ from napari_quorum.io.limits import describe_shape
 def line_up(volume: Volume, grid: Grid, role: str) -> Array:
     """A view of the volume's voxels on ``grid``, or ValueError with both grids."""
     own = volume.grid
-    if own.affine is not None and grid.affine is not None:
+    # Two guessed affines say nothing about each other.
+    if own.affine is not None and grid.affine is not None and (own.sides_known or grid.sides_known):
         data = _by_affine(volume.data, grid.shape, np.linalg.solve(own.affine, grid.affine))
     elif grid.sides_known and volume.path is not None:
         data = None  # a file with no affine, whose axes could be in any order
@@ -33,20 +34,29 @@ def _by_affine(data: Array, shape: tuple[int, ...], to_own: Floats) -> Array | N
 
 
 def _by_shape(volume: Volume, grid: Grid) -> Array | None:
-    """Axes of length 1 aside, all that both grids state must agree."""
+    """Axes are matched by name. Those of length 1 aside, all that both grids state must agree."""
     own = volume.grid
-    mine, theirs = (np.array(g.shape) != 1 for g in (own, grid))
-    if not np.array_equal(np.array(own.shape)[mine], np.array(grid.shape)[theirs]):
+    step = Reorientation(tuple(range(len(own.shape))))
+    if own.axes and grid.axes:
+        step = Reorientation.by_name(own.axes, grid.axes)
+    mine = [axis for axis in step.order if own.shape[axis] != 1]
+    theirs = [axis for axis, length in enumerate(grid.shape) if length != 1]
+    if not np.array_equal(np.take(own.shape, mine), np.take(grid.shape, theirs)):
         return None
     if own.spacing and grid.spacing:
-        ratios = np.array(own.spacing)[mine] / np.array(grid.spacing)[theirs]
-        if not np.allclose(ratios, 1, atol=1e-3):
+        sizes, wanted = np.take(own.spacing, mine), np.take(grid.spacing, theirs)
+        agree = np.isclose(sizes, wanted, rtol=1e-3, atol=0)
+        if own.affine is not None and grid.affine is None and grid.axes:
+            # ITK misses a stack's voxel size, or gives its microns as millimetres.
+            agree |= np.isclose(sizes, 1) | np.isclose(sizes, 1000 * wanted, rtol=1e-3)
+        if not agree.all():
             return None
     if "ome" in own.header and "ome" in grid.header:
         shift = _origin_in_voxels(own)[mine] - _origin_in_voxels(grid)[theirs]
         if not np.allclose(shift, 0, atol=SAME_VOXEL):
             return None
-    return volume.data if own.shape == grid.shape else volume.data.reshape(grid.shape)
+    data = step.apply(volume.data)
+    return data if data.shape == grid.shape else data.reshape(grid.shape)
 
 
 def _origin_in_voxels(grid: Grid) -> Floats:
@@ -60,6 +70,7 @@ def describe(grid: Grid) -> str:
     if grid.spacing is not None:
         text += f" of {' x '.join(f'{size:.4g}' for size in grid.spacing)} mm"
     if grid.affine is None:
+        text += f" along {', '.join(grid.axes)}" if grid.axes else ""
         place = grid.header.get("ome")
         return text + (f" from {_point(place['translation'])}" if place else ", no affine")
     from nibabel import aff2axcodes

@@ -2,19 +2,22 @@
 
 import io
 import math
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import nibabel as nib
 import numpy as np
 from isal import igzip
+from nibabel.brikhead import parse_AFNI_header
 from nibabel.imageclasses import all_image_classes
 from nibabel.openers import ImageOpener
 from nibabel.spatialimages import SpatialImage
 
+from napari_quorum.core.orientation import Reorientation
 from napari_quorum.core.volume import Grid, Volume
 from napari_quorum.io.errors import Unusable
-from napari_quorum.io.limits import check_memory, describe_shape
+from napari_quorum.io.limits import MAX_HEADER_BYTES, check_header, check_memory, describe_shape
 from napari_quorum.io.names import files_of, split_name
 
 _GEOMETRY_FIELDS = (
@@ -39,50 +42,82 @@ def _mat(path: Path) -> Path:
 
 def read(path: Path) -> Volume:
     """Read a file whole, once it is known to hold what its header says."""
-    files = files_of(path)
-    is_gzip = files[-1].suffix.lower() in (".gz", ".mgz")
-    with igzip.open(files[-1]) if is_gzip else ImageOpener(str(files[-1])) as voxels:
-        image = _open(path, files, voxels if is_gzip else None)
-        _check_length(image, voxels, path.name)
-        return from_nibabel(image, split_name(path)[0])
+    first, last = (halves := files_of(path))[0], halves[-1]
+    with _unzipped(first) as stream:
+        start = stream.read(1024 if first == last else MAX_HEADER_BYTES + 1)
+    check_header(first.name, len(start))
+    with _unzipped(last) as voxels:
+        image = _open(path, start, voxels)
+        _check_length(image, voxels, last)
+        volume = from_nibabel(image, split_name(path)[0])
+    if isinstance(image, nib.MGHImage) and start[28:30] == bytes(2):  # nibabel hides goodRASFlag
+        return replace(volume, grid=replace(volume.grid, header={"guessed": True}))
+    return volume
 
 
-def _open(path: Path, files: list[Path], unzipped: Any) -> Any:
+def _unzipped(path: Path) -> Any:
+    """ISA-L is several times as fast as nibabel's own gzip."""
+    return igzip.open(path) if path.suffix.lower() in (".gz", ".mgz") else ImageOpener(str(path))
+
+
+def _open(path: Path, start: bytes, voxels: Any) -> Any:
     """`nibabel.load`, which misses suffixes in mixed case and pairs with one half compressed."""
-    with ImageOpener(str(files[0])) as stream:
-        is_text = split_name(files[0])[1] in (".par", ".head")
-        start = stream.read(-1 if is_text else 1024)
     kinds: list[Any] = all_image_classes
     for kind in kinds:
         recognises = getattr(kind.header_class, "may_contain_header", bool)
-        if split_name(path)[1] not in kind.valid_exts or not recognises(start):
-            continue
-        if not issubclass(kind, SpatialImage):
-            raise Unusable(
-                f"{path.name} is a CIFTI file, which holds values on a surface and no grid of "
-                "voxels; use the scan that it was made from."
-            )
-        file_map = kind.make_file_map({"header": str(files[0]), "image": str(files[-1])})
-        file_map["image"].fileobj = unzipped  # several times as fast as nibabel's own gzip
-        if is_text:  # which nibabel cannot unzip, nor decode if a scanner wrote an accent in it
-            file_map["header"].fileobj = io.StringIO(start.decode("latin-1"), newline=None)
-        if "mat" in file_map:
-            file_map["mat"].filename = str(_mat(path))
-        return kind.from_file_map(file_map, mmap=False)
-    raise OSError("it does not begin with an image header")
+        if split_name(path)[1] in kind.valid_exts and recognises(start[:1024]):
+            break
+    else:
+        raise OSError("it does not begin with an image header")
+    if not issubclass(kind, SpatialImage):
+        raise Unusable(
+            f"{path.name} is a CIFTI file, which holds values on a surface and no grid of "
+            "voxels; use the scan that it was made from."
+        )
+    header: io.IOBase = io.BytesIO(start)
+    if issubclass(kind, nib.Nifti1Pair):  # as a pair, so that its extensions are never read
+        header = io.BytesIO(start[: kind.header_class.sizeof_hdr])
+        kind = nib.Nifti2Pair if kind in (nib.Nifti2Pair, nib.Nifti2Image) else nib.Nifti1Pair
+    elif split_name(path)[1] in (".par", ".rec", ".head", ".brik"):
+        text = io.StringIO(start.decode("latin-1"), newline=None).read()  # it may hold an accent
+        header = io.StringIO(_with_afni_affine(text) if ".head" in kind.valid_exts else text)
+    elif kind is nib.Minc1Image:  # which is read whole as it is opened
+        check_memory(path.name, [voxels.seek(0, io.SEEK_END) // 8], 8)
+        voxels.seek(0)
+    file_map = kind.make_file_map({"header": header, "image": voxels, "mat": str(_mat(path))})
+    if kind is nib.Minc2Image:  # which h5py opens by name
+        file_map["image"].filename = str(path)
+    return kind.from_file_map(file_map, mmap=False)
 
 
-def _check_length(image: Any, voxels: Any, name: str) -> None:
-    _check_memory(image, name)
+def _with_afni_affine(text: str) -> str:
+    """nibabel needs an attribute that older and other programs than AFNI do not write."""
+    info = parse_AFNI_header(io.StringIO(text))
+    if "IJK_TO_DICOM_REAL" in info:
+        return text
+    matrix, world_axes = np.zeros((3, 4)), np.array(info["ORIENT_SPECIFIC"][:3]) // 2
+    matrix[world_axes, range(3)], matrix[world_axes, 3] = info["DELTA"][:3], info["ORIGIN"][:3]
+    values = " ".join(map(str, matrix.ravel()))
+    attribute = f"type = float-attribute\nname = IJK_TO_DICOM_REAL\ncount = 12\n{values}"
+    return f"{text.rstrip()}\n\n{attribute}\n"
+
+
+def _check_length(image: Any, voxels: Any, path: Path) -> None:
+    _check_memory(image, path.name)
     if isinstance(image, nib.Minc1Image):  # its container checks itself
         return
     needed = math.prod(map(int, image.shape)) * image.get_data_dtype().itemsize
-    # Going to the end of a compressed file allocates nothing, and also tests its checksum.
-    held = max(voxels.seek(0, io.SEEK_END) - getattr(image.dataobj, "offset", 0), 0)
+    check_header(path.name, offset := getattr(image.dataobj, "offset", 0))
+    if path.suffix.lower() in (".gz", ".mgz", ".bz2"):
+        # Going to the end allocates nothing, and also tests the checksum.
+        held = voxels.seek(offset + needed + MAX_HEADER_BYTES + 1) - offset
+        check_header(path.name, held - needed)
+    else:
+        held = path.stat().st_size - offset
     if held < needed:
         raise OSError(
             f"it is truncated, as its header claims {describe_shape(image.shape)} voxels "
-            f"({needed:,} bytes) and it holds {held:,} bytes"
+            f"({needed:,} bytes) and it holds {max(held, 0):,} bytes"
         )
 
 
@@ -134,8 +169,13 @@ def _grid_of(image: Any, name: str) -> Grid:
 
 
 def write_nifti(path: Path, data: Any, grid: Grid, labels: bool = False) -> None:
-    """Write voxels unscaled, under a header that restates the grid and holds nothing else."""
-    if len(grid.shape) == 2 < data.ndim:  # a series is the fourth axis, also of a single slice
+    """Write voxels unscaled, under a header that restates the grid and holds nothing else.
+
+    Where the grid names its axes, the first one written is x.
+    """
+    step = Reorientation.by_name(names := grid.axes or "xyz"[: len(grid.shape)], "xyz")
+    data = step.apply(data)
+    if len(names) == 2 < data.ndim:  # a series is the fourth axis, also of a single slice
         data = data[:, :, None]
     is_wide = grid.header.get("nifti2") or max(data.shape) > np.iinfo(np.int16).max
     kind: Any = nib.Nifti2Image if is_wide else nib.Nifti1Image
@@ -145,14 +185,14 @@ def write_nifti(path: Path, data: Any, grid: Grid, labels: bool = False) -> None
     if "nifti" in grid.header:
         for key in _GEOMETRY_FIELDS:
             header[key] = grid.header["nifti"][key]
-    elif grid.affine is not None:
+    elif grid.affine is not None and grid.sides_known:
         header.set_sform(grid.affine, "scanner")
         header.set_qform(grid.affine, "scanner")
         if not np.allclose(header.get_qform(), grid.affine, atol=1e-3):  # it cannot hold a shear
             header["qform_code"] = 0
         header.set_xyzt_units("mm")
     elif grid.spacing is not None:
-        header["pixdim"][1 : 1 + len(grid.spacing)] = grid.spacing
+        header["pixdim"][1 : 1 + len(grid.spacing)] = np.take(grid.spacing, step.order)
         header.set_xyzt_units("mm")
     with path.open("wb") as file:
         if path.suffix.lower() == ".gz":

@@ -12,9 +12,13 @@ AnyPath: TypeAlias = str | os.PathLike[str]
 PAIRS = ((".hdr", ".img"), (".head", ".brik"), (".par", ".rec"))
 """Formats that keep the header in one file and the voxels in another."""
 MEDICAL_SUFFIXES = (".nii", ".mgh", ".mgz", ".mnc", *(half for pair in PAIRS for half in pair))
+COMPANION_SUFFIX = ".companion.ome"
+"""Of the file that holds the metadata of an OME-TIFF in several files."""
 TIFF_SUFFIXES = (".tif", ".tiff")
 
-_KINDS = "|".join((*MEDICAL_SUFFIXES, *TIFF_SUFFIXES, ".zarr")).replace(".", r"\.")
+_KINDS = "|".join((*MEDICAL_SUFFIXES, *TIFF_SUFFIXES, COMPANION_SUFFIX, ".zarr")).replace(
+    ".", r"\."
+)
 _NAME = re.compile(rf"(.*?)(?:\.ome(?=\.tif|\.zarr))?({_KINDS})(?:\.gz|\.bz2)?", re.I | re.S)
 _DEVICE = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.I)
 

@@ -16,7 +16,7 @@ from napari_quorum.core.arrays import Array, is_lazy
 from napari_quorum.core.blocks import map_blocks
 from napari_quorum.core.boxes import Block
 from napari_quorum.core.chunks import CHUNK_VOXELS, compute
-from napari_quorum.core.orientation import transposed
+from napari_quorum.core.orientation import name_axes, transposed
 from napari_quorum.core.volume import Grid, Volume
 from napari_quorum.io.errors import Unusable
 from napari_quorum.io.limits import check_lazy
@@ -24,7 +24,8 @@ from napari_quorum.io.names import split_name
 from napari_quorum.io.units import in_mm
 
 _OWN_KEY = "napari-quorum"
-"""The attribute that holds the grid, as OME-Zarr 0.5 has no place for an affine."""
+"""The attribute that holds the grid, as OME-Zarr 0.5 has no place for an affine, and how
+many chunks each level stores."""
 _COARSEST = 256
 
 
@@ -66,9 +67,7 @@ def read(path: Path) -> Volume:
     node: Any = zarr.open(path, mode="r")
     name = split_name(path)[0]
     if isinstance(node, zarr.Array):
-        data = as_dask(node, path.name)
-        spatial = range(data.ndim)[-3:]
-        return Volume(transposed(data, spatial), Grid(data.shape[-3:]), name)
+        return _read_array(node, name)
     attributes = node.attrs.get("ome", node.attrs)
     if "multiscales" not in attributes:
         inside = ", ".join(sorted(node.keys())[:5]) or "nothing"
@@ -84,16 +83,46 @@ def read(path: Path) -> Volume:
         transposed(as_dask(node[level["path"]], path.name), spatial_axes)
         for level in image["datasets"]
     )
-    shape = data.shape[: len(spatial_axes)]
-    own = node.attrs.get(_OWN_KEY)
     scale, origin = (values[spatial_axes].tolist() for values in _placement(image, len(axes)))
     units = [axes[i].get("unit") for i in spatial_axes]
-    spacing = in_mm(scale, units)
-    kept = {"scale": scale, "translation": origin, "units": spacing and units}
-    grid = Grid(shape, spacing, None, {"ome": kept})
-    if own and tuple(own["shape"]) == shape:
-        grid = Grid.from_dict(own)
+    header = {
+        "axes": name_axes([axes[i]["name"] for i in spatial_axes]),
+        "ome": {"scale": scale, "translation": origin, "units": units},
+    }
+    grid = Grid(data.shape[: len(spatial_axes)], _spacing(scale, units), None, header)
+    own = node.attrs.get(_OWN_KEY, {})
+    for level, count in own.get("stored_chunks", {}).items():
+        if (lost := count - _count_chunks(path / level)) > 0:
+            raise OSError(f"it has lost {lost} of the {count} chunks of its level {level}")
+    if own.get("affine") and tuple(own["shape"]) == grid.shape:
+        stated, grid = grid.spacing, Grid.from_dict(own)
+        if stated and not np.allclose(stated, grid.spacing or 1, atol=0):  # it was edited since
+            grid = grid.with_spacing(stated)
     return Volume(data, grid, name, coarser=tuple(coarser), is_labels="image-label" in attributes)
+
+
+def _read_array(array: Any, name: str) -> Volume:
+    """Zarr 3 and xarray may name the axes. Otherwise the last three are z, y and x."""
+    names = getattr(array.metadata, "dimension_names", None) or array.attrs.get("_ARRAY_DIMENSIONS")
+    names = [str(axis).lower() for axis in names or ()]
+    if not {"x", "y"} <= set(names):
+        names = [*"t" * array.ndim, *"zyx"][-array.ndim :]
+    spatial = [i for i, axis in enumerate(names) if axis not in ("t", "time", "c", "channel")][-3:]
+    data = transposed(as_dask(array, name), spatial)
+    header = {"axes": name_axes([names[i] for i in spatial])}
+    return Volume(data, Grid(data.shape[: len(spatial)], header=header), name)
+
+
+def _spacing(scale: list[float], units: list[str | None]) -> tuple[float, ...] | None:
+    """An axis with no unit has that of the others, unless its scale is the 1 of "not known"."""
+    stated = set(units) - {None}
+    shared = stated.pop() if len(stated) == 1 else None
+    pairs = zip(scale, units, strict=True)
+    return in_mm(scale, [unit or (None if size == 1 else shared) for size, unit in pairs])
+
+
+def _count_chunks(level: Path) -> int:
+    return sum(map(Path.is_file, (level / "c").rglob("*")))
 
 
 def _is_spatial(axis: Mapping[str, Any]) -> bool:
@@ -139,6 +168,9 @@ def write_ome_zarr(
         targets = [levels[level : level + 2] for levels in pyramids]
         write = _ChunkWriter(targets, arrays[0].npartitions, progress)
         run(map_blocks(write, arrays, [], shape=chunks, halo=[0] * len(chunks), merge=len)[1])
+    for path, levels in zip(maps, pyramids, strict=True):  # a lost chunk would read as background
+        counts = {level.path: _count_chunks(path / level.path) for level in levels}
+        zarr.open_group(path).attrs[_OWN_KEY] = {**grid.to_dict(), "stored_chunks": counts}
 
 
 def _halve(array: Array) -> Array:
@@ -177,7 +209,7 @@ def _create_image(
     path: Path, dtype: Any, grid: Grid, chunks: Sequence[int], labels: bool
 ) -> list[Any]:
     ndim = len(grid.shape)
-    names = list("zyx"[-ndim:])
+    names = list(grid.axes or "zyx"[-ndim:])
     place = grid.header.get("ome") or {
         "scale": grid.spacing or [1.0] * ndim,
         "translation": [0.0] * ndim,
@@ -185,7 +217,8 @@ def _create_image(
     }
     axes = [{"name": name, "type": "space"} for name in names]
     for axis, unit in zip(axes, place["units"] or (), strict=False):
-        axis["unit"] = unit
+        if unit:
+            axis["unit"] = unit
     n_levels = 1 + max(math.ceil(math.log2(max(grid.shape) / _COARSEST)), 0)
     datasets = [
         {
@@ -199,8 +232,7 @@ def _create_image(
     ]
     image = {"axes": axes, "datasets": datasets, "type": "nearest"}
     ome = {"version": "0.5", "multiscales": [image], **({"image-label": {}} if labels else {})}
-    attributes: dict[str, Any] = {"ome": ome, _OWN_KEY: grid.to_dict()}
-    group = zarr.create_group(path, attributes=attributes)
+    group = zarr.create_group(path, attributes={"ome": ome, _OWN_KEY: grid.to_dict()})
     return [
         group.create_array(
             str(level),

@@ -13,6 +13,7 @@ from napari_quorum.core.arrays import Array, is_lazy
 from napari_quorum.core.volume import Volume
 from napari_quorum.io.errors import Unusable, explaining
 from napari_quorum.io.names import (
+    COMPANION_SUFFIX,
     MEDICAL_SUFFIXES,
     TIFF_SUFFIXES,
     AnyPath,
@@ -32,7 +33,7 @@ def is_zarr(path: Path) -> bool:
 
 _READERS: dict[str, Callable[[Path], bool]] = {
     "ome_zarr": is_zarr,
-    "tiff": lambda path: split_name(path)[1] in TIFF_SUFFIXES,
+    "tiff": lambda path: split_name(path)[1] in (*TIFF_SUFFIXES, COMPANION_SUFFIX),
     "medical": lambda path: split_name(path)[1] in MEDICAL_SUFFIXES,
 }
 """Each module that has ``files(path)`` and ``read(path)``, with the paths that it takes."""

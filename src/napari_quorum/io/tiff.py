@@ -1,4 +1,4 @@
-"""TIFF stacks, with the voxel size that ImageJ or OME-TIFF states."""
+"""TIFF stacks, with what ImageJ or OME-TIFF states about their axes, voxel size and values."""
 
 import logging
 import math
@@ -7,59 +7,125 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+from xml.etree import ElementTree
 
 import numpy as np
 import tifffile
+from numpy.typing import NDArray
 
+from napari_quorum.core.orientation import name_axes, transposed
 from napari_quorum.core.volume import Grid, Volume
+from napari_quorum.io.errors import Unusable
 from napari_quorum.io.limits import check_memory
-from napari_quorum.io.names import split_name
+from napari_quorum.io.names import COMPANION_SUFFIX, split_name
 from napari_quorum.io.units import in_mm
 
 
 def files(path: Path) -> list[Path]:
-    """The file itself."""
-    return [path]
+    """The file, or all those of an OME-TIFF and then any other that holds its metadata."""
+    source, xml = _ome_metadata(path)
+    if xml is None:
+        return [path]
+    names = {uuid.get("FileName") for uuid in ElementTree.fromstring(xml).iterfind(".//{*}UUID")}
+    parts = sorted(source.parent / name for name in names if name)
+    if len(parts) < 2 and source == path and not _is_companion(path):
+        return [path]  # which may have been renamed since
+    return list(dict.fromkeys([*(_present(part, path) for part in parts), source]))
+
+
+def _is_companion(path: Path) -> bool:
+    return split_name(path)[1] == COMPANION_SUFFIX
+
+
+def _ome_metadata(path: Path) -> tuple[Path, str | None]:
+    """The OME-XML of an image, and the file that holds it."""
+    xml = _own_xml(path)
+    if xml and (link := ElementTree.fromstring(xml).find("{*}BinaryOnly")) is not None:
+        source = _present(path.parent / link.attrib["MetadataFile"], path)
+        return source, _own_xml(source)
+    return path, xml
+
+
+def _own_xml(path: Path) -> str | None:
+    if path.suffix.lower() in (".ome", ".xml"):
+        return path.read_text(encoding="utf-8-sig")
+    with tifffile.TiffFile(path) as file:
+        return file.ome_metadata
+
+
+def _present(part: Path, path: Path) -> Path:
+    if not part.is_file():
+        raise Unusable(
+            f"{path.name} is an OME-TIFF of several files, and {part.name} is missing; put them "
+            "all in one folder, under their first names."
+        )
+    return part
 
 
 def read(path: Path) -> Volume:
-    """Read the file's first image whole. Time, channels and colours become the last axes."""
-    with _refusing_damage(), tifffile.TiffFile(path) as file:
-        first = file.series[0]
-        parts, shape, axes = [first], tuple(first.shape), first.axes
-        if len(shape) == 2:  # slices that were appended one by one are each an image
-            parts = [series for series in file.series if series.shape == shape]
-        if len(parts) > 1:
+    """Read the image whole. Time, channels and colours become the last axes."""
+    start = files(path)[0] if _is_companion(path) else path
+    xml = _ome_metadata(path)[1]
+    with _refusing_damage(), tifffile.TiffFile(start, omexml=xml) as file:
+        first, *others = parts = _parts(file, path.name)
+        shape, axes = tuple(first.shape), first.axes
+        if others:
             shape, axes = (len(parts), *shape), "Z" + axes
         spatial = [i for i, axis in enumerate(axes) if axis not in "TCS"][-3:]
         size = tuple(shape[i] for i in spatial)
         check_memory(path.name, size, first.dtype.itemsize * math.prod(shape) // math.prod(size))
-        last = file.pages[-1]
-        if last.dataoffsets[-1] + last.databytecounts[-1] > file.filehandle.size:
-            raise OSError("it is truncated")
-        if first.dataoffset and first.dataoffset + first.nbytes > file.filehandle.size:
-            raise OSError("it is truncated")
-        data = np.stack([part.asarray() for part in parts]) if parts[1:] else first.asarray()
-        grid = Grid(size, _spacing(file, len(size)))
-        is_rgb = axes.endswith("S") and shape[-1] in (3, 4)
-    data = np.moveaxis(data, spatial, range(len(spatial)))
+        data = np.stack([part.asarray() for part in parts]) if others else first.asarray()
+        data = transposed(_calibrated(data, file.imagej_metadata or {}), spatial)
+        names = name_axes([axes[i] for i in spatial])
+        grid = Grid(size, _spacing(file, names), header={"axes": names})
+        page = first.keyframe
+        is_colour = axes.endswith("S") and page.photometric != tifffile.PHOTOMETRIC.MINISBLACK
+        is_rgb = is_colour and shape[-1] == 3 + any(page.extrasamples)  # which is then opacity
     return Volume(data[..., :3] if is_rgb else data, grid, split_name(path)[0], is_rgb=is_rgb)
 
 
-def _spacing(file: Any, ndim: int) -> tuple[float, ...] | None:
+def _parts(file: tifffile.TiffFile, name: str) -> list[Any]:
+    """The one image of a file, or its slices where they were appended one by one."""
+    first, last = file.series[0], file.pages[-1]
+    ends = (last.dataoffsets[-1] + last.databytecounts[-1], (first.dataoffset or 0) + first.nbytes)
+    if max(ends if first.dataoffset else ends[:1]) > file.filehandle.size:
+        raise OSError("it is truncated")
+    is_ome = first.kind == "ome"
+    if is_ome and any(page is None for page in first.pages):
+        raise OSError("some of the planes that its metadata lists are missing")
+    # Images of another size or kind are taken for thumbnails and overviews.
+    parts = [s for s in file.series if (s.axes == first.axes if is_ome else s.shape == first.shape)]
+    if parts[1:] and (is_ome or first.ndim > 2):
+        raise Unusable(
+            f"{name} holds {len(parts)} separate images, such as wells or positions; export the "
+            "one to segment."
+        )
+    return parts
+
+
+def _calibrated(data: NDArray[Any], about: dict[str, Any]) -> NDArray[Any]:
+    """Apply ImageJ's straight line or polynomial, by which it also stores signed 16-bit values."""
+    if about.get("cf") not in (0, 1, 2, 3):
+        return data
+    terms = [about.get(f"c{power}", 0) for power in range(about["cf"] + 2)]
+    if terms == [-32768, 1] and data.dtype == np.uint16:
+        return np.asarray(data ^ 32768).view(np.int16)
+    return np.asarray(np.polyval(terms[::-1], data.astype(np.float32)), np.float32)
+
+
+def _spacing(file: Any, names: str) -> tuple[float, ...] | None:
     """The resolution of a plain TIFF is that of a printer, and is not used."""
     if file.is_ome:
-        image = tifffile.xml2dict(file.ome_metadata)["OME"]["Image"]
-        pixels = (image[0] if isinstance(image, list) else image)["Pixels"]
-        sizes = [pixels.get(f"PhysicalSize{axis}") for axis in "ZYX"]
-        units = [pixels.get(f"PhysicalSize{axis}Unit", "µm") for axis in "ZYX"]
+        pixels: Any = ElementTree.fromstring(file.ome_metadata).find(".//{*}Pixels")
+        sizes = [pixels.get(f"PhysicalSize{axis}") for axis in names.upper()]
+        units = [pixels.get(f"PhysicalSize{axis}Unit", "µm") for axis in names.upper()]
     elif file.is_imagej and all(resolution := file.pages.first.resolution):
         about = file.imagej_metadata
-        sizes = [abs(about.get("spacing", 1)), 1 / resolution[1], 1 / resolution[0]]
-        units = [about.get(f"{axis}unit", about.get("unit")) for axis in "zyx"]
+        sizes = [abs(about.get("spacing", 1)), 1 / resolution[1], 1 / resolution[0]][-len(names) :]
+        units = [about.get(f"{axis}unit", about.get("unit")) for axis in names]
     else:
         return None
-    return in_mm(sizes[-ndim:], units[-ndim:])
+    return in_mm(sizes, units)
 
 
 @contextmanager
