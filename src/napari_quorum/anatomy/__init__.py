@@ -1,1 +1,1 @@
-"""Find the brain in an MR scan of a head."""
+"""Where the brain and its structures lie in an MR scan of a head."""

@@ -1,0 +1,135 @@
+"""From tissue labels to structures, by a table that needs neither the scan nor the atlas."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from napari_quorum.anatomy.atlas import CLASSES, of_tissue
+from napari_quorum.anatomy.structures import CSF, GM, KINDS, WM
+from napari_quorum.core.arrays import Array, Floats, Integers, Labels
+from napari_quorum.core.blocks import map_blocks
+from napari_quorum.core.boxes import Block
+from napari_quorum.kernels.fields import FieldGrid
+from napari_quorum.kernels.jit import kernel
+
+# A voxel's tissue can be one that the atlas does not expect there. It then goes to a neighbour.
+_NEIGHBOURS = {
+    "csf": {
+        "cortex": 0.1,
+        "cerebellum": 0.1,
+        "brainstem": 0.02,
+        "diencephalon": 0.02,
+        "putamen": 0.02,
+        "pallidum": 0.02,
+    },
+    "ventricle": {"white": 0.01, "caudate": 0.1, "thalamus": 0.02},
+    "horn": {"hippocampus": 0.02, "amygdala": 0.02},
+    "fourth": {"arbor": 0.02},
+    "cortex": {"white": 0.02},
+    "cerebellum": {"arbor": 0.1, "brainstem": 0.01, "fourth": 0.05},
+    "diencephalon": {"brainstem": 0.01, "third": 0.02},
+    "white": {"cortex": 0.1, "ventricle": 0.1, "thalamus": 0.1, "diencephalon": 0.1},
+    "arbor": {"cerebellum": 0.1},
+    "brainstem": {"fourth": 0.02},
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Parcels:
+    """For each tissue and each cell of about 2 mm, the likeliest structure and its lead."""
+
+    codes: Labels
+    """(3, z, y, x)"""
+    leads: Labels
+    """Over the next likeliest, in 255ths. It places a border between two cells."""
+    corner: Floats
+    cell: Floats
+    """As in a `FieldGrid`, in canonical voxels."""
+
+    @classmethod
+    def of(cls, grid: FieldGrid, cells: Integers, shares: Floats, right: Floats) -> Self:
+        """From the classes' ``shares`` in some flat ``cells``, and each cell's mm to the right."""
+        codes = np.empty((3, right.size), np.uint8)
+        leads = np.ones_like(codes)
+        side, offside = (right.ravel() > 0).view(np.uint8), np.abs(right.ravel()[cells])
+        for tissue in (CSF, GM, WM):
+            names = of_tissue(tissue)
+            rows = np.zeros((len(names), len(CLASSES)), np.float32)
+            for row, name in zip(rows, names, strict=True):
+                for other, share in {name: 1, **_NEIGHBOURS.get(name, {})}.items():
+                    row[CLASSES.index(other)] = share
+            scores = rows @ shares
+            best, second = scores[0] + 1e-4, np.zeros_like(scores[0])
+            which = np.zeros(len(cells), np.uint8)
+            for index, score in enumerate(scores[1:], 1):
+                np.maximum(which, (score > best) * np.uint8(index), out=which)
+                np.maximum(second, np.minimum(score, best), out=second)
+                np.maximum(best, score, out=best)
+            kinds = 1 * side
+            kinds[cells] += 2 * which
+            pairs = [KINDS[name].codes[end] for name in names for end in (0, -1)]
+            codes[tissue - 1] = np.array(pairs, np.uint8).take(kinds)
+            lead = (best - second) / (best + second)
+            leads[tissue - 1, cells] = 1 + 254 * np.minimum(lead, 0.1 + offside / 2)
+        shape = (3, *grid.shape)
+        return cls(
+            codes.reshape(shape),
+            leads.reshape(shape),
+            np.array(grid.corner, float),
+            np.array(grid.cell, float),
+        )
+
+    def to_arrays(self) -> dict[str, NDArray[Any]]:
+        """Plain arrays to save. ``Parcels(**arrays)`` undoes this."""
+        return dict(vars(self))
+
+    def structures(self, tissues: Array, origin: tuple[int, ...] = (0, 0, 0)) -> Array:
+        """FreeSurfer's codes for canonical tissue labels, lazy if these are.
+
+        ``origin`` is where the labels' first voxel lies in the scan, if they are a box of it.
+        """
+
+        def name(block: Block) -> None:
+            (labels,), (out,) = block.inputs, block.outputs
+            if labels.any():
+                first = np.add(origin, block.origin) - self.corner - self.cell / 2
+                found = np.array(labels, np.uint8, order="C")
+                _name(self.codes, self.leads, first, self.cell, found)
+                out[...] = found
+
+        (codes,), _ = map_blocks(name, [tissues], [np.uint8], shape=(32, 128, 256), halo=(0, 0, 0))
+        return codes
+
+
+@kernel
+def _name(codes: Labels, leads: Labels, first: Floats, cell: Floats, labels: Labels) -> None:
+    """Replace each label by the code for which the eight cells around it vote most."""
+    votes = np.zeros(256)
+    for a in range(labels.shape[0]):
+        z = min(max((first[0] + a) / cell[0], 0.0), codes.shape[1] - 1.001)
+        for b in range(labels.shape[1]):
+            y = min(max((first[1] + b) / cell[1], 0.0), codes.shape[2] - 1.001)
+            for c in range(labels.shape[2]):
+                t = labels[a, b, c] - 1
+                if not 0 <= t < 3:
+                    labels[a, b, c] = 0
+                    continue
+                x = min(max((first[2] + c) / cell[2], 0.0), codes.shape[3] - 1.001)
+                i, j, k = int(z), int(y), int(x)
+                best, differ = codes[t, i, j, k], 0
+                for n in range(1, 8):
+                    differ |= best ^ codes[t, i + (n >> 2), j + (n >> 1 & 1), k + (n & 1)]
+                if differ:
+                    for n in range(8):
+                        p, q, r = i + (n >> 2), j + (n >> 1 & 1), k + (n & 1)
+                        near = (1 - abs(z - p)) * (1 - abs(y - q)) * (1 - abs(x - r))
+                        votes[codes[t, p, q, r]] += near * leads[t, p, q, r]
+                    most = 0.0
+                    for n in range(8):
+                        code = codes[t, i + (n >> 2), j + (n >> 1 & 1), k + (n & 1)]
+                        if votes[code] > most:
+                            best, most = code, votes[code]
+                        votes[code] = 0
+                labels[a, b, c] = best

@@ -1,0 +1,67 @@
+"""The structures that the atlas knows, under FreeSurfer's codes, names and colours."""
+
+from typing import NamedTuple
+
+CSF, GM, WM = 1, 2, 3
+
+
+class Structure(NamedTuple):
+    """One code of a map of structures."""
+
+    name: str
+    """As in FreeSurfer's tables."""
+    title: str
+    """In plain words."""
+    tissue: int
+    colour: tuple[int, int, int]
+
+
+class Kind(NamedTuple):
+    """A class of the atlas, which is the same on both sides."""
+
+    codes: tuple[int, ...]
+    """Left then right, or one code on the midline."""
+    structure: Structure
+
+
+def _kind(codes: tuple[int, ...], name: str, title: str, tissue: int, *rgb: int) -> Kind:
+    red, green, blue = rgb
+    return Kind(codes, Structure(name, title, tissue, (red, green, blue)))
+
+
+KINDS = {
+    "csf": _kind((24,), "CSF", "outer CSF", CSF, 60, 60, 60),
+    "ventricle": _kind((4, 43), "Lateral-Ventricle", "lateral ventricle", CSF, 120, 18, 134),
+    "horn": _kind((5, 44), "Inf-Lat-Vent", "inferior horn", CSF, 196, 58, 250),
+    "third": _kind((14,), "3rd-Ventricle", "third ventricle", CSF, 204, 182, 142),
+    "fourth": _kind((15,), "4th-Ventricle", "fourth ventricle", CSF, 42, 204, 164),
+    "cortex": _kind((3, 42), "Cerebral-Cortex", "cortex", GM, 205, 62, 78),
+    "cerebellum": _kind((8, 47), "Cerebellum-Cortex", "cerebellar cortex", GM, 230, 148, 34),
+    "hippocampus": _kind((17, 53), "Hippocampus", "hippocampus", GM, 220, 216, 20),
+    "amygdala": _kind((18, 54), "Amygdala", "amygdala", GM, 103, 255, 255),
+    "accumbens": _kind((26, 58), "Accumbens-area", "accumbens", GM, 255, 165, 0),
+    "caudate": _kind((11, 50), "Caudate", "caudate", GM, 122, 186, 220),
+    "putamen": _kind((12, 51), "Putamen", "putamen", GM, 236, 13, 176),
+    "pallidum": _kind((13, 52), "Pallidum", "pallidum", GM, 12, 48, 255),
+    "thalamus": _kind((10, 49), "Thalamus", "thalamus", GM, 0, 118, 14),
+    "diencephalon": _kind((28, 60), "VentralDC", "ventral diencephalon", GM, 165, 42, 42),
+    "white": _kind((2, 41), "Cerebral-White-Matter", "cerebral white matter", WM, 245, 245, 245),
+    "arbor": _kind(
+        (7, 46), "Cerebellum-White-Matter", "cerebellar white matter", WM, 220, 248, 164
+    ),
+    "brainstem": _kind((16,), "Brain-Stem", "brainstem", WM, 119, 159, 176),
+}
+
+
+def _on_each_side(kind: Kind) -> dict[int, Structure]:
+    if len(kind.codes) == 1:
+        return {kind.codes[0]: kind.structure}
+    name, title, *_ = kind.structure
+    return {
+        code: kind.structure._replace(name=f"{side}-{name}", title=f"{side.lower()} {title}")
+        for code, side in zip(kind.codes, ("Left", "Right"), strict=True)
+    }
+
+
+STRUCTURES = dict(sorted(item for kind in KINDS.values() for item in _on_each_side(kind).items()))
+"""Every code that a map of structures can hold, but for 0."""

@@ -1,0 +1,200 @@
+"""A scan's voxels about 1 mm apart, on a scale from 0, no signal, to 1, bright tissue."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from napari_quorum.anatomy.raster import Axis, Raster, cut
+from napari_quorum.core.arrays import Array, Floats, Mask
+from napari_quorum.core.blocks import in_threads
+from napari_quorum.core.boxes import Box
+from napari_quorum.core.chunks import compute
+from napari_quorum.core.volume import Volume
+from napari_quorum.kernels.fields import FieldGrid
+
+_WIDEST_SCAN = 520
+"""In mm. No scanner images a head in a wider field."""
+
+_LARGEST_SAMPLE = 400**3
+"""In voxels of about 1 mm. It holds the memory that a lazy volume needs to about 1 GB."""
+
+_HOT = 5
+"""Brighter than this is a fault of the scanner."""
+
+
+class NoBrainError(ValueError):
+    """The scan holds nothing like a brain. The argument says why, as a clause."""
+
+
+def spacing_of(volume: Volume) -> list[float]:
+    """The canonical spacing, or 1 mm where there is none."""
+    # Rounded, as a header stored in another axis order can differ in its last digits.
+    return [float(f"{size:.4g}") for size in volume.grid.canonical_spacing or (1, 1, 1)]
+
+
+def strides_of(volume: Volume) -> tuple[int, ...]:
+    """The strides that leave voxels about 1 mm apart. A scan far larger than a head is refused."""
+    shape, spacing = volume.grid.to_canonical(volume.data).shape, spacing_of(volume)
+    steps = tuple(max(round(1 / size), 1) for size in spacing)
+    width = max(np.multiply(shape, spacing))
+    if width > _WIDEST_SCAN or math.prod(shape) > _LARGEST_SAMPLE * math.prod(steps):
+        raise NoBrainError(f"it is {width:.0f} mm wide, far more than a head")
+    return steps
+
+
+def fill_value(sample: NDArray[Any]) -> float | None:
+    """The value, or NaN, of most of the outer voxels, where there is one."""
+    faces = [np.moveaxis(sample, axis, 0)[:: n - 1] for axis, n in enumerate(sample.shape) if n > 1]
+    outer = np.concatenate([face.astype(np.float32).ravel() for face in faces])
+    values, counts = np.unique(outer, return_counts=True)
+    return float(values[counts.argmax()]) if counts.max() > 0.3 * counts.sum() else None
+
+
+def is_signal(values: Array, fill: float | None) -> Array:
+    """Which of ``values`` are finite and not ``fill``."""
+    finite = np.isfinite(values)
+    return finite if fill is None else finite & (values.astype(np.float32, copy=False) != fill)
+
+
+def every_nth(array: Array, steps: tuple[int, ...]) -> Array:
+    """A strided view."""
+    return array[tuple(slice(None, None, step) for step in steps)]
+
+
+@dataclass(frozen=True, eq=False)
+class Survey:
+    """The sample, in canonical axes, and its cells of about 2 mm."""
+
+    sample: NDArray[Any]
+    mask: Mask | None
+    lesions: Mask | None
+    steps: tuple[int, ...]
+    """The strides that give the sample."""
+    cell: tuple[int, ...]
+    """In voxels of the sample."""
+    axes: tuple[Axis, ...]
+    """The centres of the cells."""
+    fill: float | None
+    """The one value, or NaN, with which a program has blanked part of the scan."""
+    zero: float
+    unit: float
+    """What 0 and a step of 1 are in the scan's units."""
+    usual: float
+    """The median of what is not background."""
+
+    @classmethod
+    def of(cls, volume: Volume, mask: Array | None, lesions: Array | None) -> Self:
+        """Read ``volume`` once. The masks are canonical."""
+        scan, spacing = volume.grid.to_canonical(volume.data), spacing_of(volume)
+        if min(scan.shape) == 1:
+            raise NoBrainError("it is a single slice")
+        if (width := min(np.multiply(scan.shape, spacing))) < 60 or min(scan.shape) < 8:
+            raise NoBrainError(f"it is only {min(scan.shape)} voxels, or {width:.3g} mm, across")
+        steps = strides_of(volume)
+        sample, mask, lesions = compute(
+            *(None if array is None else every_nth(array, steps) for array in (scan, mask, lesions))
+        )
+        apart = np.multiply(spacing, steps).tolist()
+        cell = tuple(max(round(2 / mm), 1) for mm in apart)
+        axes = tuple(
+            Axis((n - 1) / 2 * mm, n * mm, length // n)
+            for n, mm, length in zip(cell, apart, sample.shape, strict=True)
+        )
+        fill = fill_value(every_nth(sample, cell))
+        few = tuple(2 * n + 1 for n in cell)
+        values = every_nth(sample, few).astype(np.float32)
+        signal = is_signal(values, fill)
+        if lesions is not None:
+            signal &= ~every_nth(lesions, few)
+        return cls(sample, mask, lesions, steps, cell, axes, fill, *_scale(values[signal], fill))
+
+    def scaled(self, values: NDArray[Any]) -> Floats:
+        """Voxels on the survey's scale. What is blank is 0, and what is hot is of no note."""
+        out = values.astype(np.float32)
+        if self.fill is not None and self.fill != self.zero:
+            np.copyto(out, self.zero, where=out == self.fill)
+        out -= np.float32(self.zero)
+        out *= np.float32(1 / self.unit)
+        if not -1 < out.min() <= out.max() < _HOT:
+            np.copyto(out, 0, where=~np.isfinite(out) | (out <= -1))
+            np.copyto(out, self.usual, where=out >= _HOT)
+        return out
+
+    def voxels(self, array: NDArray[Any], box: Box) -> NDArray[Any]:
+        """The part of an array like the sample that lies in a box of cells."""
+        return array[
+            tuple(slice(s.start * n, s.stop * n) for s, n in zip(box, self.cell, strict=True))
+        ]
+
+    def one_each(self, array: NDArray[Any], box: Box) -> NDArray[Any]:
+        """One voxel from each cell of a box."""
+        middle = tuple(slice(n // 2, None, n) for n in self.cell)
+        return self.voxels(array, box)[middle]
+
+    def rough(self) -> Raster:
+        """The whole scan at about 4 mm, from one voxel in each cell."""
+        box = tuple(slice(0, axis.size) for axis in self.axes)
+        values = np.ascontiguousarray(self.scaled(self.one_each(self.sample, box)))
+        if self.lesions is not None:
+            values[self.one_each(self.lesions, box)] = self.usual
+        axes = tuple(
+            axis._replace(first=n // 2 * axis.step / n)
+            for axis, n in zip(self.axes, self.cell, strict=True)
+        )
+        return Raster(values, axes).on([axis.every(4) for axis in axes], 1.6)
+
+    def means(self, array: NDArray[Any], box: Box) -> Raster:
+        """The mean of each cell of a box: of the sample, scaled, or of a mask like it."""
+        axes = cut(self.axes, box)
+        out = np.empty([axis.size for axis in axes], np.float32)
+        voxels = self.voxels(array, box)
+        # In slabs that lie together in memory. Each cell's sum has one order, however it is stored.
+        along = int(np.argmax(np.abs(voxels.strides)))
+
+        def slab(start: int) -> None:
+            lead, n = (slice(None),) * along, self.cell[along]
+            part = voxels[(*lead, slice(start * n, (start + 8) * n))]
+            part = part.astype(np.float32) if array.dtype == bool else self.scaled(part)
+            for axis, n in enumerate(self.cell):
+                first, *rest = (part[(*(slice(None),) * axis, slice(i, None, n))] for i in range(n))
+                part = sum(rest, first)
+            out[(*lead, slice(start, start + 8))] = part
+
+        in_threads([partial(slab, start) for start in range(0, out.shape[along], 8)])
+        out /= math.prod(self.cell)
+        return Raster(out, axes)
+
+    def zoomed(self, factor: float) -> Self:
+        """The same, with every length multiplied."""
+        axes = tuple(Axis(a.first * factor, a.step * factor, a.size) for a in self.axes)
+        return replace(self, axes=axes)
+
+    def grid(self, axes: tuple[Axis, ...]) -> FieldGrid:
+        """The grid, in the scan's voxels, of nodes that are a whole number of cells apart."""
+        corner, cell = [], []
+        for axis, own, n, step in zip(axes, self.axes, self.cell, self.steps, strict=True):
+            voxel = own.step / (n * step)
+            cell.append(round(axis.step / voxel))
+            corner.append(round(axis.first / voxel - cell[-1] / 2, 3))
+        return FieldGrid(tuple(corner), tuple(cell), tuple(axis.size for axis in axes))
+
+
+def _scale(values: Floats, fill: float | None) -> tuple[float, float, float]:
+    """The zero, the unit and the usual value of a scan, from voxels that are not blank."""
+    if values.size < 100:
+        raise NoBrainError("it is blank")
+    values = np.sort(values)
+    low, high = (float(values[int(share * len(values))]) for share in (0.002, 0.97))
+    if high <= low:
+        raise NoBrainError("it is uniform")
+    span = high - low
+    # A gain multiplies what lies above the level of no signal, which z-scoring has moved.
+    near = (level for level in (0, fill) if level is not None and -0.1 < (low - level) / span < 2)
+    zero = min(near, key=lambda level: abs(low - level), default=low)
+    bright = values[np.searchsorted(values, zero + 0.15 * (high - zero)) :]
+    usual, top = (float(bright[int(share * len(bright))]) - zero for share in (0.5, 0.95))
+    return zero, top, usual / top
