@@ -35,11 +35,11 @@ QT_PACKAGES = {
 VIRTUAL_SCREEN = {"libgl1-mesa-dri": "libGLX_mesa.so.0", "xauth": "xauth", "xvfb": "Xvfb"}
 
 
-def run(*command, cwd=ROOT, log=None):
+def run(*command, cwd=ROOT, log=None, env=None):
     """Show a command and run it; raise CalledProcessError if it fails."""
     words = [str(word) for word in command]
     print("$", shlex.join(words), file=log, flush=True)
-    subprocess.run(words, cwd=cwd, check=True, stdout=log, stderr=log)
+    subprocess.run(words, cwd=cwd, check=True, stdout=log, stderr=log, env=os.environ | (env or {}))
 
 
 def program(name, venv=VENV):
@@ -134,17 +134,23 @@ def test(arguments):
         "types": [program("mypy")],
         "imports": [program("lint-imports"), "--no-cache", "--no-logo"],
         "manifest": [program("npe2"), "validate", "--imports", "napari.yaml"],
-        "tests": [program("pytest"), "-q", *arguments],
     }
+    # Two processes that write one Numba cache can mix up its entries. Each has its own Xvfb too.
+    caches = [VENV / f"numba-{worker}" for worker in range(2)]
+    workers = [f"--tx=popen//env:NUMBA_CACHE_DIR={cache}" for cache in caches]
+    suites = {"pyqt6": arguments} if arguments else {"pyqt6": [], "pyside6": ["tests/viewer"]}
     # The wheel's check is mostly an install, which can go on beside the rest.
     with ThreadPoolExecutor() as pool, tempfile.TemporaryFile("w+", errors="replace") as log:
         wheel = pool.submit(passes, check_install, "wheel", log)
         passed = {name: passes(run, *command) for name, command in checks.items()}
+        for qt, chosen in suites.items():
+            pytest = program("pytest"), "-q", "--dist=worksteal", *workers, *chosen
+            passed[f"tests on {qt}"] = passes(run, *pytest, env={"QT_API": qt, "PYTEST_QT_API": qt})
         passed["wheel"] = wheel.result()
         log.seek(0)
         print(log.read())
     for name, ok in passed.items():
-        print(f"{name:9}{'passed' if ok else 'FAILED'}")
+        print(f"{name:18}{'passed' if ok else 'FAILED'}")
     print(f"in {time.monotonic() - start:.0f} s")
     sys.exit(0 if all(passed.values()) else 1)
 
@@ -155,7 +161,9 @@ def main():
     commands.add_parser(
         "demo", add_help=False, help="segment a built-in brain; options go to napari-quorum demo"
     )
-    commands.add_parser("test", help="run every check; further arguments go to pytest")
+    commands.add_parser(
+        "test", help="run every check; further arguments go to pytest, on PyQt6 alone"
+    )
     install = commands.add_parser("check-install", help=check_install.__doc__)
     install.add_argument("source", choices=["wheel", "git"])
     options, rest = parser.parse_known_args()

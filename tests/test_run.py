@@ -18,7 +18,7 @@ def script(tmp_path):
     (tmp_path / "napari.yaml").write_text("one")
 
     def record(*command, **options):
-        script.commands.append(" ".join(map(str, command)))
+        script.commands.append(" ".join(map(str, [*command, options.get("env", "")])).strip())
         if script.failing in command:
             raise subprocess.CalledProcessError(1, command)
 
@@ -63,11 +63,15 @@ def test_system_packages_are_installed_by_root_and_named_to_others(script, monke
     assert line in script.commands[-1]
 
 
-@pytest.mark.parametrize(("failing", "status"), [(None, 0), ("format", 1), ("wheel", 1)])
+@pytest.mark.parametrize(
+    ("failing", "status"), [(None, 0), ("format", 1), ("tests/viewer", 1), ("wheel", 1)]
+)
 def test_any_failed_check_fails_the_run_and_stops_no_other(script, failing, status):
     script.failing, script.is_installed = failing, lambda proof: True
     script.check_install = lambda source, log: script.run(source)
     with pytest.raises(SystemExit) as end:
         script.test([])
     assert end.value.code == status
-    assert any(command.endswith("pytest -q") for command in script.commands)
+    everything, viewer = (command for command in script.commands if "pytest -q" in command)
+    assert "'QT_API': 'pyqt6'" in everything
+    assert "tests/viewer {'QT_API': 'pyside6'" in viewer
