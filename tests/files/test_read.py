@@ -138,7 +138,8 @@ def assert_read_as_nibabel_does_or_refused(path):
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
 def test_all_of_nibabels_files():
-    assert sum(map(assert_read_as_nibabel_does_or_refused, NIBABEL_DATA.iterdir())) >= 20
+    files = [file for file in NIBABEL_DATA.iterdir() if file.suffix != ".dcm"]
+    assert sum(map(assert_read_as_nibabel_does_or_refused, files)) >= 20
     with pytest.raises(ValueError, match="CIFTI"):
         nq.load(NIBABEL_DATA / "row_major.dconn.nii")
 

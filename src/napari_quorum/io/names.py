@@ -3,7 +3,9 @@
 import glob
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 from typing import TypeAlias
 
@@ -20,6 +22,7 @@ _KINDS = "|".join((*MEDICAL_SUFFIXES, *TIFF_SUFFIXES, COMPANION_SUFFIX, ".zarr")
     ".", r"\."
 )
 _NAME = re.compile(rf"(.*?)(?:\.ome(?=\.tif|\.zarr))?({_KINDS})(?:\.gz|\.bz2)?", re.I | re.S)
+_FOLDERS_SEARCHED = 50
 _DEVICE = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.I)
 
 
@@ -58,6 +61,36 @@ def files_of(path: Path) -> list[Path]:
             )
         files.append(file)
     return files
+
+
+def walk(folder: Path) -> Iterator[list[Path]]:
+    """The files of a folder, then those of each folder below it. Nothing hidden, and no Zarr."""
+    for parent, folders, files in os.walk(folder):
+        folders[:] = sorted(n for n in folders if n[0] != "." and not n.endswith(".zarr"))
+        yield [Path(parent, name) for name in sorted(files) if name[0] != "."]
+
+
+def is_dicom_file(path: Path) -> bool:
+    """Whether a file is named as DICOM, or begins as one: many have no suffix."""
+    if not path.is_file():
+        return False
+    if path.suffix.lower() in (".dcm", ".ima"):
+        return True
+    with path.open("rb") as file:
+        return file.read(132)[128:] == b"DICM"
+
+
+def is_dicom(path: Path) -> bool:
+    """Whether ``path`` is a DICOM file, or a folder in which DICOM comes before any other image."""
+    with suppress(OSError):
+        if not path.is_dir():
+            return is_dicom_file(path)
+        for files in islice(walk(path), _FOLDERS_SEARCHED):
+            if any(map(is_dicom_file, files)):
+                return True
+            if any(split_name(f)[1] or f.name == "dataset_description.json" for f in files):
+                break
+    return False
 
 
 def safe_names(names: Iterable[str], reserved: Iterable[str] = ()) -> list[str]:

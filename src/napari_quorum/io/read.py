@@ -19,6 +19,7 @@ from napari_quorum.io.names import (
     AnyPath,
     absolute,
     files_of,
+    is_dicom,
     split_name,
 )
 
@@ -35,6 +36,7 @@ _READERS: dict[str, Callable[[Path], bool]] = {
     "ome_zarr": is_zarr,
     "tiff": lambda path: split_name(path)[1] in (*TIFF_SUFFIXES, COMPANION_SUFFIX),
     "medical": lambda path: split_name(path)[1] in MEDICAL_SUFFIXES,
+    "dicom": is_dicom,
 }
 """Each module that has ``files(path)`` and ``read(path)``, with the paths that it takes."""
 
@@ -45,7 +47,7 @@ def _reader(path: Path) -> Any:
 
 
 def can_load(path: AnyPath) -> bool:
-    """Whether `load` knows the format, going by the name alone for a file."""
+    """Whether `load` knows the format, going by the name where that tells."""
     return any(takes(Path(path)) for takes in _READERS.values())
 
 
@@ -56,7 +58,7 @@ def check_image(path: AnyPath) -> Path:
     if not can_load(path):
         raise OSError(
             f"{path.name} is not an image in a known format; give NIfTI, Analyze, MGH, MINC, AFNI, "
-            "PAR/REC, TIFF or Zarr (dcm2niix converts DICOM)."
+            "PAR/REC, DICOM, TIFF or Zarr."
         )
     return path
 
@@ -85,15 +87,21 @@ def _hash(path: Path, files: list[Path]) -> str:
     return digest.hexdigest()
 
 
-def load(path: AnyPath) -> Volume:
+def load(path: AnyPath, *, series: int | str | None = None) -> Volume:
     """Read a scan, with its spatial axes first and in the file's own order.
 
-    Zarr is opened as a Dask array; the other formats are read whole.
+    ``path`` is a file, a Zarr, or a DICOM folder or any one file of a series. ``series`` chooses
+    among those of a DICOM folder, by number or description. Zarr is opened as a Dask array; the
+    other formats are read whole.
     """
-    files = files_of_image(path := absolute(path))
+    reader = _reader(path := check_image(path))
+    choice = {} if series is None else {"series": series}
+    if choice and not is_dicom(path):
+        raise ValueError(f"{path.name} is not DICOM, and has no series to choose; leave that out.")
     with explaining(path):
-        before = _versions(files)
-        volume = replace(_reader(path).read(path), path=path, fingerprint=_hash(path, files))
+        before = _versions(files := reader.files(path, **choice))
+        volume = reader.read(path, **choice)
+        volume = replace(volume, path=volume.path or path, fingerprint=_hash(path, files))
         if _versions(files) != before:
             raise OSError("it changed while it was being read")
         return tidy(volume)
