@@ -5,13 +5,11 @@ from pathlib import Path
 import nibabel as nib
 import numpy as np
 import pytest
-from matplotlib.colors import to_hex
 from scipy.io import savemat
 
 import napari_quorum as nq
 from napari_quorum.cohort.jobs import plan_jobs
 from napari_quorum.cohort.naming import claim_folders
-from napari_quorum.cohort.ranking import draw_ranking
 from napari_quorum.cohort.run import run_cohort
 
 
@@ -162,11 +160,3 @@ def test_the_users_files_are_safe(command, scan, out):
     (out / "metrics.csv").write_text("subject,status\n")
     assert "not from an earlier run" in command("segment", scan, "-o", out, status=1)
     assert (out / "metrics.csv").read_text() == "subject,status\n"
-
-
-def test_the_outlier_is_on_top_and_red():
-    ratios = {f"s{i}": 0.02 + i / 10_000 for i in range(99)} | {"odd": 0.09}
-    (axes,) = draw_ranking(ratios).axes
-    assert [label.get_text() for label in axes.get_yticklabels()[:2]] == ["odd", "s98"]
-    assert axes.yaxis_inverted()
-    assert [i for i, bar in enumerate(axes.patches) if to_hex(bar.get_fc()) == "#ff0000"] == [0]

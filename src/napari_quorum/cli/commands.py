@@ -15,9 +15,9 @@ import napari_quorum as nq
 from napari_quorum.classifiers import unused_name
 from napari_quorum.cli.method import given, read_method
 from napari_quorum.cli.parser import COMBINE_SETTINGS
-from napari_quorum.cohort.jobs import TABLE, plan_jobs
-from napari_quorum.cohort.run import run_cohort
-from napari_quorum.cohort.summary import Outcome
+from napari_quorum.cohort.bids import find_scans, is_bids
+from napari_quorum.cohort.jobs import PAGE, TABLE, plan_jobs
+from napari_quorum.cohort.run import Outcome, run_cohort
 from napari_quorum.io.names import absolute, files_of, split_name
 from napari_quorum.store.record import REPORT
 
@@ -27,8 +27,9 @@ _BAR = "{percentage:3.0f}%|{bar:24}| {elapsed}<{remaining}, {desc}"
 def segment(options: Namespace) -> int:
     """Segment a cohort, with a progress bar on a terminal and a line for each scan in a log."""
     settings, maps = read_method(options)
+    scans, has_bids = _find_scans(options)
     jobs = plan_jobs(
-        options.scans,
+        scans,
         channels=options.channel,
         maps=maps,
         **given(options, ("mask", "truth", "strokes", "volume", "channel_axis", "spacing")),
@@ -62,13 +63,25 @@ def segment(options: Namespace) -> int:
             options.out,
             settings,
             overwrite=options.overwrite,
+            bids=has_bids,
             on_outcome=on_outcome,
             progress=on_progress,
         )
     if not options.quiet:
         summary = ", ".join(f"{count} {status}" for status, count in counts.items())
-        print(f"{summary}; see {Path(options.out, TABLE)}")
+        print(f"{summary}; see {Path(options.out, PAGE)} and {TABLE}")
     return 1 if counts["failed"] else 0
+
+
+def _find_scans(options: Namespace) -> tuple[list[Path], bool]:
+    """The scans, with those of each BIDS root in its place, and whether there was such a root."""
+    scans, has_bids = [], False
+    for path in map(absolute, options.scans):
+        has_bids |= (is_root := is_bids(path))
+        scans += find_scans(path, options.participant_label, options.suffix) if is_root else [path]
+    if (options.participant_label or options.suffix) and not has_bids:
+        raise ValueError("--participant-label and --suffix choose from BIDS data; give its root.")
+    return scans, has_bids
 
 
 def combine(options: Namespace) -> int:

@@ -7,6 +7,7 @@ from importlib.metadata import version
 from typing import Any
 
 from napari_quorum.classifiers import CLASSIFIERS, DEFAULT_MEMBERS
+from napari_quorum.cohort.bids import CONTRASTS
 from napari_quorum.engine.settings import VOTE_RULES, Settings
 from napari_quorum.parameters import parameters_of, values_of
 
@@ -15,6 +16,7 @@ COMBINE_SETTINGS = ("rule", "agreement", "theta")
 _SEGMENT_EXAMPLES = """\
 examples:
   napari-quorum segment t1.nii.gz -o out --contrast T1
+  napari-quorum segment bids -o bids/derivatives/quorum --participant-label 01 02
   napari-quorum segment sub-*/t1.nii.gz -o out --mask '{dir}/mask.nii.gz'
   napari-quorum segment t1.nii.gz -o out --members fcm sfcm firm=sfcm --set firm.q=2
   napari-quorum segment new/*.nii.gz -o out --settings out/t1
@@ -56,8 +58,8 @@ def build_parser() -> argparse.ArgumentParser:
             usage="%(prog)s MAP... -o OUT [options]",
         )
     )
-    view = command("view", "open napari, with a scan or a saved result")
-    view.add_argument("path", nargs="?", metavar="SCAN_OR_RESULT")
+    view = command("view", "open napari, with a scan, a saved result or a study to review")
+    view.add_argument("path", nargs="?", metavar="PATH")
     demo = command("demo", "segment a built-in sample, and show it or, with no display, save it")
     demo.add_argument("-o", "--out", help="Save the result in this folder, and open no window.")
     return parser
@@ -68,9 +70,24 @@ def _add_segment(parser: argparse.ArgumentParser) -> None:
         "scans",
         nargs="+",
         metavar="SCAN",
-        help="NIfTI, Analyze, MGH, MINC, AFNI, PAR/REC, TIFF or Zarr.",
+        help="NIfTI, Analyze, MGH, MINC, AFNI, PAR/REC, TIFF or Zarr; or a BIDS root.",
     )
-    _add_common(parser, "Folder for metrics.csv, ranking.png and a folder for each scan.")
+    _add_common(parser, "Folder for index.html, metrics.csv and a folder for each scan.")
+    bids = parser.add_argument_group("BIDS")
+    several: dict[str, Any] = {"nargs": "+", "action": "extend", "default": []}
+    bids.add_argument(
+        "--participant-label",
+        "--participants",
+        metavar="LABEL",
+        help="Only these participants, with or without 'sub-'.",
+        **several,
+    )
+    bids.add_argument(
+        "--suffix",
+        help=f"Segment these images. By default, the first of {', '.join(CONTRASTS)} that a "
+        "session has.",
+        **several,
+    )
     files = parser.add_argument_group(
         "files that belong to a scan",
         "Give one for each scan, in their order, or one for all. In a path, {dir} and\n"
@@ -81,16 +98,14 @@ def _add_segment(parser: argparse.ArgumentParser) -> None:
         "--truth": "Labels to score the result against.",
         "--strokes": "A few voxels marked with class numbers, to guide the members.",
     }.items():
-        files.add_argument(
-            option, nargs="+", action="extend", default=[], metavar="FILE", help=text
-        )
+        files.add_argument(option, metavar="FILE", help=text, **several)
     files.add_argument(
         "--channel",
         nargs="+",
         action="append",
         default=[],
         metavar="FILE",
-        help="A further contrast on the scan's grid. Repeat the option for each contrast.",
+        help="A further contrast, or in BIDS its suffix. Repeat the option for each contrast.",
     )
     axes = parser.add_argument_group("4-D series")
     either = axes.add_mutually_exclusive_group()

@@ -10,11 +10,12 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+from napari_quorum.cohort.bids import CONTRASTS, find_channel
 from napari_quorum.engine.settings import Settings
 from napari_quorum.io.names import AnyPath, absolute, files_of, split_name
 from napari_quorum.io.read import fingerprint
 
-TABLE, CHART = "metrics.csv", "ranking.png"
+TABLE, CHART, PAGE = "metrics.csv", "ranking.png", "index.html"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,14 +62,14 @@ def plan_jobs(
     """A job for each scan; ``options`` are the remaining fields of `Job`.
 
     Each kind of file is given once for each scan, or once for all. In its path, ``{dir}`` and
-    ``{name}`` stand for the scan's folder and name.
+    ``{name}`` stand for the scan's folder and name. A channel may be a BIDS suffix, such as T2w.
     """
     paths = [absolute(scan) for scan in scans]
     masks: list[Any] = (
         ["brain"] * len(paths) if list(mask) == ["brain"] else _pair(paths, mask, "mask")
     )
     truths, brushes = _pair(paths, truth, "truth"), _pair(paths, strokes, "strokes")
-    contrasts = [_pair(paths, given, "channel") for given in channels]
+    contrasts = [_pair_channel(paths, given) for given in channels]
     voters = {name: _pair(paths, [given], name) for name, given in (maps or {}).items()}
     fields: dict[tuple[Any, ...], dict[str, Any]] = {}
     for i, path in enumerate(paths):
@@ -85,6 +86,12 @@ def plan_jobs(
             "maps": {name: files[i] for name, files in voters.items()},
         }
     return [Job(name=split_name(own["scan"])[0], **own, **options) for own in fields.values()]
+
+
+def _pair_channel(scans: Sequence[Path], given: Sequence[AnyPath]) -> list[Any]:
+    if len(given) == 1 and given[0] in CONTRASTS and not Path(given[0]).exists():
+        return [find_channel(scan, str(given[0])) for scan in scans]
+    return _pair(scans, given, "channel")
 
 
 def _pair(scans: Sequence[Path], given: Sequence[AnyPath], role: str) -> list[Any]:

@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from napari_quorum.cohort.jobs import CHART, TABLE, Job
+from napari_quorum.cohort.jobs import CHART, PAGE, TABLE, Job
 from napari_quorum.cohort.ledger import LEDGER, editing
 from napari_quorum.io.names import safe_names, split_name
 from napari_quorum.io.read import fingerprint
@@ -104,4 +104,4 @@ def _free_names(paths: Sequence[Path], taken: Sequence[str]) -> list[str]:
         name = scan_name(path).casefold()
         telling = set(path.parent.parts) - common[name]
         names.append(scan_name(path, telling or ([path.parent.name] if name in used else [])))
-    return safe_names(names, reserved=[*taken, TABLE, CHART, LEDGER])
+    return safe_names(names, reserved=[*taken, TABLE, CHART, PAGE, LEDGER])

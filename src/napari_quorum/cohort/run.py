@@ -5,12 +5,13 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
+from napari_quorum.cohort.derivatives import begin_derivative, export
 from napari_quorum.cohort.jobs import CHART, TABLE, Job
 from napari_quorum.cohort.ledger import editing, read_ledger
 from napari_quorum.cohort.naming import claim_folders
-from napari_quorum.cohort.summary import Outcome, check_summary, write_summary
+from napari_quorum.cohort.summary import check_summary, write_summary
 from napari_quorum.core.progress import Progress
 from napari_quorum.engine.settings import Settings
 from napari_quorum.io.atomic import protect, restore
@@ -23,24 +24,36 @@ from napari_quorum.store.place import check_edits, check_place
 from napari_quorum.store.record import REPORT, open_record
 
 
+class Outcome(NamedTuple):
+    """How one job ended."""
+
+    name: str
+    status: Literal["done", "skipped", "failed"]
+    error: str = ""
+
+
 def run_cohort(
     jobs: Sequence[Job],
     out: AnyPath,
     settings: Settings | None = None,
     *,
     overwrite: bool = False,
+    bids: bool = False,
     on_outcome: Callable[[Outcome], object] | None = None,
     progress: Progress | None = None,
 ) -> list[Outcome]:
-    """Segment each scan into ``out/<name>``, then write the table and the chart.
+    """Segment each scan into ``out/<name>``, then write the table, the page and the chart.
 
     A scan that fails stops no other, and one that was finished in the same way is skipped. With
-    a `distributed.Client` active, the scans are shared among its workers.
+    a `distributed.Client` active, the scans are shared among its workers. ``bids`` adds
+    derivatives for the scans that have BIDS names.
     """
     out = absolute(out)
     inputs = list(dict.fromkeys(file for job in jobs for file in job.files))
     protect(inputs, [out / TABLE, out / CHART])
     check_summary(out)
+    if bids:
+        begin_derivative(out)
     jobs = claim_folders(jobs, out)
     # One job's input may lie in the folder that another would replace.
     at_risk = [file for file in inputs if file.resolve().is_relative_to(out.resolve())]
@@ -73,8 +86,9 @@ def _outcomes(
         for job in jobs
         if client and not any(map(is_zarr, job.files))
     }
+    elsewhere = {job.name for job in sent.values()}
     for job in jobs:
-        if job not in sent.values():
+        if job.name not in elsewhere:
             yield run(job, progress=progress)
     for future in distributed.as_completed(sent) if distributed and sent else ():
         try:
@@ -97,6 +111,7 @@ def run_job(
         mark = job.fingerprint(settings)
         is_same, is_whole = _state(folder, mark)
         if is_same and is_whole:
+            export(folder)
             return Outcome(job.name, "skipped")
         # Imported late, so that a rerun with nothing to do does not wait for Matplotlib.
         from napari_quorum.store.save import save_result
@@ -105,6 +120,7 @@ def run_job(
         check_edits(folder)
         result, truth = _segment(job, settings, progress)
         save_result(result, folder, overwrite=overwrite, progress=progress, truth=truth, job=mark)
+        export(folder)
     except Exception as error:
         return Outcome(job.name, "failed", explain(error))
     return Outcome(job.name, "done")

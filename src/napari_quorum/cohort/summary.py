@@ -1,93 +1,61 @@
-"""The table and the chart of all results in a cohort's folder."""
+"""The files that sum up a study: its table, its page and its chart."""
 
 from codecs import BOM_UTF8
-from collections.abc import Mapping
-from contextlib import suppress
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
 
-from napari_quorum.cohort.jobs import CHART, TABLE
-from napari_quorum.cohort.ledger import read_ledger
+from napari_quorum.cohort.flags import Row
+from napari_quorum.cohort.jobs import CHART, PAGE, TABLE
+from napari_quorum.cohort.page import is_page, render_page
+from napari_quorum.cohort.rows import columns_of, rank_rows, read_results
 from napari_quorum.io.atomic import staged
 from napari_quorum.io.tables import to_csv
-from napari_quorum.results.run import Run
-from napari_quorum.store.changes import survey
-from napari_quorum.store.load import load_run
-from napari_quorum.store.record import RECORD, Record, describe, open_record
+from napari_quorum.store.record import RECORD
 
 
-class Outcome(NamedTuple):
-    """How one job ended."""
-
-    name: str
-    status: Literal["done", "skipped", "failed"]
-    error: str = ""
+def has_table(out: Path) -> bool:
+    """Whether ``out`` holds a study's table, of whatever version."""
+    table = out / TABLE
+    return table.is_file() and table.read_bytes().lstrip(BOM_UTF8).startswith(b"scan,status")
 
 
 def check_summary(out: Path) -> None:
-    """Refuse a folder where the table or the chart would replace a file of the user's."""
-    table, chart = out / TABLE, out / CHART
+    """Refuse a folder where the table, the page or the chart would replace a user's file."""
     if out.exists() and not out.is_dir():
         raise FileExistsError(f"{out} is a file; give a folder for the results.")
-    is_ours = table.is_file() and table.read_bytes().lstrip(BOM_UTF8).startswith(b"scan,status")
-    for file, may_go in ((table, is_ours), (chart, is_ours or any(out.glob(f"*/{RECORD}")))):
-        if file.exists() and not may_go:
+    is_ours = {TABLE: has_table(out), PAGE: is_page(out / PAGE)}
+    is_ours[CHART] = is_ours[TABLE] or any(out.glob(f"*/{RECORD}"))
+    for name, may_go in is_ours.items():
+        if (out / name).exists() and not may_go:
             raise FileExistsError(
-                f"{file} is not from an earlier run; move it, or use another folder."
+                f"{out / name} is not from an earlier run; move it, or use another folder."
             )
 
 
-def write_summary(out: Path) -> None:
-    """A row for each result in ``out``, other commands' too, and for each scan that failed."""
-    with staged(out / TABLE) as draft:  # the last to hold it sees what all have finished
-        rows = {}
-        for folder in out.glob("[!.]*/"):
-            with suppress(OSError, ValueError), open_record(folder) as record:
-                rows[folder.name] = {"scan": folder.name, **_current(folder, record)}
-        for name, entry in read_ledger(out).items():
-            if error := entry.get("error"):
-                state = "failed; figures of the earlier result" if name in rows else "failed"
-                rows[name] = {**rows.get(name, {"scan": name}), "status": state, "error": error}
-        table = [rows[name] for name in sorted(rows)]
-        found = (key for row in sorted(table, key=len, reverse=True) for key in row)
-        columns = dict.fromkeys(["scan", "status", *(k for k in found if k != "error"), "error"])
-        text = to_csv(table, columns=columns)
+def write_summary(out: Path, results: dict[str, Row] | None = None) -> list[Row]:
+    """Write the table and the page, and return the rows, worst first.
+
+    ``results`` spares reading every record again, and leaves the chart as it is.
+    """
+    with staged(out / TABLE) as table:  # the last to hold it sees what all have finished
+        rows = rank_rows(out, read_results(out) if results is None else results)
+        by_name = sorted(rows, key=lambda row: row["scan"])
+        flat = (row | {"flags": " ".join(row["flags"])} for row in by_name)
+        text = to_csv(flat, columns=columns_of(by_name))
         # Excel needs the mark to read accents, and scripts are better off without it.
         encoding = "ascii" if text.isascii() else "utf-8-sig"
-        draft.write_text(text, encoding=encoding, errors="replace", newline="")
-    ratios = {row["scan"]: row["UDR"] for row in table if row.get("UDR") is not None}
-    if len(ratios) > 1:
+        table.write_text(text, encoding=encoding, errors="replace", newline="")
+        with staged(out / PAGE) as page:
+            page.write_text(render_page(rows), encoding="utf-8", errors="replace")
+        if results is None:
+            _write_chart(out, [row for row in rows if row.get("UDR") is not None])
+    return rows
+
+
+def _write_chart(out: Path, rows: list[Row]) -> None:
+    if len(rows) > 1:
         from napari_quorum.cohort.ranking import save_ranking
 
         with staged(out / CHART) as draft:
-            save_ranking(ratios, draft)
+            save_ranking(rows, draft)
     else:
         (out / CHART).unlink(missing_ok=True)  # it would show results that are gone
-
-
-def _current(folder: Path, record: Record) -> dict[str, Any]:
-    """A result's row, with the figures of its labels as they are now."""
-    try:
-        if any(survey(folder, record, quickly=True)):
-            record = describe(load_run(folder, Run))
-    except (OSError, ValueError) as error:
-        return {"status": "damaged", "error": str(error)}
-    return {"status": "done", **_figures(record)}
-
-
-def _figures(record: Mapping[str, Any]) -> dict[str, Any]:
-    row = {**record["metrics"], "theta": record["theta"]}
-    for name, volume in record["volumes"].items():
-        row |= {
-            f"{name} voxels": volume["voxels"],
-            f"{name} mL": volume["ml"],
-            f"{name} mL low": volume["low_ml"],
-            f"{name} mL high": volume["high_ml"],
-        }
-    if evaluation := record.get("evaluation"):
-        row |= evaluation["figures"]
-        row |= {f"{name} Dice": scores["Dice"] for name, scores in evaluation["classes"].items()}
-    members = record["members"].items()
-    row["flags"] = " ".join(f"{name}: {flag}" for name, m in members for flag in m["flags"])
-    row["notes"] = " ".join([*record["notes"], *(evaluation["notes"] if evaluation else ())])
-    return row
