@@ -230,3 +230,19 @@ def test_real_series_agree_with_dcm2niix(tmp_path):
             ours, theirs = nq.load(series.path), nib.load(tmp_path / f"{series.number}.nii")
             np.testing.assert_array_equal(ours.data, theirs.dataobj)
             np.testing.assert_array_equal(ours.affine, theirs.affine)
+
+
+def test_the_command_line_takes_a_folder_and_its_series(command, phantom, oblique, out, table):
+    image, folder = (phantom.image.data * 1000).astype(np.uint16), out.with_name("visit")
+    write_series(folder, image, oblique, 3)
+    write_series(folder, image[::-1], oblique, 12, SeriesDescription="flair")
+    options = ("-o", out, "--members", "fcm")
+    assert "2 DICOM series: 3 (" in command("segment", folder, *options, status=1)
+    command("segment", folder, *options, "--series", "flair")
+    assert "1 done, 1 skipped" in command("segment", *sorted(folder.iterdir())[::-1], *options)
+    assert list(table()) == ["visit_series-12", "visit_series-3"]
+    assert "2 DICOM series" in command("segment", folder, *options, "--series", 4, status=1)
+    labels = nq.segment(nq.load(folder, series=3), members=["fcm"]).labels
+    np.testing.assert_array_equal(nq.load_result(out / "visit_series-3").labels, labels)
+    written = [file.read_bytes() for file in out.rglob("*") if file.is_file()]
+    assert not any(b"SECRET" in content for content in written)

@@ -32,7 +32,9 @@ def segment(options: Namespace) -> int:
         scans,
         channels=options.channel,
         maps=maps,
-        **given(options, ("mask", "truth", "strokes", "volume", "channel_axis", "spacing")),
+        **given(
+            options, ("mask", "truth", "strokes", "series", "volume", "channel_axis", "spacing")
+        ),
     )
     counts: Counter[str] = Counter()
     bar = tqdm(

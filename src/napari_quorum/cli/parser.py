@@ -70,7 +70,7 @@ def _add_segment(parser: argparse.ArgumentParser) -> None:
         "scans",
         nargs="+",
         metavar="SCAN",
-        help="NIfTI, Analyze, MGH, MINC, AFNI, PAR/REC, TIFF or Zarr; or a BIDS root.",
+        help="NIfTI, Analyze, MGH, MINC, AFNI, PAR/REC, TIFF, Zarr, a DICOM folder or a BIDS root.",
     )
     _add_common(parser, "Folder for index.html, metrics.csv and a folder for each scan.")
     bids = parser.add_argument_group("BIDS")
@@ -107,9 +107,14 @@ def _add_segment(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help="A further contrast, or in BIDS its suffix. Repeat the option for each contrast.",
     )
-    axes = parser.add_argument_group("4-D series")
+    axes = parser.add_argument_group("series and volumes")
+    axes.add_argument(
+        "--series", metavar="N", help="The series of a DICOM folder, by number or description."
+    )
     either = axes.add_mutually_exclusive_group()
-    either.add_argument("--volume", type=int, metavar="N", help="Use volume N, counted from 0.")
+    either.add_argument(
+        "--volume", type=int, metavar="N", help="Use volume N of a 4-D scan, counted from 0."
+    )
     either.add_argument(
         "--channel-axis", type=int, metavar="AXIS", help="Use all as channels; -1 is the last axis."
     )

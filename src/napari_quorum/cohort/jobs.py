@@ -6,14 +6,18 @@ import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
+from functools import lru_cache
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from napari_quorum.cohort.bids import CONTRASTS, find_channel
 from napari_quorum.engine.settings import Settings
-from napari_quorum.io.names import AnyPath, absolute, files_of, split_name
+from napari_quorum.io.names import AnyPath, absolute, files_of, is_dicom, split_name
 from napari_quorum.io.read import fingerprint
+
+if TYPE_CHECKING:
+    from napari_quorum.io.dicom import Series
 
 TABLE, CHART, PAGE = "metrics.csv", "ranking.png", "index.html"
 
@@ -22,7 +26,7 @@ TABLE, CHART, PAGE = "metrics.csv", "ranking.png", "index.html"
 class Job:
     """One scan's files and options. It holds paths only, so it is cheap to send to a worker."""
 
-    name: str
+    name: str = ""
     """That of its folder, once `naming.claim_folders` has given it one."""
     scan: Path
     mask: Path | str | None = None
@@ -33,9 +37,18 @@ class Job:
     """Further contrasts."""
     maps: Mapping[str, Path] = field(default_factory=dict)
     """Other tools' label maps that vote, by member name."""
+    series: str | None = None
+    """The choice among a DICOM folder's series, where `plan_jobs` could not settle it."""
+    alias: Path | None = None
+    """What to name it after, in place of a DICOM file, whose name may identify the patient."""
     volume: int | None = None
     spacing: tuple[float, ...] | None = None
     channel_axis: int | None = None
+
+    @property
+    def place(self) -> Path:
+        """The path that it is named after and known by."""
+        return self.alias or self.scan
 
     @property
     def files(self) -> list[Path]:
@@ -45,7 +58,11 @@ class Job:
 
     def fingerprint(self, settings: Settings) -> str:
         """A hash of all that the result depends on: the inputs' contents, not their names."""
-        parts = [asdict(self) | {"name": None}, settings.to_dict(), version("napari-quorum")]
+        parts = [
+            asdict(self) | {"name": None, "alias": None},
+            settings.to_dict(),
+            version("napari-quorum"),
+        ]
         return hashlib.sha256(json.dumps(parts, default=fingerprint).encode()).hexdigest()
 
 
@@ -57,6 +74,7 @@ def plan_jobs(
     strokes: Sequence[AnyPath] = (),
     channels: Sequence[Sequence[AnyPath]] = (),
     maps: Mapping[str, AnyPath] | None = None,
+    series: str | None = None,
     **options: Any,
 ) -> list[Job]:
     """A job for each scan; ``options`` are the remaining fields of `Job`.
@@ -72,20 +90,45 @@ def plan_jobs(
     contrasts = [_pair_channel(paths, given) for given in channels]
     voters = {name: _pair(paths, [given], name) for name, given in (maps or {}).items()}
     fields: dict[tuple[Any, ...], dict[str, Any]] = {}
+    listed = lru_cache(1)(_list_series)
     for i, path in enumerate(paths):
-        with suppress(OSError):  # a missing file fails its own job, and no other
-            path = files_of(path)[0]
-        # A glob names both halves of a pair, and they are one job.
-        key = (path, masks[i], truths[i], brushes[i], *(files[i] for files in contrasts))
+        source: dict[str, Any] = {"scan": path, "series": series}
+        with suppress(OSError, ValueError):  # a bad file fails its own job, and no other
+            source |= {"scan": files_of(path)[0]}
+            if not split_name(path)[1] and is_dicom(path) and (series or path.is_file()):
+                folder = path if path.is_dir() else path.parent
+                source |= {"alias": folder}
+                source |= _choose_series(path, folder, listed(folder), series)
+        # A glob names both halves of a pair, or every file of a series, and they are one job.
+        key = (source["scan"], masks[i], truths[i], brushes[i], *(files[i] for files in contrasts))
         fields[key] = {
-            "scan": path,
+            **source,
             "mask": masks[i],
             "truth": truths[i],
             "strokes": brushes[i],
             "channels": tuple(files[i] for files in contrasts),
             "maps": {name: files[i] for name, files in voters.items()},
         }
-    return [Job(name=split_name(own["scan"])[0], **own, **options) for own in fields.values()]
+    return [Job(**own, **options) for own in fields.values()]
+
+
+def _list_series(folder: Path) -> Sequence["Series"]:
+    from napari_quorum.io.dicom import list_series
+
+    return list_series(folder)
+
+
+def _choose_series(
+    path: Path, folder: Path, found: Sequence["Series"], series: str | None
+) -> dict[str, Any]:
+    """The fields of the job of a DICOM series: that of a file, or the one that is asked for."""
+    [one] = (
+        one
+        for one in found
+        if (series in (str(one.number), one.description) if series else path in one.headers)
+    )
+    alias = folder.with_name(f"{folder.name}_series-{one.number}") if found[1:] else folder
+    return {"scan": one.path, "series": None, "alias": alias}
 
 
 def _pair_channel(scans: Sequence[Path], given: Sequence[AnyPath]) -> list[Any]:

@@ -36,10 +36,13 @@ def claim_folders(jobs: Sequence[Job], out: Path) -> list[Job]:
     places = list(_places(jobs))
     with editing(out) as ledger:
         results = result_marks(out)
+        # A DICOM folder that failed for want of a choice gives way to its series.
+        chosen = {_hash(Path(re.sub(r"_series-\d+$", "", str(j.alias)))) for j in jobs if j.alias}
+        chosen -= set(places)
         for name, entry in list(ledger.items()):
             if name in results:  # the refusal to replace it is of no lasting interest
                 entry.pop("error", None)
-            elif entry.get("missing"):
+            elif entry.get("missing") or entry.get("place") in chosen:
                 del ledger[name]
         owned = {entry.get("place"): name for name, entry in ledger.items()}
         names = {i: owned[place] for i, place in enumerate(places) if place in owned}
@@ -51,7 +54,7 @@ def claim_folders(jobs: Sequence[Job], out: Path) -> list[Job]:
         # A result that tells of no scan belongs to none, so its name is free to ask for.
         taken = [*ledger, *names.values(), *(name for name, mark in results.items() if mark)]
         new = [i for i in range(len(jobs)) if i not in names]
-        names |= dict(zip(new, _free_names([jobs[i].scan for i in new], taken), strict=True))
+        names |= dict(zip(new, _free_names([jobs[i].place for i in new], taken), strict=True))
         for i, name in names.items():
             entry = ledger.setdefault(name, {})
             entry |= {"place": places[i], "missing": not jobs[i].scan.exists()}
@@ -69,16 +72,20 @@ def result_marks(out: Path) -> dict[str, str | None]:
 
 def _places(jobs: Sequence[Job]) -> Iterator[str]:
     """A hash of where each scan lies. One that comes again, with other files, counts anew."""
-    seen: Counter[Path] = Counter()
+    seen: Counter[str] = Counter()
     for job in jobs:
-        seen[path := job.scan.parent.resolve() / job.scan.name] += 1
-        yield hashlib.sha256(os.fsencode(f"{path} {seen[path]}")).hexdigest()
+        seen[first := _hash(job.place)] += 1
+        yield _hash(job.place, seen[first])
+
+
+def _hash(path: Path, count: int = 1) -> str:
+    return hashlib.sha256(os.fsencode(f"{path.parent.resolve() / path.name} {count}")).hexdigest()
 
 
 def _recognise(job: Job, marks: dict[str, str | None]) -> str | None:
     """The result of a scan that has moved, or that version 0.1.0 named by its company."""
-    [stem] = safe_names([split_name(job.scan)[0]])
-    words = set("_".join(safe_names(job.scan.parent.parts)).split("_"))
+    [stem] = safe_names([split_name(job.place)[0]])
+    words = set("_".join(safe_names(job.place.parent.parts)).split("_"))
     pattern = re.compile(rf"(?:(.*)_)?{re.escape(stem)}(?:_\d+)?")
     fitting = [
         name

@@ -140,7 +140,7 @@ def _state(folder: Path, mark: str) -> tuple[bool, bool]:
 def _segment(job: Job, settings: Settings, progress: Progress | None) -> tuple[Any, Any]:
     from napari_quorum.api.segmentation import segment
 
-    scans = [load(path) for path in (job.scan, *job.channels)]
+    scans = [load(job.scan, series=job.series), *map(load, job.channels)]
     if job.volume is not None:
         scans[0] = scans[0].volume(job.volume)
     channels = as_channels(scans, job.spacing, job.channel_axis)
