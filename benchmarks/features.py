@@ -25,7 +25,7 @@ from napari_quorum.charts.sheet import save_sheet
 from napari_quorum.classifiers import CLASSIFIERS, DEFAULT_MEMBERS
 from napari_quorum.engine.settings import MEMBERSHIP_RULES, VOTE_RULES
 from napari_quorum.io.write import write_image
-from napari_quorum.viewer.placement import Placement
+from napari_quorum.viewer.scene.placement import Placement
 
 SOFTER = [CLASSIFIERS[name](m=1.7) for name in DEFAULT_MEMBERS]
 RUNS = {

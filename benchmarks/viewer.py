@@ -95,7 +95,7 @@ def main():
         return workspace.current.result is not shown["result"]
 
     def is_complete():
-        return workspace.current and not workspace.current.missing_layers()
+        return workspace.current and not workspace.current.layers.missing()
 
     first = median(window, press_run, lambda: workspace.current, close, 3)
     rows.append(("Run, to the map on screen", *first, "scikit-fuzzy", 0.2))

@@ -45,7 +45,7 @@ def main():
 
     run.run_button.native.click()
     settle()
-    dock, view = viewer.window.dock_widgets[f"Metrics ({PLUGIN})"], run.buffer_pool.current
+    dock, view = viewer.window.dock_widgets[f"Metrics ({PLUGIN})"], run.workspace.current
     spot = view.hotspots()[0]
     slice_index = view.result.grid.shape[2] // 2
     disputed = np.argwhere(view.result.diversity[:, :, slice_index] > view.result.theta)

@@ -10,7 +10,7 @@ from scipy import ndimage
 
 import napari_quorum as nq
 from napari_quorum.charts import palette
-from napari_quorum.viewer import colormaps
+from napari_quorum.viewer.scene import colormaps
 
 PLUGIN = "napari-quorum"
 
@@ -26,7 +26,7 @@ def is_blue(colors):
 def test_the_patients_left_is_drawn_under_the_l(user, tmp_path):
     head = np.random.default_rng(0).uniform(90, 110, (20, 20, 20)).astype(np.float32)
     head[:5, 12:, 12:] = 300  # left, anterior and superior in RAS
-    stage = user.open("Run").workspace.stage
+    stage = user.open("Run").workspace.canvas
     for codes in ("RAS", "LPS", "PIR"):
         order = ornt_transform(axcodes2ornt("RAS"), axcodes2ornt(codes))
         nib.save(nib.Nifti1Image(head, np.eye(4)).as_reoriented(order), tmp_path / "head.nii.gz")

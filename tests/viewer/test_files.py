@@ -13,8 +13,8 @@ from npe2 import PluginManager
 import napari_quorum as nq
 from napari_quorum.io.names import MEDICAL_SUFFIXES, TIFF_SUFFIXES
 from napari_quorum.io.write import write_image
-from napari_quorum.viewer.placement import Placement
-from napari_quorum.viewer.scans import channels_of
+from napari_quorum.viewer.scene.placement import Placement
+from napari_quorum.viewer.scene.scans import channels_of
 
 PLUGIN = "napari-quorum"
 

@@ -14,7 +14,7 @@ from napari.components import ViewerModel
 import napari_quorum as nq
 from napari_quorum import samples
 from napari_quorum.analysis import whole
-from napari_quorum.viewer.scans import scan_layer
+from napari_quorum.viewer.scene.scans import scan_layer
 from napari_quorum.viewer.widgets.forms import SettingsForm
 from napari_quorum.viewer.widgets.run import RunWidget
 
@@ -216,7 +216,7 @@ def test_the_brain_mask_is_an_editable_layer_and_contrast_names_the_tissues(widg
 def test_the_preview_is_the_slice_that_a_run_gives(widget, press, qtbot, tilted, plane):
     viewer = widget.workspace.viewer
     viewer.open(tilted[0], plugin=PLUGIN)
-    widget.workspace.stage.show_plane(plane)
+    widget.workspace.canvas.show_plane(plane)
     widget.preview.value = True
     viewer.dims.set_current_step(axis := viewer.dims.order[0], 9)
     widget.form.basic["n_classes"].value = 4

@@ -6,12 +6,17 @@ from pathlib import Path
 
 import napari
 import numpy as np
+from napari.layers import Image
 
 from napari_quorum.core.volume import Volume
 from napari_quorum.io.read import can_load, load
+from napari_quorum.results.maps import MAPS
 from napari_quorum.store.record import is_result
-from napari_quorum.viewer.scans import LayerData, middle_slice, scan_layer
-from napari_quorum.viewer.workspace import Workspace
+from napari_quorum.viewer.scene.layers import layer_data
+from napari_quorum.viewer.scene.looks import arrays_of, look_of
+from napari_quorum.viewer.scene.placement import Placement
+from napari_quorum.viewer.scene.scans import LayerData, middle_slice, scan_layer, shows
+from napari_quorum.viewer.workspace import SAVED, Workspace
 
 
 def get_reader(path: str | list[str]) -> Callable[[str | list[str]], list[LayerData]] | None:
@@ -61,8 +66,29 @@ def _looks_labelled(volume: Volume) -> bool:
     return isinstance(data, np.ndarray) and bool(np.isin(data, np.arange(64.0)).all())
 
 
-def _read_result(path: Path) -> list[LayerData]:
-    from napari_quorum.viewer.saved import saved_layers
+def _read_result(folder: Path) -> list[LayerData]:
+    """The members and maps, over the scan if it can be found and is not open already."""
+    from napari_quorum.store.scans import find_scan
 
-    viewer = napari.current_viewer()
-    return saved_layers(path, () if viewer is None else viewer.layers)
+    viewer, layers = napari.current_viewer(), result_layers(folder, scan := find_scan(folder))
+    images = [layer for layer in (viewer.layers if viewer else ()) if isinstance(layer, Image)]
+    is_open = scan and any(shows(layer, scan) for layer in images)
+    return layers if is_open or scan is None else [scan_layer(scan), *layers]
+
+
+def result_layers(
+    folder: Path, scan: Volume | None, placement: Placement | None = None
+) -> list[LayerData]:
+    """The members and maps, for a workspace to adopt. Those of a Zarr result are lazy."""
+    from napari_quorum.api.result import load_result
+    from napari_quorum.store.load import load_pyramids
+
+    result, layers = load_result(folder), []
+    pyramids = {MAPS[k].title if k in MAPS else k: v for k, v in load_pyramids(folder).items()}
+    for key, array in arrays_of(result).items():
+        levels, look = pyramids.get(key) or [array], look_of(result, key)
+        data, state, kind = layer_data(levels, look, placement or Placement.of_grid(result.grid))
+        state["visible"] = key == "diversity"
+        state["metadata"][SAVED] = result, key, scan
+        layers.append((data, state, kind))
+    return layers

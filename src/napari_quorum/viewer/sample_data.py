@@ -3,8 +3,8 @@
 from typing import Any
 
 from napari_quorum import samples
-from napari_quorum.viewer import colormaps
-from napari_quorum.viewer.scans import N_CLASSES, LayerData, scan_layer
+from napari_quorum.viewer.scene import colormaps
+from napari_quorum.viewer.scene.scans import N_CLASSES, LayerData, scan_layer
 
 
 def phantom_2d(**options: Any) -> list[LayerData]:

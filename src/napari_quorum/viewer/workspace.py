@@ -1,32 +1,31 @@
 """The one object in each viewer that knows its results."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, cast
+from weakref import WeakValueDictionary
 
 from napari.components import ViewerModel
-from napari.layers import Image, Labels, Layer
+from napari.layers import Image, Layer
 from psygnal import Signal
 
-from napari_quorum.core.arrays import Array
 from napari_quorum.core.volume import Volume
-from napari_quorum.viewer.layers import Layers
-from napari_quorum.viewer.placement import Placement
-from napari_quorum.viewer.scans import scan_layer, shows
-from napari_quorum.viewer.spotlight import Spotlight
-from napari_quorum.viewer.stage import Stage
+from napari_quorum.viewer.scene.canvas import Canvas
+from napari_quorum.viewer.scene.placement import Placement
+from napari_quorum.viewer.scene.scans import scan_layer, shows
 
 if TYPE_CHECKING:
     from napari_quorum.api.result import Result
-    from napari_quorum.viewer.display import Display
     from napari_quorum.viewer.view import ResultView
 
 SAVED = "quorum_saved"
 """The key of a layer's metadata under which the reader hands over (result, key, scan)."""
 
 PLUGIN = "napari-quorum"
+
+_BY_VIEWER: "WeakValueDictionary[int, Workspace]" = WeakValueDictionary()
 
 
 class Workspace:
@@ -41,17 +40,11 @@ class Workspace:
     hovered = Signal()
 
     def __init__(self, viewer: ViewerModel) -> None:
-        self.viewer = viewer
-        self.stage = Stage(viewer)
-        self.views: list[ResultView] = []
-        self.current: ResultView | None = None
-        self.preview: Layers | None = None
-        self.spotlight = Spotlight(self)
-        self._selecting = False
+        self.viewer, self.canvas = viewer, Canvas(viewer)
+        self.canvas.switched.connect(self.changed)
         viewer.layers.events.inserted.connect(self._on_inserted)
-        viewer.layers.events.removed.connect(self._on_removed)
-        viewer.layers.events.renamed.connect(self._on_renamed)
-        viewer.layers.selection.events.active.connect(self._on_selected)
+        for event in (viewer.layers.events.removed, viewer.layers.events.renamed):
+            event.connect(self._on_layers, position="last")
         # napari holds a method weakly but a partial strongly: this ties our life to the viewer's.
         viewer.cursor.events.position.connect(partial(Workspace._on_cursor, self))
         for key, by in {",": -1, ".": 1}.items():
@@ -60,15 +53,21 @@ class Workspace:
         for layer in list(viewer.layers):
             self._adopt(layer)
 
-    @classmethod
-    def of(cls, viewer: ViewerModel) -> Self:
+    @staticmethod
+    def of(viewer: ViewerModel) -> "Workspace":
         """The workspace of a viewer, or of the proxy for it that napari gives to widgets."""
         viewer = getattr(viewer, "__wrapped__", viewer)
-        for callback in viewer.cursor.events.position.callbacks:
-            if isinstance(callback, partial) and callback.func is cls._on_cursor:
-                found: Self = callback.args[0]
-                return found
-        return cls(viewer)
+        return _BY_VIEWER.get(id(viewer)) or _BY_VIEWER.setdefault(id(viewer), Workspace(viewer))
+
+    @property
+    def views(self) -> "list[ResultView]":
+        """All the results in the viewer."""
+        return [cast("ResultView", layers.state) for layers in self.canvas.results]
+
+    @property
+    def current(self) -> "ResultView | None":
+        """The result on the canvas and in the dock."""
+        return next((view for view in self.views if view.layers is self.canvas.current), None)
 
     def show(self, result: "Result", **where: Any) -> "ResultView":
         """Show a result with all its layers and the dock; ``where`` is as for `place`."""
@@ -105,7 +104,8 @@ class Workspace:
             view.show("diversity")
             self.viewer.layers.selection.active = view.layers["diversity"]
         else:
-            view.set_run(result, placement)
+            view.layers.move(placement or view.layers.placement)
+            view.set_run(result)
         return view
 
     def complete(self, view: "ResultView") -> Iterator[None]:
@@ -113,11 +113,11 @@ class Workspace:
         yield
         if view in self.views:
             self.open_dock()
-        for index, key in enumerate(view.missing_layers()):
+        for index, key in enumerate(view.layers.missing()):
             if index % 2 == 0:  # a redraw costs as much as a layer
                 yield
-            if view in self.views and key in view.missing_layers():
-                view.layer(key)
+            if view in self.views and key in view.layers.missing():
+                view.layers.make(key)
 
     def open_dock(self) -> None:
         """Bring the metrics dock to the front, if the viewer has a window."""
@@ -126,54 +126,15 @@ class Workspace:
             dock.show()
             dock.raise_()
 
-    def set_current(self, view: "Display | None") -> None:
-        """Turn the dock to a result."""
-        if view is not self.current:
-            self.current = next((each for each in self.views if each is view), None)
-            self.changed.emit()
-
-    def owner(self, layer: Layer) -> "ResultView | None":
-        """The view that a layer belongs to."""
-        return next((view for view in self.views if view.layers.key_of(layer)), None)
-
-    def is_ours(self, layer: Layer) -> bool:
-        """Whether a layer belongs to a result or to the preview, and not to the user."""
-        return bool(self.owner(layer) or (self.preview and self.preview.key_of(layer)))
-
-    def add_editable(self, labels: Array, placement: Placement, **look: Any) -> Labels:
-        """Add a Labels layer that is the user's own, from an array on a grid."""
-        return self.viewer.add_labels(placement.to_layer(labels), **placement.arguments(), **look)
-
-    @contextmanager
-    def keeping_selection(self) -> Iterator[None]:
-        """Undo napari's selecting of each new layer."""
-        selection = self.viewer.layers.selection
-        selected, self._selecting = selection.active, True
-        try:
-            yield
-            if selected in self.viewer.layers:
-                selection.active = selected
-        finally:
-            self._selecting = False
-
-    def drop(self, view: "ResultView") -> None:
-        """Forget a view, and with it its arrays."""
-        if view in self.views:
-            self.views.remove(view)
-            if view.showing in ("grid", "3-D"):
-                self.stage.leave_grid()
-                self.stage.restore()
-        if view is self.current:
-            self.set_current(self.views[-1] if self.views else None)
-
     def _new_view(
         self, result: "Result", placement: Placement, source: Layer | None
     ) -> "ResultView":
         from napari_quorum.viewer.view import ResultView  # which loads Numba
 
-        view = ResultView(self, result, placement)
-        view.source = source
-        self.views.append(view)
+        view = ResultView(result, self.canvas, placement)
+        view.workspace, view.layers.scan = self, source
+        view.changed.connect(self.changed)
+        view.displayed.connect(self.displayed)
         return view
 
     def _view_of(self, result: "Result", source: Layer | None) -> "ResultView | None":
@@ -184,7 +145,9 @@ class Workspace:
 
     def _layer_of(self, scan: Volume) -> Layer | None:
         images = (one for one in reversed(self.viewer.layers) if isinstance(one, Image))
-        return next((one for one in images if not self.is_ours(one) and shows(one, scan)), None)
+        return next(
+            (one for one in images if not self.canvas.is_ours(one) and shows(one, scan)), None
+        )
 
     def _adopt(self, layer: Layer) -> None:
         if SAVED not in layer.metadata:
@@ -192,9 +155,9 @@ class Workspace:
         result, key, scan = layer.metadata.pop(SAVED)
         if (view := self._view_of(result, None)) is None:
             view = self._new_view(result, Placement.of_layer(layer), None)
-        view.adopt(key, layer)
+        view.layers.adopt(key, layer)
         if key == "diversity":  # the last to arrive
-            view.source = scan and self._layer_of(scan)
+            view.layers.scan = scan and self._layer_of(scan)
             view.show(key)
             self.open_dock()
 
@@ -202,32 +165,8 @@ class Workspace:
         self._adopt(event.value)
         self.layers_changed.emit()
 
-    def _on_renamed(self) -> None:
+    def _on_layers(self) -> None:
         self.layers_changed.emit()
-
-    def _on_removed(self, event: Any) -> None:
-        layer = event.value
-        self.stage.forget(layer)
-        for view in list(self.views):
-            if view.source is layer:
-                view.source = None
-            if view.truth is layer:
-                view.truth = view.evaluation = None
-                self.changed.emit()
-            if (key := view.layers.key_of(layer)) is not None:
-                view.layers.forget(key)
-                if not view.layers:
-                    self.drop(view)
-        if self.preview and (key := self.preview.key_of(layer)) is not None:
-            self.preview.forget(key)
-        self.spotlight.annotate()
-        self.layers_changed.emit()
-
-    def _on_selected(self, event: Any) -> None:
-        layer = event.value
-        if layer is not None and not self._selecting:
-            views = [self.owner(layer), *(view for view in self.views if view.source is layer)]
-            self.set_current(next(filter(None, views), self.current))
 
     def _on_cursor(self, _event: Any = None) -> None:
         self.hovered.emit()

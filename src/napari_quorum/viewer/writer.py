@@ -10,7 +10,7 @@ from napari_quorum.core.arrays import Array
 from napari_quorum.core.volume import Grid
 from napari_quorum.io.inputs import as_volume
 from napari_quorum.io.write import write_image
-from napari_quorum.viewer.placement import GRID, Placement
+from napari_quorum.viewer.scene.placement import GRID, Placement
 
 
 def write_layer(path: str, data: Array, state: Mapping[str, Any]) -> list[str]:

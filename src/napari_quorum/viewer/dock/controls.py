@@ -9,9 +9,9 @@ from qtpy.QtWidgets import QDoubleSpinBox, QVBoxLayout, QWidget
 
 from napari_quorum.engine.settings import Settings
 from napari_quorum.parameters import parameters_of
-from napari_quorum.viewer.display import SHOWN
-from napari_quorum.viewer.layers import member_title
-from napari_quorum.viewer.placement import PLANES
+from napari_quorum.viewer.scene.looks import member_title
+from napari_quorum.viewer.scene.placement import PLANES
+from napari_quorum.viewer.state.result import SHOWN
 from napari_quorum.viewer.view import ResultView
 from napari_quorum.viewer.widgets.background import Background, plain_label
 from napari_quorum.viewer.widgets.choices import narrow
@@ -28,7 +28,9 @@ class Controls(QWidget):
         super().__init__()
         self._workspace, self._background = workspace, background
         self._is_following = False
-        self.shown = ComboBox(choices=[(words, key) for key, words in SHOWN.items()], name="shown")
+        self.shown = ComboBox(
+            choices=[(key[0].upper() + key[1:], key) for key in SHOWN], name="shown"
+        )
         self.anatomy = CheckBox(text="Anatomy", tooltip="Untick for black where all members agree.")
         self.contours = CheckBox(text="Contours", tooltip="Draw classes as outlines.")
         self.previous = PushButton(text="◀", tooltip="Previous member (key ,)")

@@ -19,7 +19,7 @@ from napari_quorum.results.run import Member
 from napari_quorum.viewer.dock.chart import Chart
 from napari_quorum.viewer.dock.page import Flags, Page
 from napari_quorum.viewer.dock.table import Table
-from napari_quorum.viewer.layers import member_title
+from napari_quorum.viewer.scene.looks import member_title
 from napari_quorum.viewer.view import ResultView
 from napari_quorum.viewer.widgets.background import Background, plain_label
 from napari_quorum.viewer.widgets.layout import row

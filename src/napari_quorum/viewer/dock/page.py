@@ -6,7 +6,7 @@ from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QLabel, QVBoxLayout, QWidget
 
 from napari_quorum.api.result import Result
-from napari_quorum.viewer.captions import brief
+from napari_quorum.viewer.scene.captions import brief
 from napari_quorum.viewer.view import ResultView
 from napari_quorum.viewer.widgets.background import Background
 from napari_quorum.viewer.widgets.layout import column, scrolling

@@ -7,8 +7,8 @@ from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QVBoxLayout, QWidget
 
 from napari_quorum.viewer.dock.section import SMALL_TEXT
-from napari_quorum.viewer.layers import member_title
-from napari_quorum.viewer.probe import Probe, probe_voxel
+from napari_quorum.viewer.scene.looks import member_title
+from napari_quorum.viewer.state.probe import Probe, probe_voxel
 from napari_quorum.viewer.widgets.background import Background, plain_label
 from napari_quorum.viewer.workspace import Workspace
 

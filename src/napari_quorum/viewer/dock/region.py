@@ -6,10 +6,11 @@ from napari.layers import Labels
 
 from napari_quorum.analysis.whole import check_whole
 from napari_quorum.ensemble.metrics import METRIC_NAMES
-from napari_quorum.viewer import colormaps
 from napari_quorum.viewer.dock.page import Page
 from napari_quorum.viewer.dock.summary import figure_rows
 from napari_quorum.viewer.dock.table import Table
+from napari_quorum.viewer.scene import colormaps
+from napari_quorum.viewer.scene.layers import add_editable
 from napari_quorum.viewer.widgets.background import plain_label
 from napari_quorum.viewer.widgets.choices import LayerChoice, users_layers
 from napari_quorum.viewer.widgets.layout import one_shot, row
@@ -60,7 +61,8 @@ class RegionPage(Page):
     def _add_layer(self) -> None:
         with self.background.reporting():
             check_whole("A layer to paint on", self.view.result.labels)
-            self.region.value = layer = self.workspace.add_editable(
+            self.region.value = layer = add_editable(
+                self.workspace.viewer,
                 np.zeros(self.view.result.grid.shape, np.uint8),
                 self.view.layers.placement,
                 name="region",

@@ -23,7 +23,7 @@ def users_layers(workspace: Workspace, *kinds: type[Layer]) -> Listing:
     return lambda: [
         layer
         for layer in workspace.viewer.layers
-        if isinstance(layer, kinds) and not workspace.is_ours(layer)
+        if isinstance(layer, kinds) and not workspace.canvas.is_ours(layer)
     ]
 
 

@@ -13,7 +13,7 @@ import napari_quorum as nq
 from napari_quorum.core.progress import Progress
 from napari_quorum.core.volume import Volume
 from napari_quorum.engine.settings import VOTE_RULES
-from napari_quorum.viewer.placement import Placement
+from napari_quorum.viewer.scene.placement import Placement
 from napari_quorum.viewer.widgets.background import Background, plain_label
 from napari_quorum.viewer.widgets.choices import LayerSelection
 from napari_quorum.viewer.widgets.layout import row

@@ -11,9 +11,10 @@ import napari_quorum as nq
 from napari_quorum.analysis.whole import check_whole, is_large, whole
 from napari_quorum.core.arrays import Array, is_lazy
 from napari_quorum.core.volume import Volume
-from napari_quorum.viewer import colormaps
-from napari_quorum.viewer.placement import Placement, voxels_of
-from napari_quorum.viewer.scans import channels_of, count_volumes, with_channel
+from napari_quorum.viewer.scene import colormaps
+from napari_quorum.viewer.scene.layers import add_editable
+from napari_quorum.viewer.scene.placement import Placement, voxels_of
+from napari_quorum.viewer.scene.scans import channels_of, count_volumes, with_channel
 from napari_quorum.viewer.widgets.background import Background
 from napari_quorum.viewer.widgets.choices import LayerChoice, LayerSelection, narrow, users_layers
 from napari_quorum.viewer.widgets.forms import ALIGNED_LABELS
@@ -115,7 +116,8 @@ class InputsForm(Container[Any]):
         def add(mask: Array) -> None:
             if layer not in self._workspace.viewer.layers:
                 return
-            self.mask.value = self._workspace.add_editable(
+            self.mask.value = add_editable(
+                self._workspace.viewer,
                 np.array(mask, np.uint8),
                 placement,
                 name="brain mask",
@@ -141,8 +143,13 @@ class InputsForm(Container[Any]):
                 _, placement, channels = self._scan()
                 check_whole("A layer to paint on", channels[0].data)
                 empty = np.zeros(placement.grid.shape, np.uint8)
-                self.strokes.value = self._workspace.add_editable(
-                    empty, placement, name="strokes", colormap=colormaps.classes(), opacity=1
+                self.strokes.value = add_editable(
+                    self._workspace.viewer,
+                    empty,
+                    placement,
+                    name="strokes",
+                    colormap=colormaps.classes(),
+                    opacity=1,
                 )
                 self.strokes.value.brush_size = 3
             layers, strokes = self._workspace.viewer.layers, self.strokes.value

@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING
 
 import napari_quorum as nq
 from napari_quorum.engine.settings import Settings
-from napari_quorum.viewer.layers import Layers, array_of, look_of
-from napari_quorum.viewer.placement import Placement
+from napari_quorum.viewer.scene.layers import Layers, layer_data
+from napari_quorum.viewer.scene.looks import arrays_of, look_of
+from napari_quorum.viewer.scene.placement import Placement
 from napari_quorum.viewer.widgets.background import Background
 from napari_quorum.viewer.widgets.inputs import Inputs
 from napari_quorum.viewer.workspace import Workspace
@@ -48,24 +49,21 @@ class Preview:
     def stop(self) -> None:
         """Take the preview away."""
         self._background.cancel()
-        if (layers := self._workspace.preview) is not None:
-            self._workspace.preview = None
+        if (layers := self._workspace.canvas.preview) is not None:
             layers.remove(*layers)
-            self._workspace.stage.restore()
+            self._workspace.canvas.preview = None
+            self._workspace.canvas.restore()
 
     def _show(self, placement: Placement, result: "Result") -> None:
-        workspace = self._workspace
-        if workspace.preview is None:
-            workspace.preview = Layers(workspace.viewer, placement)
-        layers = workspace.preview
-        workspace.stage.hide(layer for view in workspace.views for layer in view.layers.values())
+        canvas, arrays = self._workspace.canvas, arrays_of(result)
+        layers = canvas.preview = canvas.preview or Layers(canvas.viewer, placement)
+        canvas.hide(layer for each in canvas.results for layer in each.values())
         layers.move(placement)
         for key in ("consensus", "regions"):
             if key not in layers:
                 look, kind = look_of(result, key)
                 look |= {"name": f"preview of {key}", "visible": True}
-                with workspace.keeping_selection():
-                    layers.add(key, array_of(result, key), (look, kind))
-            layers.update(key, array_of(result, key))
+                layers.add(key, layer_data([arrays[key]], (look, kind), placement))
+            layers.update(key, arrays[key])
         flagged = [name for name, member in result.members.items() if member.flags]
         self._background.say(f"Flagged: {', '.join(flagged)}." if flagged else "")

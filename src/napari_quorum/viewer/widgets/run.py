@@ -17,7 +17,8 @@ from napari_quorum.core.progress import Progress
 from napari_quorum.engine.settings import Settings
 from napari_quorum.io.limits import describe_shape
 from napari_quorum.store.record import load_settings
-from napari_quorum.viewer.scans import N_CLASSES, LayerData
+from napari_quorum.viewer.reader import result_layers
+from napari_quorum.viewer.scene.scans import N_CLASSES, LayerData
 from napari_quorum.viewer.widgets.background import Background
 from napari_quorum.viewer.widgets.forms import SettingsForm
 from napari_quorum.viewer.widgets.inputs import Inputs, InputsForm
@@ -120,8 +121,8 @@ class RunWidget(Container[Any]):
         for data in layers:
             if inputs.layer not in workspace.viewer.layers:  # the window has been closed
                 return
-            if owner := workspace.owner(workspace.viewer.add_layer(Layer.create(*data))):
-                owner.source = inputs.layer
+            if owner := workspace.canvas.owner(workspace.viewer.add_layer(Layer.create(*data))):
+                owner.scan = inputs.layer
             yield
 
     def _on_image(self) -> None:
@@ -158,7 +159,6 @@ def _stream(
 ) -> list[LayerData]:
     """Segment into a folder. Layers that read it are quick, as layers that compute would not be."""
     from napari_quorum.store.save import save_result
-    from napari_quorum.viewer.saved import result_layers
 
     saved = save_result(_segment(inputs, settings, progress), folder, progress=progress)
     return result_layers(saved, None, inputs.placement)

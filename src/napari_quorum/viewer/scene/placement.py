@@ -15,6 +15,7 @@ from napari.layers import Layer
 from napari.utils.transforms import Affine, CompositeAffine
 
 from napari_quorum.core.arrays import Array, Floats, is_lazy
+from napari_quorum.core.orientation import transposed
 from napari_quorum.core.volume import Grid, Volume
 from napari_quorum.io.inputs import as_volume
 from napari_quorum.io.lineup import line_up
@@ -41,17 +42,18 @@ class Placement:
     def of_grid(cls, grid: Grid) -> Self:
         """The placement of a file or an array that no layer shows yet."""
         n = len(grid.shape)
-        scale, translate = np.array(grid.spacing or (1.0,) * n), np.zeros(n)
+        order = list(grid.canonical.order)
+        scale, translate = np.array(grid.spacing or (1.0,) * n)[order], np.zeros(n)
         labels = tuple(map(str, range(-n, 0)))
         if _is_turned(grid):
-            turned = np.asarray(grid.affine) @ _to_voxel(grid)
+            turned = np.asarray(grid.affine) @ grid.canonical.matrix(grid.shape)
             scale = -np.linalg.norm(turned[:3, :3], axis=0)
             # Measured along the scan's own axes, so that two grids with one tilt overlay exactly.
             translate = np.linalg.solve(turned[:3, :3] / scale, turned[:3, 3])
             labels = PLANES
         elif "ome" in grid.header:
             ome = grid.header["ome"]
-            translate = scale * np.divide(ome["translation"], ome["scale"])
+            translate = scale * np.divide(ome["translation"], ome["scale"])[order]
         physical = CompositeAffine(scale, translate, ndim=n)
         units = ("pixel" if grid.spacing is None else "mm",) * n
         return cls(grid, _geometry(physical, np.eye(n + 1), units, labels))
@@ -83,18 +85,12 @@ class Placement:
     @property
     def shape(self) -> tuple[int, ...]:
         """The shape of a layer."""
-        return tuple(self.grid.shape[axis] for axis in self.axes)
-
-    @cached_property
-    def axes(self) -> list[int]:
-        """For each axis of a layer, the grid's."""
-        axes: list[int] = np.abs(_to_voxel(self.grid)[:-1, :-1]).argmax(axis=0).tolist()
-        return axes
+        return tuple(self.grid.shape[axis] for axis in self.grid.canonical.order)
 
     @cached_property
     def to_world(self) -> Floats:
         """From the grid's voxel indices to the viewer's coordinates, as a homogeneous matrix."""
-        return self._drawn @ np.linalg.inv(_to_voxel(self.grid))
+        return self._drawn @ np.linalg.inv(self.grid.canonical.matrix(self.grid.shape))
 
     @cached_property
     def _drawn(self) -> Floats:
@@ -135,17 +131,12 @@ class Placement:
 
     def to_layer(self, array: Array) -> Array:
         """A view of an array on the grid, as a layer holds it. A series' axes move to the front."""
-        return self._flip(array).transpose([*range(len(self.axes), array.ndim), *self.axes])
+        return transposed(self.grid.canonical.apply(array), range(len(self.shape), array.ndim))
 
     def from_layer(self, array: Array) -> Array:
         """Undo `to_layer`."""
         extra = array.ndim - len(self.grid.shape)
-        order = [*(extra + np.argsort(self.axes)).tolist(), *range(extra)]
-        return self._flip(array.transpose(order))
-
-    def _flip(self, array: Array) -> Array:
-        directions = _to_voxel(self.grid)[:-1, :-1].sum(axis=1)
-        return array[tuple(slice(None, None, -1 if way < 0 else None) for way in directions)]
+        return self.grid.canonical.undo(transposed(array, range(extra, array.ndim)))
 
     def arguments(self) -> dict[str, Any]:
         """What a new layer needs to lie on this grid, and to be saved on it."""
@@ -196,16 +187,6 @@ def voxels_of(layer: Layer) -> Array:
 
 def _is_turned(grid: Grid) -> bool:
     return grid.affine is not None and len(grid.shape) == 3
-
-
-def _to_voxel(grid: Grid) -> Floats:
-    """From a layer's indices to the grid's, as a homogeneous matrix."""
-    if not _is_turned(grid):
-        return np.eye(len(grid.shape) + 1)
-    from nibabel.orientations import inv_ornt_aff, io_orientation
-
-    from_ras: Floats = inv_ornt_aff(io_orientation(grid.affine), grid.shape)
-    return from_ras[:, [2, 1, 0, 3]]
 
 
 def _parts(geometry: Mapping[str, Any]) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from napari.layers import Image
 
 from napari_quorum.core.arrays import Array, is_lazy
 from napari_quorum.core.volume import Volume
-from napari_quorum.viewer.placement import Placement, voxels_of
+from napari_quorum.viewer.scene.placement import Placement, voxels_of
 
 LayerData = tuple[Any, dict[str, Any], str]
 """Data, arguments and layer type, as napari takes them from a plugin."""

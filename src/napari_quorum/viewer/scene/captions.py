@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING
 
 from napari_quorum.charts import palette
 from napari_quorum.ensemble.diversity import HEALTHY, UNHEALTHY
-from napari_quorum.viewer.layers import IN_3D, MEMBER, REGIONS_IN_3D
+from napari_quorum.viewer.scene.looks import IN_3D, MEMBER, REGIONS_IN_3D
 
 if TYPE_CHECKING:
-    from napari_quorum.viewer.display import Display
+    from napari_quorum.viewer.state.result import ResultState
 
 _MOST_NAMED = 5
 """More classes than this fit across the canvas only as numbers."""
@@ -23,7 +23,7 @@ _CAPTIONS = {
 }
 
 
-def caption_of(view: "Display", key: str) -> str:
+def caption_of(view: "ResultState", key: str) -> str:
     """The title of a layer of ``view``. A member's flags go wherever it is shown."""
     if key in _CAPTIONS:
         return _CAPTIONS[key]
@@ -41,7 +41,7 @@ def brief(flags: Sequence[str]) -> str:
     return flags[0] + (f", and {len(flags) - 1} more" if len(flags) > 1 else "")
 
 
-def legend_of(view: "Display", key: str) -> list[tuple[str, str]]:
+def legend_of(view: "ResultState", key: str) -> list[tuple[str, str]]:
     """Words and a colour for each region or class of a layer."""
     if key in ("diversity", "regions"):
         blue = palette.HEALTHY_RAMP[1] if key == "diversity" else palette.REGION_COLORS[HEALTHY]
