@@ -43,16 +43,14 @@ contributions:
         "*.nii", "*.nii.gz", "*.nii.bz2", "*.hdr", "*.hdr.gz", "*.hdr.bz2", "*.img", "*.img.gz",
         "*.img.bz2", "*.mgh", "*.mgh.gz", "*.mgz", "*.mnc", "*.mnc.gz", "*.mnc.bz2", "*.head",
         "*.brik", "*.brik.gz", "*.brik.bz2", "*.par", "*.rec", "*.tif", "*.tiff", "*.zarr",
-        "*run.json",
+        "*.companion.ome", "*.dcm", "*.ima", "*run.json",
       ]
   writers:
+    # One writer of two types, which npe2 ranks after napari's own. It takes any command that
+    # starts with "napari" for one of napari's, and would give us the layers of a saved folder.
     - command: napari-quorum.write
-      display_name: Labels on the scan's grid
-      layer_types: [labels]
-      filename_extensions: [.nii.gz, .nii, .ome.zarr]
-    - command: napari-quorum.write
-      display_name: Image on the scan's grid
-      layer_types: [image]
+      display_name: On the scan's grid
+      layer_types: ["image?", "labels?"]
       filename_extensions: [.nii.gz, .nii, .ome.zarr]
   sample_data:
     - {command: napari-quorum.phantom_2d, key: phantom_2d, display_name: 2-D phantom (4 classes)}

@@ -139,5 +139,5 @@ def test_the_mouse_probes_and_paints_where_it_points(user, qtbot, tilted):
     strokes = widget.inputs.strokes.value
     strokes.brush_size = 1
     qtbot.mouseClick(canvas, Qt.MouseButton.LeftButton, pos=spot)
-    assert np.argwhere(widget.inputs.read().strokes).tolist() == [list(voxel)]
+    assert np.argwhere(widget.inputs.read().strokes.data).tolist() == [list(voxel)]
     assert user.dock.readout.text.text().startswith("Voxel {}, {}, {}".format(*voxel))

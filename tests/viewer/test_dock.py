@@ -4,16 +4,19 @@ import csv
 import dataclasses
 import io
 import runpy
+import threading
 from pathlib import Path
 
 import dask.array as da
 import numpy as np
 import pytest
-from qtpy.QtCore import QPoint, Qt
+from qtpy.QtCore import QEvent, QPoint, Qt
 from qtpy.QtWidgets import QApplication, QFileDialog
 
 import napari_quorum as nq
 from napari_quorum.ensemble.metrics import METRIC_NAMES
+from napari_quorum.store.save import save_result
+from napari_quorum.viewer.dock import panel
 
 PLUGIN = "napari-quorum"
 
@@ -179,3 +182,34 @@ def test_the_scripted_session_of_the_docs_runs(user, tmp_path, monkeypatch):
     view = runpy.run_path("session.py")["view"]
     assert view.viewer is user.viewer
     assert list(nq.load_result("phantom_result").members) == list(view.result.members)
+
+
+def test_saves_take_turns_and_removed_docks_hear_nothing(user, view, tmp_path, monkeypatch):
+    release, dock = threading.Event(), user.dock
+
+    def held(*args, **options):
+        assert release.wait(60)
+        return save_result(*args, **options)
+
+    monkeypatch.setattr(panel, "save_result", held)
+    (tmp_path / "taken").write_text("")
+    for name, theta in {"first": 0.3, "taken": 0.4, "second": 0.6}.items():
+        view.set_threshold(theta=theta)
+        dock.save(tmp_path / name)
+    release.set()
+    user.wait()
+    assert [nq.load_result(tmp_path / name).theta for name in ("first", "second")] == [0.3, 0.6]
+    assert "taken was not saved" in dock.saving.message.text()
+
+    widgets = [user.open("Run"), user.open("Combine"), dock]
+    user.wait()
+    user.viewer.window.remove_dock_widget("all")
+    for widget in widgets:
+        getattr(widget, "native", widget).deleteLater()
+    QApplication.sendPostedEvents(None, QEvent.Type.DeferredDelete)
+    user.viewer.add_labels(np.ones((2, 2, 2), np.uint8)).name = "renamed"
+    user.viewer.theme, user.viewer.cursor.position = "light", (1, 1, 1)
+    view.show_plane("coronal")
+    view.set_threshold(theta=0.5)
+    user.viewer.layers.clear()
+    assert not view.workspace.views

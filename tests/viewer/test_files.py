@@ -7,13 +7,13 @@ import dask.array as da
 import nibabel as nib
 import numpy as np
 import pytest
+import tifffile
 from napari.layers import Image, Labels
 from npe2 import PluginManager
 
 import napari_quorum as nq
 from napari_quorum.io.names import MEDICAL_SUFFIXES, TIFF_SUFFIXES
 from napari_quorum.io.write import write_image
-from napari_quorum.viewer.scene.placement import Placement
 from napari_quorum.viewer.scene.scans import channels_of
 
 PLUGIN = "napari-quorum"
@@ -143,11 +143,55 @@ def test_a_run_on_a_layers_own_array_saves_on_the_scan(user, tilted, tmp_path):
     np.testing.assert_array_equal(saved.data > 0, source.data != 0)
 
 
-def test_a_rescaled_layer_no_longer_claims_the_grid_of_its_file(model, tilted):
+@pytest.mark.parametrize(("scale", "units"), [((-1, -1.5, -4), "mm"), ((1e3, 1500, 4e3), "um")])
+def test_a_rescaled_layer_keeps_the_axes_of_its_file(model, tilted, tmp_path, scale, units):
+    [layer], source = model.open(tilted[0], plugin=PLUGIN), nib.load(tilted[0])
+    layer.scale, layer.units = scale, (units,) * 3
+    result = nq.segment(channels_of(layer), members="fcm", contrast=None)
+    layer.save(str(tmp_path / "scan.nii"), plugin=PLUGIN)
+    for path in (result.save(tmp_path / "run") / "labels.nii.gz", tmp_path / "scan.nii"):
+        saved = nib.load(path)
+        np.testing.assert_array_equal(saved.get_fdata() != 0, source.get_fdata() != 0)
+        np.testing.assert_allclose(saved.affine, source.affine * [0.75, 0.5, 4 / 3, 1], atol=1e-4)
+
+
+def test_naparis_own_saving_is_as_without_the_plugin(model, tilted, tmp_path):
+    model.open(list(tilted), plugin=PLUGIN)
+    model.add_image(np.zeros((4, 5, 3), np.uint8), name="photo")
+    model.layers.save(str(tmp_path / "all"))
+    assert {p.name for p in (tmp_path / "all").iterdir()} == {"scan.tif", "truth.tif", "photo.tif"}
+    assert model.layers[0].save(str(tmp_path / "one")) == [str(tmp_path / "one.tif")]
+    assert nq.load(*model.layers[1].save(str(tmp_path / "ours.nii"))).is_labels
+
+
+def test_files_opened_as_a_stack_are_one_layer(model, sample, tmp_path):
+    data = sample.image.data
+    series = [save(tmp_path / f"{i}.nii", data * (i + 1)) for i in range(3)]
+    [layer] = model.open(series, plugin=PLUGIN, stack=True)
+    np.testing.assert_array_equal(channels_of(layer)[2].data, data * 3)
+    slices = [tmp_path / f"{i}.tif" for i in range(4)]
+    for path, one in zip(slices, data[10:], strict=False):
+        tifffile.imwrite(path, one)
+    [layer] = model.open(slices, plugin=PLUGIN, stack=True)
+    np.testing.assert_array_equal(layer.data, data[10:14])
+    with pytest.raises(ValueError, match="another grid"):
+        model.open([series[0], save(tmp_path / "x.nii", data[1:])], plugin=PLUGIN, stack=True)
+
+
+@pytest.mark.parametrize("name", ["a.nii.gz", "a.ome.zarr"])
+def test_a_file_that_says_it_holds_labels_opens_as_labels(model, tmp_path, name):
+    noise = np.random.default_rng(0).integers(0, 900, (6, 7, 8)).astype(np.int16)
+    grid = nq.Grid(noise.shape, (1, 1, 1), np.eye(4))
+    [layer] = model.open(write_image(tmp_path / name, noise, grid, labels=True), plugin=PLUGIN)
+    assert isinstance(layer, Labels)
+    np.testing.assert_array_equal(layer.data, noise.T)
+
+
+def test_a_fingerprint_goes_with_the_voxels_that_were_read(model, tilted):
     [layer] = model.open(tilted[0], plugin=PLUGIN)
-    layer.scale = (1, 1, 4)
-    grid = Placement.of_layer(layer).grid
-    assert (grid.affine, grid.spacing) == (None, (1, 1, 4))
+    assert channels_of(layer)[0].fingerprint == nq.load(tilted[0]).fingerprint is not None
+    layer.data = layer.data[::-1]
+    assert channels_of(layer)[0].fingerprint is None
 
 
 @pytest.mark.parametrize(("key", "ndim"), [("phantom_2d", 2), ("phantom_3d", 3)])

@@ -8,6 +8,7 @@ import weakref
 import dask.array as da
 import napari
 import numpy as np
+import pint
 import pytest
 from napari.components import ViewerModel
 
@@ -300,3 +301,43 @@ def test_chosen_layers_stay_chosen_when_they_are_renamed(widget, sample):
     assert inputs.mask.native.currentText() == "c"
     viewer.layers.remove(mask)
     assert inputs.mask.native.currentText() == "automatic"
+
+
+def test_mask_strokes_and_channels_belong_to_their_scan(widget, press, sample):
+    viewer, inputs, data = widget.workspace.viewer, widget.inputs, sample.image.data
+    first, second, channel = (viewer.add_image(each) for each in (data, data[::-1], data**2))
+    inputs.mask.value = mask = viewer.add_labels(sample.truth.data * (data > data.mean()))
+    inputs.several.value = True
+    assert "No contrast is ticked" in press()[1]
+    inputs.channels.ticks[channel.unique_id].native.click()
+    press(inputs.paint)
+    strokes = inputs.strokes.value
+    strokes.data[14, 15:19, 10:14] = 2
+    inputs.image.value = second
+    same_labels(press()[0], nq.segment(second.data, members=["fcm", "sfcm"]))
+    inputs.image.value = first
+    assert (inputs.mask.value, inputs.strokes.value) == (mask, strokes)
+    assert [one.name for one in inputs.read().channels] == [first.name, channel.name]
+    viewer.layers.remove(first)
+    assert inputs.read()[3:] == (None, None)
+
+
+def test_a_samples_number_of_classes_stays_with_it(widget, sample):
+    viewer = widget.workspace.viewer
+    viewer.open_sample(PLUGIN, "phantom_2d")
+    assert widget.form.settings().n_classes == 4
+    widget.inputs.image.value = viewer.add_image(sample.image.data)
+    assert widget.form.settings().n_classes == nq.Settings().n_classes
+
+
+def test_no_worker_touches_naparis_units(qtbot, monkeypatch):
+    """pint fills its registry at the first use, and another thread would see half of it."""
+    threads, get = set(), pint.get_application_registry
+    monkeypatch.setattr(
+        pint, "get_application_registry", lambda: threads.add(threading.current_thread()) or get()
+    )
+    widget = RunWidget(viewer := ViewerModel())
+    viewer.add_image(np.random.default_rng(0).random((8, 8, 8)))
+    widget.run()
+    qtbot.waitUntil(lambda: not (widget.compiling.busy or widget.background.busy), timeout=180_000)
+    assert threads == {threading.main_thread()}

@@ -188,6 +188,10 @@ def test_two_scans_of_one_name_and_grid_keep_their_own_results(view, model, samp
     assert view.workspace.current is other
     model.layers.selection.active = view.layers["regions"]
     assert view.workspace.current is view
+    assert [one for one in model.layers if one.visible] == [view.source, view.layers["diversity"]]
+    model.layers.selection.active = other.source
+    assert other.layers["diversity"].visible
+    assert other.source.visible
     view.show("consensus")
     assert [layer for layer in model.layers if layer.visible] == [
         view.source,
@@ -241,3 +245,28 @@ def test_a_run_on_a_layers_own_array_lies_on_that_layer(model, tilted):
         assert (view.source, len(model.layers)) == (scan, 6)
         np.testing.assert_allclose(consensus.extent.world, scan.extent.world)
         np.testing.assert_array_equal(consensus.data > 0, scan.data != 0)
+
+
+def test_a_stroke_on_the_truth_and_its_undo_drop_the_old_score(view, model, sample):
+    placement = view.layers.placement
+    truth = model.add_labels(placement.to_layer(sample.truth.data.copy()), **placement.arguments())
+    first = view.evaluate(truth)["SA"]
+    truth.refresh()
+    assert view.evaluation is not None
+    truth.paint((round(truth.world_to_data(model.dims.point)[0]), 17, 14), 1)
+    assert view.evaluation is None
+    painted = view.result.evaluate(truth.data.T)["SA"]
+    assert view.pin().ensembles["E1"].figures["SA"] == painted < first
+    truth.undo()
+    assert view.evaluation is None
+
+
+def test_a_layer_converted_for_the_brush_is_not_the_results_array(view, model, result):
+    before, regions = result.regions.copy(), view.layers["regions"]
+    with pytest.raises(ValueError, match="read-only"):
+        regions.data[:] = 1
+    model.layers.remove(regions)  # as napari's "Convert to Labels" does
+    converted = model.add_labels(regions.data, **view.layers.placement.arguments())
+    converted.fill((12, 17, 14), 9)
+    assert converted.data.max() == 9
+    np.testing.assert_array_equal(result.regions, before)

@@ -8,8 +8,9 @@ import napari
 import numpy as np
 from napari.layers import Image
 
-from napari_quorum.core.volume import Volume
-from napari_quorum.io.read import can_load, load
+from napari_quorum.core.volume import Grid, Volume
+from napari_quorum.io.lineup import line_up
+from napari_quorum.io.read import can_load, clean_labels, load
 from napari_quorum.results.maps import MAPS
 from napari_quorum.store.record import is_result
 from napari_quorum.viewer.scene.layers import layer_data
@@ -25,24 +26,45 @@ def get_reader(path: str | list[str]) -> Callable[[str | list[str]], list[LayerD
 
 
 def read(path: str | list[str]) -> list[LayerData]:
-    """A layer for each scan or label map, and the layers of each saved result."""
+    """A layer for a scan or a label map, or those of a saved result. A list is one stack."""
     # A reader is given no viewer. Its workspace marks the sides, and adopts a result's layers.
     if (viewer := napari.current_viewer()) is not None:
         Workspace.of(viewer)
-    return [
-        layer
-        for one in _paths(path)
-        for layer in (_read_result(one) if is_result(one) else [_read_scan(one)])
-    ]
+    paths = _paths(path)
+    layers = [layer for one in paths if is_result(one) for layer in _read_result(one)]
+    volumes = [load(one) for one in paths if not is_result(one)]
+    return [volume_layer(_stacked(volumes)), *layers] if volumes else layers
 
 
 def _paths(path: str | list[str]) -> list[Path]:
     return [Path(one) for one in (path if isinstance(path, list) else [path])]
 
 
-def _read_scan(path: Path) -> LayerData:
-    volume = load(path)
-    if not _looks_labelled(volume):
+def _stacked(volumes: list[Volume]) -> Volume:
+    """Slices as a volume, or volumes on one grid as a series."""
+    first, *others = volumes
+    if not others:
+        return first
+    arrays = [first.data, *(line_up(one, first.grid, f"file {one.name}") for one in others)]
+    if any(array.shape != first.data.shape for array in arrays):
+        raise ValueError("These files hold unlike numbers of volumes; open them one by one.")
+    is_labels = all(one.is_labels for one in volumes)
+    if len(first.grid.shape) == 2 and first.affine is None:
+        # Nothing says how far apart the slices lie.
+        data, grid = (
+            np.stack(arrays),
+            Grid((len(arrays), *first.grid.shape), header={"axes": "zyx"}),
+        )
+    else:
+        data, grid = np.stack(arrays, axis=len(first.grid.shape)), first.grid
+    return Volume(data, grid, first.name, is_rgb=first.is_rgb, is_labels=is_labels)
+
+
+def volume_layer(volume: Volume) -> LayerData:
+    """Labels if the file says so or looks so, and else an image."""
+    if volume.is_labels and volume.data.dtype.kind == "f":
+        volume = replace(volume, data=clean_labels(volume.data).astype(np.int32), coarser=())
+    if not (volume.is_labels or _looks_labelled(volume)):
         return scan_layer(volume)
     if volume.data.dtype.kind == "f":
         volume = replace(volume, data=volume.data.astype(np.uint8), coarser=())
@@ -52,7 +74,7 @@ def _read_scan(path: Path) -> LayerData:
 def _looks_labelled(volume: Volume) -> bool:
     """Whether the voxels are patches of whole numbers: a few small ones, or an atlas's many.
 
-    Files do not say. A float file must be read whole to be sure that rounding it loses nothing.
+    Few files say. A float file must be read whole to be sure that rounding it loses nothing.
     """
     data = volume.data
     sample = middle_slice(volume)

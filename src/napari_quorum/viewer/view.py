@@ -11,10 +11,12 @@ from napari_quorum.analysis.slices import SliceProfile, slice_profile
 from napari_quorum.analysis.whole import whole
 from napari_quorum.api.combining import join
 from napari_quorum.api.result import Result
+from napari_quorum.core.arrays import is_lazy
 from napari_quorum.viewer.scene import colormaps
 from napari_quorum.viewer.scene.canvas import Canvas
 from napari_quorum.viewer.scene.layers import ResultLayers, add_editable
 from napari_quorum.viewer.scene.placement import Placement
+from napari_quorum.viewer.scene.scans import take_volume
 from napari_quorum.viewer.state.probe import Probe, probe_voxel
 from napari_quorum.viewer.state.result import ResultState
 
@@ -30,6 +32,10 @@ class ResultView(ResultState):
         self.canvas, self.viewer = canvas, canvas.viewer
         self.layers = ResultLayers(self.viewer, placement, self)
         canvas.add(self.layers)
+        self.region: Layer | None = None
+        """The layer inside which the dock gives the metrics."""
+        self._scored: Any = None
+        self._slice: Any = None
 
     @property
     def source(self) -> Layer | None:
@@ -38,11 +44,34 @@ class ResultView(ResultState):
 
     def voxels(self, source: Any, role: str) -> Any:
         """A layer's voxels on the result's grid. An array, a Volume or a path is left as it is."""
-        return self.layers.placement.take(source, role) if isinstance(source, Layer) else source
+        if not isinstance(source, Layer):
+            return source
+        voxels = self.layers.placement.take(source, role)
+        if role == "truth":
+            self._scored, self._slice = voxels, self._slice_on_screen()
+            for name in {"paint", "data", "scale", "translate", "affine"} & set(source.events):
+                source.events[name].connect(self._on_truth_edited)
+            source.events.set_data.connect(self._on_truth_redrawn)
+        return voxels
+
+    def _on_truth_edited(self, event: Any) -> None:
+        if event.source is self.truth:
+            self.set_evaluation(None)
+
+    def _on_truth_redrawn(self, event: Any) -> None:
+        """napari tells of an undo only by drawing the same slice again."""
+        before, self._slice = self._slice, self._slice_on_screen()
+        if event.source is self.truth and self.evaluation and before == self._slice:
+            now = self.layers.placement.take(self.truth, "truth")
+            if not is_lazy(now) and not np.array_equal(now, self._scored, equal_nan=True):
+                self.set_evaluation(None)
+
+    def _slice_on_screen(self) -> Any:
+        return self.viewer.dims.point, self.viewer.dims.displayed
 
     def join(self, layers: Sequence[Labels], *, align: bool = True) -> None:
         """Add Labels layers to the run as further members."""
-        maps = {layer.name: self.voxels(layer, "label map") for layer in layers}
+        maps = {one.name: take_volume(one, self.layers.placement, "label map") for one in layers}
         self.set_run(join(self.full, maps, align=align))
         for key in self.layers.missing():
             self.layers.make(key)

@@ -7,13 +7,14 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, cast
 from weakref import WeakValueDictionary
 
+import numpy as np
 from napari.components import ViewerModel
-from napari.layers import Image, Layer
+from napari.layers import Image, Labels, Layer
 from psygnal import Signal
 
 from napari_quorum.core.volume import Volume
 from napari_quorum.viewer.scene.canvas import Canvas
-from napari_quorum.viewer.scene.placement import Placement
+from napari_quorum.viewer.scene.placement import GRID, Placement
 from napari_quorum.viewer.scene.scans import scan_layer, shows
 
 if TYPE_CHECKING:
@@ -156,13 +157,17 @@ class Workspace:
         if (view := self._view_of(result, None)) is None:
             view = self._new_view(result, Placement.of_layer(layer), None)
         view.layers.adopt(key, layer)
+        view.layers.is_adding = key != "diversity"
         if key == "diversity":  # the last to arrive
             view.layers.scan = scan and self._layer_of(scan)
             view.show(key)
             self.open_dock()
 
     def _on_inserted(self, event: Any) -> None:
-        self._adopt(event.value)
+        self._adopt(layer := event.value)
+        is_copy = isinstance(layer, Labels) and GRID in layer.metadata
+        if is_copy and not self.canvas.is_ours(layer) and _is_read_only(layer.data):
+            layer.data = layer.data.copy("K")  # converted from a result's layer, to be painted
         self.layers_changed.emit()
 
     def _on_layers(self) -> None:
@@ -170,6 +175,10 @@ class Workspace:
 
     def _on_cursor(self, _event: Any = None) -> None:
         self.hovered.emit()
+
+
+def _is_read_only(data: Any) -> bool:
+    return isinstance(data, np.ndarray) and not data.flags.writeable
 
 
 def _step(viewer: ViewerModel, by: int) -> None:

@@ -1,8 +1,7 @@
 """napari's way out: one Image or Labels layer, in the voxel order of the scan that it lies on."""
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
 
 import napari
 
@@ -11,18 +10,22 @@ from napari_quorum.core.volume import Grid
 from napari_quorum.io.inputs import as_volume
 from napari_quorum.io.write import write_image
 from napari_quorum.viewer.scene.placement import GRID, Placement
+from napari_quorum.viewer.scene.scans import LayerData
 
 
-def write_layer(path: str, data: Array, state: Mapping[str, Any]) -> list[str]:
+def write_layer(path: str, layers: Sequence[LayerData]) -> list[str]:
     """Write NIfTI or OME-Zarr, by the suffix. napari has asked about overwriting by now."""
+    if len(layers) != 1:
+        raise ValueError("A file holds one layer; select one, or save them all to a folder.")
+    [(data, state, kind)] = layers
     if state.get("rgb"):
         raise ValueError("A colour layer cannot be saved as a scan; split it into channels first.")
     placement = Placement.of_state(data, state)
     voxels = as_volume(data[0] if state["multiscale"] else data).data
     on_scan = placement.from_layer(voxels), placement.grid
-    if placement.grid is not state["metadata"].get(GRID):
+    if placement.grid.affine is None and placement.grid is not state["metadata"].get(GRID):
         on_scan = _on_scan_beneath(placement, voxels, state["name"]) or on_scan
-    return [str(write_image(path, *on_scan, overwrite=True))]
+    return [str(write_image(path, *on_scan, labels=kind == "labels", overwrite=True))]
 
 
 def _on_scan_beneath(placement: Placement, voxels: Array, name: str) -> tuple[Array, Grid] | None:

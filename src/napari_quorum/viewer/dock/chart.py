@@ -14,7 +14,7 @@ from qtpy.QtWidgets import QFileDialog
 
 from napari_quorum.io.atomic import staged
 from napari_quorum.viewer.dock.section import Section
-from napari_quorum.viewer.widgets.layout import one_shot
+from napari_quorum.viewer.widgets.layout import listen, one_shot
 
 _REDRAW_MS = 150
 """A chart takes longer to draw than the canvas, so it waits for a slider to pause."""
@@ -37,7 +37,7 @@ class Chart(Section):
         self._timer = one_shot(self, _REDRAW_MS, self.redraw)
         self.canvas.setFixedHeight(height)
         self.figure.set_facecolor(self._style()["figure.facecolor"])
-        viewer.events.theme.connect(self.redraw)
+        listen(self, viewer.events.theme, self.redraw)
         self.hide()
 
     def plot(self, draw: Callable[[Figure], Any] | None) -> None:

@@ -21,8 +21,8 @@ from napari_quorum.viewer.dock.readout import Readout
 from napari_quorum.viewer.dock.region import RegionPage
 from napari_quorum.viewer.dock.summary import SummaryPage
 from napari_quorum.viewer.dock.truth import TruthPage
-from napari_quorum.viewer.widgets.background import Background, plain_label
-from napari_quorum.viewer.widgets.layout import column, row
+from napari_quorum.viewer.widgets.background import Background, Saving, plain_label
+from napari_quorum.viewer.widgets.layout import column, listen, row
 from napari_quorum.viewer.workspace import Workspace
 
 
@@ -32,13 +32,13 @@ class MetricsDock(QWidget):
     def __init__(self, napari_viewer: ViewerModel) -> None:
         super().__init__()
         self.workspace = workspace = Workspace.of(napari_viewer)
-        self.counting, self.saving = Background(), Background(show_bar=True)
+        self.counting, self.saving, self.acting = Background(), Saving(), Background()
         self.title, self.headline = QElidingLabel(), plain_label()
         self.title.setTextFormat(self.headline.textFormat())
         self.title.setStyleSheet("font-weight: bold;")
         self.edit = PushButton(text="Edit a copy", tooltip="Correct the consensus with the brush.")
         self.save_button = PushButton(text="Save…", tooltip="Save the result as a folder.")
-        self.controls, self.readout = Controls(workspace, self.saving), Readout(workspace)
+        self.controls, self.readout = Controls(workspace, self.acting), Readout(workspace)
         self.summary, self.members = SummaryPage(workspace), MembersPage(workspace)
         self.places, self.compare = PlacesPage(workspace), ComparePage(workspace)
         self.truth, self.region = TruthPage(workspace), RegionPage(workspace)
@@ -49,7 +49,15 @@ class MetricsDock(QWidget):
         self._empty = plain_label("No result yet. Press Run, or drop a saved result on napari.")
         self._body = column(
             row(self.title, self.edit, self.save_button, stretch=(1,)),
-            *(self.saving, self.controls, self.headline, self.counting, self.tabs, self.readout),
+            *(
+                self.saving,
+                self.acting,
+                self.controls,
+                self.headline,
+                self.counting,
+                self.tabs,
+                self.readout,
+            ),
         )
         layout = QVBoxLayout(self)
         layout.setContentsMargins(4, 2, 4, 2)
@@ -59,8 +67,8 @@ class MetricsDock(QWidget):
         self.edit.clicked.connect(self._edit_copy)
         self.save_button.clicked.connect(self._ask_to_save)
         self.tabs.currentChanged.connect(self._refresh_page)
-        workspace.changed.connect(self.refresh)
-        workspace.displayed.connect(self._follow_display)
+        listen(self, workspace.changed, self.refresh)
+        listen(self, workspace.displayed, self._follow_display)
         self.refresh()
 
     @property
@@ -98,16 +106,13 @@ class MetricsDock(QWidget):
     def save(self, folder: str | Path, *, overwrite: bool = False) -> None:
         """Save the current result in a worker."""
         if self.members.background.busy:
-            self.saving.say("The ensemble is still changing; save it in a moment.", is_error=True)
+            self.acting.say("The ensemble is still changing; save it in a moment.", is_error=True)
         elif (view := self.workspace.current) is not None:
             write = partial(save_result, view.result, folder, overwrite=overwrite)
-            self.saving.start("Saving", lambda progress: write(progress=progress), self._on_saved)
+            self.saving.add(Path(folder).name, lambda progress: write(progress=progress))
 
     def _on_counted(self, _: object) -> None:
         self.refresh()
-
-    def _on_saved(self, folder: Path) -> None:
-        self.saving.say(f"Saved as {folder.name}.")
 
     def _refresh_page(self) -> None:
         page = self.tabs.currentWidget()
@@ -119,7 +124,7 @@ class MetricsDock(QWidget):
             self.controls.follow(self.workspace.current)
 
     def _edit_copy(self) -> None:
-        with self.saving.reporting():
+        with self.acting.reporting():
             self.summary.view.copy_consensus().mode = "paint"
 
     def _ask_to_save(self) -> None:

@@ -10,6 +10,7 @@ from napari_quorum.viewer.dock.chart import Chart
 from napari_quorum.viewer.dock.page import Page
 from napari_quorum.viewer.dock.table import Table
 from napari_quorum.viewer.widgets.background import Background
+from napari_quorum.viewer.widgets.layout import listen
 from napari_quorum.viewer.workspace import Workspace
 
 
@@ -26,7 +27,7 @@ class PlacesPage(Page):
         self.hotspots.cells.cellClicked.connect(self._go_to_hotspot)
         self.slices.canvas.mpl_connect("button_press_event", self._go_to_slice)
         for event in (workspace.viewer.dims.events.order, workspace.viewer.dims.events.ndisplay):
-            event.connect(self._on_plane)
+            listen(self, event, self._on_plane)
 
     def refresh(self) -> None:
         result = self.view.result

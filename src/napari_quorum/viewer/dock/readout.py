@@ -10,6 +10,7 @@ from napari_quorum.viewer.dock.section import SMALL_TEXT
 from napari_quorum.viewer.scene.looks import member_title
 from napari_quorum.viewer.state.probe import Probe, probe_voxel
 from napari_quorum.viewer.widgets.background import Background, plain_label
+from napari_quorum.viewer.widgets.layout import listen
 from napari_quorum.viewer.workspace import Workspace
 
 _LINES = 5
@@ -49,7 +50,7 @@ class Readout(QWidget):
         layout.setContentsMargins(2, 2, 0, 0)
         layout.addWidget(self.text)
         layout.addWidget(self._background)
-        workspace.hovered.connect(self.refresh)
+        listen(self, workspace.hovered, self.refresh)
 
     def refresh(self) -> None:
         """Probe the voxel under the cursor."""

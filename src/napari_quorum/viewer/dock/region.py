@@ -13,7 +13,7 @@ from napari_quorum.viewer.scene import colormaps
 from napari_quorum.viewer.scene.layers import add_editable
 from napari_quorum.viewer.widgets.background import plain_label
 from napari_quorum.viewer.widgets.choices import LayerChoice, users_layers
-from napari_quorum.viewer.widgets.layout import one_shot, row
+from napari_quorum.viewer.widgets.layout import listen, one_shot, row
 from napari_quorum.viewer.workspace import Workspace
 
 
@@ -31,10 +31,13 @@ class RegionPage(Page):
         controls = row(plain_label("Region"), self.region, self.paint, stretch=(0, 1))
         self.arrange(controls, self.hint, self.metrics)
         self._painted = one_shot(self, 0, self._on_change)
-        self.region.changed.connect(self._on_change)
+        self.region.changed.connect(self._on_choice)
         self.paint.clicked.connect(self._add_layer)
 
     def refresh(self) -> None:
+        with self.region.changed.blocked():
+            is_listed = any(self.view.region is choice for choice in self.region.choices)
+            self.region.value = self.view.region if is_listed else None
         layer, result = self.region.value, self.view.result
         self.hint.setVisible(layer is None)
         if layer is None:
@@ -42,7 +45,7 @@ class RegionPage(Page):
             self.metrics.fill([])
             return
         for event in (layer.events.paint, layer.events.data):
-            event.connect(self._on_paint)
+            listen(self, event, self._on_paint)
         with self.background.reporting():
             voxels = self.view.voxels(layer, "region")
             self.background.start(
@@ -53,6 +56,11 @@ class RegionPage(Page):
 
     def _on_paint(self) -> None:
         self._painted.start()  # napari tells of a stroke before it writes it
+
+    def _on_choice(self) -> None:
+        if self.workspace.current is not None:
+            self.view.region = self.region.value
+            self.refresh()
 
     def _on_change(self) -> None:
         if self.workspace.current is not None:

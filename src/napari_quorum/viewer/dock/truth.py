@@ -13,7 +13,7 @@ from napari_quorum.viewer.dock.table import Table
 from napari_quorum.viewer.view import ResultView
 from napari_quorum.viewer.widgets.background import plain_label
 from napari_quorum.viewer.widgets.choices import LayerChoice, users_layers
-from napari_quorum.viewer.widgets.layout import row
+from napari_quorum.viewer.widgets.layout import one_shot, row
 from napari_quorum.viewer.workspace import Workspace
 
 _TABLES = {
@@ -35,6 +35,7 @@ class TruthPage(Page):
         self.tables = {title: Table(title, wide=title != "Evaluation") for title in _TABLES}
         controls = row(plain_label("Truth"), self.truth, self.errors, stretch=(0, 1))
         self.arrange(controls, self.notes, *self.tables.values())
+        self._soon = one_shot(self, 0, self._score)
         self.truth.changed.connect(self._on_choice)
         self.errors.clicked.connect(self._show_errors)
 
@@ -47,6 +48,12 @@ class TruthPage(Page):
             self.background.cancel()
             self.background.say("")
         elif view.evaluation is None:
+            self.background.cancel()
+            self._soon.start()  # napari tells of a stroke before it writes it
+
+    def _score(self) -> None:
+        view = self.workspace.current
+        if view is not None and view.truth is not None and view.evaluation is None:
             with self.background.reporting():
                 result, voxels = view.result, view.voxels(view.truth, "truth")
                 done = partial(self._apply, view, result)

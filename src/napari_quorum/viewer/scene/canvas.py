@@ -114,15 +114,22 @@ class Canvas:
     def _scans_over(self, layers: ResultLayers) -> list[Layer]:
         """The other results' scans that would cover this one's anatomy."""
         if layers.scan is None:
-            return []
+            return [each.scan for each in self.results if each.scan is not None]
         # Slicing napari's own list would make another list that listens to every layer.
         listed, scans = list(self.viewer.layers), [each.scan for each in self.results]
         return [layer for layer in listed[listed.index(layers.scan) + 1 :] if layer in scans]
 
     def _on_selected(self, event: Any) -> None:
-        if (layer := event.value) is not None and not any(one.is_adding for one in self.results):
-            owners = [self.owner(layer), *(one for one in self.results if one.scan is layer)]
-            self._switch(next(filter(None, owners), self.current))
+        layer = event.value
+        if layer is None or self._is_drawing or any(one.is_adding for one in self.results):
+            return
+        if self.current is not None and not all(
+            one in self.viewer.layers for one in self.current.values()
+        ):
+            return  # napari selects a neighbour while it removes a layer
+        owners = [one for one in self.results if one.key_of(layer) or one.scan is layer]
+        if owners and self.current not in owners:
+            self.draw(owners[-1])
 
     def _on_removed(self, event: Any) -> None:
         self._forget(layer := event.value)

@@ -27,7 +27,7 @@ _ORDER = [kind.title for kind in MAPS.values()]
 
 def layer_data(levels: Sequence[Array], look: Look, placement: Placement) -> LayerData:
     """A hidden layer of an array on a grid, or of the levels of its pyramid."""
-    data = [placement.to_layer(level) for level in levels]
+    data = [_read_only(placement.to_layer(level)) for level in levels]
     state = {"visible": False, "multiscale": len(data) > 1, **placement.arguments(), **look[0]}
     return data if len(data) > 1 else data[0], state, look[1]
 
@@ -81,13 +81,13 @@ class Layers(Mapping[str, Layer]):
         """Take over a layer."""
         self._layers[key] = layer
         layer.events.visible.connect(self._on_visible)
-        if isinstance(layer, Labels):  # the brush would change the result's own array
+        if isinstance(layer, Labels):  # or the brush would raise
             layer.editable = False
             layer.events.editable.connect(_keep_locked)
 
     def update(self, key: str, array: Array) -> None:
         """Show another array in a layer."""
-        layer, data = self[key], self.placement.to_layer(array)
+        layer, data = self[key], _read_only(self.placement.to_layer(array))
         if layer.multiscale:
             factors = layer.downsample_factors.round().astype(int).tolist()
             data = [data[tuple(slice(None, None, step) for step in each)] for each in factors]
@@ -238,6 +238,14 @@ class ResultLayers(Layers):
             events = layer.events
             with events.contrast_limits.blocker(self._recolor), events.gamma.blocker(self._recolor):
                 colormaps.recolor(layer, self.state.result.theta, self.state.anatomy)
+
+
+def _read_only(array: Array) -> Array:
+    """napari's menu makes editable layers of any other's array."""
+    if isinstance(array, np.ndarray):
+        array = array.view()
+        array.flags.writeable = False
+    return array
 
 
 def _where_different(block: Block) -> None:

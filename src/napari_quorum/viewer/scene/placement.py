@@ -55,7 +55,7 @@ class Placement:
             ome = grid.header["ome"]
             translate = scale * np.divide(ome["translation"], ome["scale"])[order]
         physical = CompositeAffine(scale, translate, ndim=n)
-        units = ("pixel" if grid.spacing is None else "mm",) * n
+        units = ("pixel" if grid.spacing is None else "millimeter",) * n
         return cls(grid, _geometry(physical, np.eye(n + 1), units, labels))
 
     @classmethod
@@ -73,14 +73,19 @@ class Placement:
         affine = Affine(affine_matrix=state["affine"]).set_slice(axes).affine_matrix
         units = tuple(map(str, state["units"][-n:]))
         geometry = _geometry(physical, affine, units, state["axis_labels"][-n:])
-        if grid is not None:  # metadata outlives cropping and rescaling, after which it is wrong
-            filed = cls.of_grid(grid)
-            if filed.shape == shape and np.allclose(filed.geometry["scale"], physical.scale):
-                return cls(grid, geometry)
+        if grid is not None and (filed := cls.of_grid(grid)).shape == shape:  # or it was cropped
+            sizes = np.abs(physical.scale).tolist()
+            if units != filed.geometry["units"] or not np.allclose(
+                sizes, np.abs(filed.geometry["scale"])
+            ):
+                spacing = np.take(in_mm(sizes, units) or sizes, np.argsort(grid.canonical.order))
+                grid = grid.with_spacing(spacing.tolist())
+            return cls(grid, geometry)
         sizes = np.linalg.norm((affine @ physical.affine_matrix)[:n, :n], axis=0).tolist()
         # Readers of medical images give millimetres without saying so.
         unstated = None if np.allclose(sizes, 1) else tuple(sizes)
-        return cls(Grid(shape, in_mm(sizes, units) or unstated), geometry)
+        header = {"axes": "zyx"[-n:]}
+        return cls(Grid(shape, in_mm(sizes, units) or unstated, header=header), geometry)
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -1,11 +1,11 @@
 """From a Volume to a layer, and from layers back to the channels of a run."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
+from weakref import ref
 
 import numpy as np
-from napari.layers import Image
+from napari.layers import Image, Layer
 
 from napari_quorum.core.arrays import Array, is_lazy
 from napari_quorum.core.volume import Volume
@@ -16,6 +16,8 @@ LayerData = tuple[Any, dict[str, Any], str]
 
 PATH = "quorum_path"
 """The key of a layer's metadata that holds the file that it was read from."""
+AS_READ = "quorum_read"
+"""The key that holds that file's fingerprint, and a weak reference to the voxels from it."""
 N_CLASSES = "quorum_classes"
 """The key that tells the Run widget how many classes a sample has."""
 
@@ -38,6 +40,7 @@ def scan_layer(volume: Volume, kind: str = "image", **arguments: Any) -> LayerDa
         state["rgb"] = volume.is_rgb
         if not volume.is_rgb:
             state["contrast_limits"] = _window(middle_slice(volume))
+    state["metadata"][AS_READ] = volume.fingerprint, ref(levels[0])
     return (levels if len(levels) > 1 else levels[0]), state | arguments, kind
 
 
@@ -75,9 +78,7 @@ def channels_of(layer: Image, position: Sequence[float] | None = None) -> list[V
         data = data[tuple(np.clip(index, 0, np.array(data.shape[:extra]) - 1).tolist())]
     if layer.rgb:
         data = np.moveaxis(data[..., :3], -1, 0)
-    series = Volume(
-        placement.from_layer(data), placement.grid, layer.name, layer.metadata.get(PATH)
-    )
+    series = _from_file(layer, placement.from_layer(data), placement)
     return [series.volume(index) for index in range(series.n_volumes)]
 
 
@@ -99,7 +100,15 @@ def _same_voxels(one: Volume, other: Volume) -> bool:
     return np.array_equal(one.data, other.data, equal_nan=True)
 
 
-def with_channel(scan: Volume, placement: Placement, layer: Image) -> Volume:
-    """Another layer as a further channel of ``scan``."""
-    data = placement.take(layer, "channel")
-    return replace(scan, data=data, name=layer.name, path=layer.metadata.get(PATH))
+def take_volume(layer: Layer, placement: Placement, role: str) -> Volume:
+    """A mask, a channel or strokes on a scan's grid, with the file that a save must spare."""
+    return _from_file(layer, placement.take(layer, role), placement)
+
+
+def _from_file(layer: Layer, data: Array, placement: Placement) -> Volume:
+    """Metadata outlives the voxels that it describes, so a fingerprint holds only for those."""
+    fingerprint, read = layer.metadata.get(AS_READ, (None, lambda: None))
+    if read() is not (layer.data[0] if layer.multiscale else layer.data):
+        fingerprint = None
+    path = layer.metadata.get(PATH)
+    return Volume(data, placement.grid, layer.name, path, fingerprint=fingerprint)

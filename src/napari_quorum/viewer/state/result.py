@@ -195,8 +195,8 @@ class ResultState:
 
     def pin(self, name: str = "") -> Comparison:
         """Keep the figures of the ensemble as it is now, to compare it with others."""
-        if self.truth is not None and self.evaluation is None:
-            self.evaluate()
+        if self.truth is not None and (self.evaluation is None or not self.result.is_lazy):
+            self.evaluate()  # again, as a truth can be edited unseen
         name = unused_name(name or f"E{len(self.pinned) + 1}", self.pinned)
         self.pinned[name] = summarize(self.result, self.evaluation)
         self.changed.emit()

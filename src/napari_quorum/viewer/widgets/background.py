@@ -2,9 +2,10 @@
 
 import logging
 from collections.abc import Callable, Iterator
-from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from threading import Event
 from typing import Any
 
@@ -143,3 +144,40 @@ class Background(QWidget):
             job = self._running[0]
             self.say(job.stage)
             self.bar.setValue(round(100 * job.fraction))
+
+
+class Saving(Background):
+    """Writes files one after another. Neither a further save nor a closed window stops one."""
+
+    def __init__(self) -> None:
+        super().__init__(show_bar=True)
+        self._writer = ThreadPoolExecutor(1, "quorum-save")
+        self._saves: list[tuple[str, Future[Any]]] = []
+        self._job = _Job("Saving", None, None, Event())
+
+    def add(self, name: str, work: Callable[[Progress], Any]) -> None:
+        """Save ``name`` by ``work(progress)``, after what is being saved already."""
+        save = self._writer.submit(work, self._job.progress)
+        save.add_done_callback(partial(_log_failure, name))
+        self._saves.append((name, save))
+        self.start("Saving", partial(_wait_for, save, self._job), self._report)
+
+    def _report(self, _: None) -> None:
+        saves, self._saves = self._saves, []
+        errors = [save.exception() for _, save in saves]
+        lines = [
+            f"{name} was not saved: {error}" if error else f"Saved as {name}."
+            for (name, _), error in zip(saves, errors, strict=True)
+        ]
+        self.say("\n".join(lines), is_error=any(errors))
+
+
+def _wait_for(save: "Future[Any]", job: _Job, progress: Progress) -> None:
+    while not wait([save], _POLL_MS / 100).done:
+        progress(job.stage, job.fraction)
+
+
+def _log_failure(name: str, save: "Future[Any]") -> None:
+    """The dock may be gone by now."""
+    if error := save.exception():
+        logging.getLogger(__name__).error("%s was not saved: %s", name, error)

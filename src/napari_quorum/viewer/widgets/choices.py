@@ -1,12 +1,13 @@
 """Controls that choose among a viewer's layers."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from magicgui.widgets import ComboBox, Select
+from magicgui.widgets import CheckBox, ComboBox, Container
 from napari.layers import Layer
 from qtpy.QtWidgets import QComboBox
 
+from napari_quorum.viewer.widgets.layout import listen
 from napari_quorum.viewer.workspace import Workspace
 
 Listing = Callable[[], list[Layer]]
@@ -43,7 +44,7 @@ class LayerChoice(Choice):
         self, workspace: Workspace, layers: Listing, none: str | None = None, **options: Any
     ) -> None:
         super().__init__(none, choices=lambda _: _named(layers), **options)
-        workspace.layers_changed.connect(self.reset_choices)
+        listen(self, workspace.layers_changed, self.reset_choices)
 
     def reset_choices(self, *_: Any) -> None:
         chosen = self.value
@@ -55,19 +56,39 @@ class LayerChoice(Choice):
             self.changed.emit(self.value)
 
 
-class LayerSelection(Select):
-    """The same for any number of layers."""
+class LayerTicks(Container[Any]):
+    """A tick box for each of ``layers``."""
 
     def __init__(self, workspace: Workspace, layers: Listing, **options: Any) -> None:
-        super().__init__(choices=lambda _: _named(layers), **options)
-        self.native.setSelectionMode(self.native.SelectionMode.MultiSelection)
-        workspace.layers_changed.connect(self.reset_choices)
+        self._layers = layers
+        self.ticks: dict[Any, CheckBox] = {}
+        """By the layer's `unique_id`."""
+        super().__init__(labels=False, **options)
+        self.margins = (0, 0, 0, 0)
+        self.reset_choices()
+        listen(self, workspace.layers_changed, self.reset_choices)
+
+    @property
+    def value(self) -> list[Layer]:
+        """The ticked layers, from the bottom up."""
+        ticked = {key for key, tick in self.ticks.items() if tick.value}
+        return [layer for layer in self._layers() if layer.unique_id in ticked]
+
+    @value.setter
+    def value(self, layers: Sequence[Layer]) -> None:
+        for key, tick in self.ticks.items():
+            tick.value = any(layer.unique_id == key for layer in layers)
 
     def reset_choices(self, *_: Any) -> None:
-        chosen = self.value
-        with self.changed.blocked():
-            super().reset_choices()
-            self.value = [layer for layer in chosen if layer in self.choices]
+        names = {layer.unique_id: layer.name for layer in self._layers()}
+        for key in self.ticks.keys() - names.keys():
+            self.remove(self.ticks.pop(key))
+        for key, name in names.items():
+            if key not in self.ticks:
+                self.ticks[key] = CheckBox(name=str(key))
+                self.ticks[key].min_width = 40  # so that a long name does not widen the dock
+                self.append(self.ticks[key])
+            self.ticks[key].native.setText(name.replace("&", "&&"))
 
 
 def _named(layers: Listing) -> list[tuple[str, Layer]]:

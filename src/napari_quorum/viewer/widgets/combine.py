@@ -14,9 +14,10 @@ from napari_quorum.core.progress import Progress
 from napari_quorum.core.volume import Volume
 from napari_quorum.engine.settings import VOTE_RULES
 from napari_quorum.viewer.scene.placement import Placement
+from napari_quorum.viewer.scene.scans import take_volume
 from napari_quorum.viewer.widgets.background import Background, plain_label
-from napari_quorum.viewer.widgets.choices import LayerSelection
-from napari_quorum.viewer.widgets.layout import row
+from napari_quorum.viewer.widgets.choices import LayerTicks
+from napari_quorum.viewer.widgets.layout import column, listen, row, scrolling
 from napari_quorum.viewer.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -29,7 +30,7 @@ class CombineWidget(Container[Any]):
 
     def __init__(self, napari_viewer: ViewerModel) -> None:
         self.workspace = Workspace.of(napari_viewer)
-        self.maps = LayerSelection(self.workspace, self._labels_layers, name="maps")
+        self.maps = LayerTicks(self.workspace, self._labels_layers, name="maps")
         self.align = CheckBox(value=True, text="Match class numbers by overlap")
         self.align.tooltip = "Untick it if a number means the same class in every layer."
         self.rule = ComboBox(choices=VOTE_RULES, name="rule")
@@ -37,15 +38,16 @@ class CombineWidget(Container[Any]):
         self.join_button = PushButton(text="Add to the current ensemble")
         self.background = Background()
         self._last: ref[ResultView] | None = None
-        super().__init__(widgets=[self.maps, self.align], labels=False)
+        super().__init__(widgets=[self.align], labels=False)
         layout = self.native.layout()
-        layout.insertWidget(0, plain_label("Click the segmentations of one image:"))
+        layout.insertWidget(0, plain_label("Tick the segmentations of one image:"))
+        layout.insertWidget(1, scrolling(column(self.maps, stretch=True)))
         layout.addWidget(row(plain_label("Rule"), self.rule, stretch=(0, 1)))
         layout.addWidget(self.background)
         layout.addWidget(row(self.combine_button, self.join_button))
         self.combine_button.clicked.connect(self.combine)
         self.join_button.clicked.connect(self.join)
-        self.workspace.viewer.layers.events.removed.connect(self._on_removed)
+        listen(self, self.workspace.viewer.layers.events.removed, self._on_removed)
 
     def combine(self) -> None:
         """Make an ensemble of the chosen layers, in place of the last one on that grid."""
@@ -71,14 +73,11 @@ class CombineWidget(Container[Any]):
 
     def _chosen(self) -> list[Labels]:
         if not self.maps.value:
-            raise ValueError("No layer is chosen; click the Labels layers in the list.")
-        return [layer for layer in self._labels_layers() if layer in self.maps.value]
+            raise ValueError("No layer is chosen; tick the Labels layers in the list.")
+        return self.maps.value
 
     def _maps(self, placement: Placement) -> dict[str, Volume]:
-        return {
-            layer.name: Volume(placement.take(layer, "label map"), placement.grid, layer.name)
-            for layer in self._chosen()
-        }
+        return {one.name: take_volume(one, placement, "label map") for one in self._chosen()}
 
     def _show_combined(self, placement: Placement, result: "Result") -> Iterator[None]:
         last = None if self._last is None else self._last()

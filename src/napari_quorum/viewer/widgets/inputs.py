@@ -1,11 +1,12 @@
 """The layers that a run reads, and the buttons that make a mask and strokes."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 from magicgui.types import FileDialogMode
 from magicgui.widgets import CheckBox, ComboBox, Container, FileEdit, PushButton
-from napari.layers import Image, Labels
+from napari.layers import Image, Labels, Layer
 
 import napari_quorum as nq
 from napari_quorum.analysis.whole import check_whole, is_large, whole
@@ -14,10 +15,11 @@ from napari_quorum.core.volume import Volume
 from napari_quorum.viewer.scene import colormaps
 from napari_quorum.viewer.scene.layers import add_editable
 from napari_quorum.viewer.scene.placement import Placement, voxels_of
-from napari_quorum.viewer.scene.scans import channels_of, count_volumes, with_channel
+from napari_quorum.viewer.scene.scans import channels_of, count_volumes, take_volume
 from napari_quorum.viewer.widgets.background import Background
-from napari_quorum.viewer.widgets.choices import LayerChoice, LayerSelection, narrow, users_layers
+from napari_quorum.viewer.widgets.choices import LayerChoice, LayerTicks, narrow, users_layers
 from napari_quorum.viewer.widgets.forms import ALIGNED_LABELS
+from napari_quorum.viewer.widgets.layout import listen
 from napari_quorum.viewer.workspace import Workspace
 
 
@@ -27,8 +29,8 @@ class Inputs(NamedTuple):
     layer: Image
     placement: Placement
     channels: list[Volume]
-    mask: Array | None
-    strokes: Array | None
+    mask: Volume | None
+    strokes: Volume | None
 
     @property
     def is_large(self) -> bool:
@@ -37,27 +39,42 @@ class Inputs(NamedTuple):
 
     def arguments(self) -> dict[str, Any]:
         """The arguments of `segment`. What is lazy but small is read, so call this in a worker."""
-        channels, extras = self.channels, [self.mask, self.strokes]
+        volumes = [*self.channels, self.mask, self.strokes]
         if not self.is_large:
-            *voxels, extras[0], extras[1] = whole("A run", [*(c.data for c in channels), *extras])
-            channels = [
-                Volume(v, c.grid, c.name, c.path) for c, v in zip(channels, voxels, strict=True)
-            ]
-        return {"image": channels, "mask": extras[0], "strokes": extras[1]}
+            arrays = whole("A run", [one and one.data for one in volumes])
+            volumes = [one and replace(one, data=a) for one, a in zip(volumes, arrays, strict=True)]
+        return {"image": volumes[:-2], "mask": volumes[-2], "strokes": volumes[-1]}
+
+
+class _Chosen(NamedTuple):
+    """What was chosen for one scan. Layers go by their ids, so that a deleted one is freed."""
+
+    mask: Any = None
+    strokes: Any = None
+    channels: tuple[Any, ...] = ()
+    folder: str = ""
+
+
+def _id(layer: Layer | None) -> Any:
+    return None if layer is None else layer.unique_id
 
 
 class InputsForm(Container[Any]):
-    """Image, mask and strokes. The other rows appear only where they apply."""
+    """Image, mask and strokes. The other rows appear only where they apply.
+
+    Mask, strokes and channels belong to their scan: they come and go with the choice of image.
+    """
 
     def __init__(self, workspace: Workspace, background: Background) -> None:
         self._workspace, self._background = workspace, background
+        self._chosen: dict[Any, _Chosen] = {}
         self._images = users_layers(workspace, Image)
         self.image = LayerChoice(workspace, self._images, name="image", label="Image")
         self.series = ComboBox(
             choices=[("the volume on screen", False), ("all, as channels", True)], label="Series"
         )
         self.several = CheckBox(text="Add co-registered contrasts")
-        self.channels = LayerSelection(workspace, self._other_images, label="Channels")
+        self.channels = LayerTicks(workspace, self._other_images, label="Channels")
         self.mask = LayerChoice(workspace, self._masks, "automatic", name="mask")
         self.mask.tooltip = "Automatic leaves out a background of zeros."
         self.brain = PushButton(text="Find brain", tooltip="Make a brain mask that you can edit.")
@@ -90,23 +107,25 @@ class InputsForm(Container[Any]):
             row[1].min_width = 76
         self.native.setStyleSheet(ALIGNED_LABELS)
         narrow(self.series.native)
-        self.channels.max_height = 64
+        self._scan_id = _id(self.image.value)
         self.image.changed.connect(self._on_image)
         self.several.changed.connect(self._show_what_applies)
-        workspace.layers_changed.connect(self._show_what_applies)
+        listen(self, workspace.layers_changed, self._show_what_applies)
         self.paint.clicked.connect(self.add_strokes)
         self._show_what_applies()
 
     def read(self) -> Inputs:
         """The chosen layers' voxels, or ValueError with what is wrong."""
         layer, placement, channels = self._scan()
-        if self.several.value:
-            channels += [with_channel(channels[0], placement, one) for one in self.channels.value]
+        if self.several.value and self._other_images():
+            if not self.channels.value:
+                raise ValueError("No contrast is ticked under Channels; tick those to add.")
+            channels += [take_volume(one, placement, "channel") for one in self.channels.value]
         mask, strokes = (
-            None if box.value is None else placement.take(box.value, box.name)
+            None if box.value is None else take_volume(box.value, placement, box.name)
             for box in (self.mask, self.strokes)
         )
-        if strokes is not None and not is_lazy(strokes) and not strokes.any():
+        if strokes is not None and not is_lazy(strokes.data) and not strokes.data.any():
             strokes = None
         return Inputs(layer, placement, channels, mask, strokes)
 
@@ -116,15 +135,19 @@ class InputsForm(Container[Any]):
         def add(mask: Array) -> None:
             if layer not in self._workspace.viewer.layers:
                 return
-            self.mask.value = add_editable(
+            made = add_editable(
                 self._workspace.viewer,
                 np.array(mask, np.uint8),
                 placement,
-                name="brain mask",
+                name=f"brain mask ({layer.name})",
                 colormap=colormaps.labelled({1: colormaps.MASK_COLOR}),
                 opacity=1,
             )
-            self.mask.value.contour = 1
+            made.contour = 1
+            if self.image.value is layer:
+                self.mask.value = made
+            else:
+                self._chosen[_id(layer)] = self._chosen[_id(layer)]._replace(mask=_id(made))
 
         with self._background.reporting():
             layer, placement, channels = self._scan()
@@ -140,14 +163,14 @@ class InputsForm(Container[Any]):
         """Choose a layer for strokes, a new one if there is none, and take the brush."""
         with self._background.reporting():
             if self.strokes.value is None:
-                _, placement, channels = self._scan()
+                layer, placement, channels = self._scan()
                 check_whole("A layer to paint on", channels[0].data)
                 empty = np.zeros(placement.grid.shape, np.uint8)
                 self.strokes.value = add_editable(
                     self._workspace.viewer,
                     empty,
                     placement,
-                    name="strokes",
+                    name=f"strokes ({layer.name})",
                     colormap=colormaps.classes(),
                     opacity=1,
                 )
@@ -171,8 +194,21 @@ class InputsForm(Container[Any]):
         return [*users_layers(self._workspace, Labels)(), *self._other_images()]
 
     def _on_image(self) -> None:
+        ticked = tuple(key for key, tick in self.channels.ticks.items() if tick.value)
+        self._chosen[self._scan_id] = _Chosen(
+            _id(self.mask.value),
+            _id(self.strokes.value),
+            ticked if self.several.value else (),
+            self.folder.line_edit.value,
+        )
+        self._scan_id = _id(self.image.value)
+        chosen = self._chosen.get(self._scan_id, _Chosen()) if self._scan_id else _Chosen()
+        for box, key in ((self.mask, chosen.mask), (self.strokes, chosen.strokes)):
+            box.reset_choices()
+            box.value = next((one for one in box.choices if _id(one) == key), None)
         self.channels.reset_choices()
-        self.mask.reset_choices()
+        self.channels.value = [one for one in self._images() if _id(one) in chosen.channels]
+        self.several.value, self.folder.line_edit.value = bool(self.channels.value), chosen.folder
         self._show_what_applies()
 
     def _show_what_applies(self) -> None:

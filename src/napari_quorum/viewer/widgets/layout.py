@@ -1,7 +1,9 @@
 """Qt's boilerplate: rows, columns and scroll areas, of magicgui's widgets too, and timers."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
+from weakref import WeakMethod
 
 from qtpy.QtCore import QEvent, QObject, Qt, QTimer
 from qtpy.QtWidgets import QBoxLayout, QFrame, QHBoxLayout, QScrollArea, QVBoxLayout, QWidget
@@ -56,6 +58,20 @@ def one_shot(parent: QWidget, ms: int, action: Callable[[], None]) -> QTimer:
     timer.setInterval(ms)
     timer.timeout.connect(action)
     return timer
+
+
+def listen(widget: Any, signal: Any, slot: Callable[..., Any]) -> None:
+    """Connect a signal of the viewer's or the workspace's for as long as Qt keeps ``widget``.
+
+    The Python object can outlive the Qt one, which it must then leave alone.
+    """
+    signal.connect(slot)
+    getattr(widget, "native", widget).destroyed.connect(partial(_unhook, signal, WeakMethod(slot)))
+
+
+def _unhook(signal: Any, slot: "WeakMethod[Any]", *_: Any) -> None:
+    if (method := slot()) is not None:
+        signal.disconnect(method)
 
 
 def on_hide(widget: QWidget, action: Callable[[], None]) -> None:

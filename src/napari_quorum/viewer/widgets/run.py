@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from magicgui.widgets import CheckBox, Container, PushButton
 from napari.components import ViewerModel
-from napari.layers import Labels, Layer
+from napari.layers import Layer
 from qtpy.QtWidgets import QFileDialog
 
 import napari_quorum as nq
@@ -18,11 +18,12 @@ from napari_quorum.engine.settings import Settings
 from napari_quorum.io.limits import describe_shape
 from napari_quorum.store.record import load_settings
 from napari_quorum.viewer.reader import result_layers
+from napari_quorum.viewer.scene import colormaps
 from napari_quorum.viewer.scene.scans import N_CLASSES, LayerData
 from napari_quorum.viewer.widgets.background import Background
 from napari_quorum.viewer.widgets.forms import SettingsForm
 from napari_quorum.viewer.widgets.inputs import Inputs, InputsForm
-from napari_quorum.viewer.widgets.layout import column, on_hide, row, scrolling
+from napari_quorum.viewer.widgets.layout import column, listen, on_hide, row, scrolling
 from napari_quorum.viewer.widgets.preview import Preview
 from napari_quorum.viewer.workspace import Workspace
 
@@ -60,10 +61,11 @@ class RunWidget(Container[Any]):
             change.connect(self._refresh_preview)
         dims = workspace.viewer.dims
         for event in (dims.events.point, dims.events.order):
-            event.connect(self._refresh_preview)
-        workspace.viewer.layers.events.removed.connect(self._on_removed)
+            listen(self, event, self._refresh_preview)
+        listen(self, workspace.viewer.layers.events.removed, self._on_removed)
         on_hide(self.native, partial(self.preview.native.setChecked, False))
         self._running_on: int | None = None
+        self._samples_classes: int | None = None
         self._on_image()
         self.compiling.start("Compiling the classifiers in the background…", _warm_up)
 
@@ -126,8 +128,13 @@ class RunWidget(Container[Any]):
             yield
 
     def _on_image(self) -> None:
-        if (layer := self.inputs.image.value) is not None and N_CLASSES in layer.metadata:
-            self.form.basic["n_classes"].value = layer.metadata[N_CLASSES]
+        """A sample brings its number of classes, and takes it away again."""
+        layer, basic = self.inputs.image.value, self.form.basic
+        if self._samples_classes is not None and basic.values["n_classes"] == self._samples_classes:
+            basic.fill(basic.values | {"n_classes": Settings().n_classes})
+        self._samples_classes = None if layer is None else layer.metadata.get(N_CLASSES)
+        if self._samples_classes is not None:
+            basic["n_classes"].value = self._samples_classes
 
     def _on_removed(self, event: Any) -> None:
         if id(event.value) == self._running_on:
@@ -142,15 +149,24 @@ class RunWidget(Container[Any]):
 
 
 def _warm_up(_: Progress) -> None:
-    """Load now what the first run would otherwise wait for."""
+    """Load now what the first run would otherwise wait for.
+
+    No worker makes a layer or a widget: napari's registry of units, for one, is filled at its
+    first use, and is incomplete to any other thread meanwhile.
+    """
     import_module("napari_quorum.api.segmentation").warm_up()
-    import_module("napari_quorum.viewer.dock.panel")
-    Labels(np.zeros((2, 2), np.uint8))  # napari loads its own kernels with the first of these
+    _load_the_rest()
+
+
+def _load_the_rest() -> None:
+    for module in ("viewer.view", "charts.ensemble", "charts.comparison", "store.save"):
+        import_module(f"napari_quorum.{module}")
+    colormaps.classes().map(np.zeros((2, 2), np.uint8))  # napari's own kernels
 
 
 def _segment(inputs: Inputs, settings: Settings, progress: Progress) -> "Result":
     result = nq.segment(**inputs.arguments(), settings=settings, progress=progress)
-    import_module("napari_quorum.viewer.dock.panel")
+    _load_the_rest()
     return result
 
 
