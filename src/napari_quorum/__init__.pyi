@@ -22,10 +22,14 @@ from .classifiers import PFCM as PFCM
 from .classifiers import SFCM as SFCM
 from .classifiers import SKFCM as SKFCM
 from .classifiers import Classifier as Classifier
+from .classifiers.base import radius_parameter as radius_parameter
 from .core.volume import Grid as Grid
 from .core.volume import Volume as Volume
+from .engine.members import Assumptions as Assumptions
 from .engine.settings import Settings as Settings
 from .io.read import load as load
+from .kernels.model import Features as Features
+from .kernels.model import Model as Model
 from .parameters import parameter as parameter
 from .results.run import Member as Member
 from .store.record import load_settings as load_settings

@@ -20,10 +20,14 @@ class Parameter:
     above_low: bool = False
     """Whether ``low`` itself is refused."""
     choices: Sequence[str] = ()
+    optional: bool = False
+    """Whether None is allowed though it is not the default."""
+    is_reach: bool = False
+    """Whether it says how far a classifier looks from a voxel."""
 
     def check(self, name: str, value: Any) -> Any:
         """Return ``value`` as a plain Python value, or raise ValueError with what is allowed."""
-        if value is None and self.default is None:
+        if value is None and (self.default is None or self.optional):
             return None
         if self.choices:
             for choice in self.choices:

@@ -1,5 +1,7 @@
 """Each classifier against a plain version of its equations, and FCM against scikit-fuzzy."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 import skfuzzy
@@ -90,7 +92,7 @@ def test_follows_its_equations(kind, case):
     ids=repr,
 )
 def test_parameters_reach_the_equations(member):
-    member = type(member)(**{**vars(member), "tolerance": 0, "max_sweeps": SWEEPS})
+    member = dataclasses.replace(member, tolerance=0, max_sweeps=SWEEPS)
     v, u, plain_v, plain_u = both(member, *blobs((13, 15, 14)), (1, 1, 1))
     np.testing.assert_allclose(v, plain_v, atol=1e-4)
     np.testing.assert_allclose(u, plain_u, atol=5e-3)

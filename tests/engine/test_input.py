@@ -96,11 +96,6 @@ def test_a_large_far_class_does_not_take_two_centres(case, levels):
     assert (result.labels == truth + 1).mean() > 0.97
 
 
-def test_a_background_that_is_not_zero_is_noted(case):
-    assert nq.segment(case[0]).notes == ()
-    assert nq.segment(case[0] + 5).notes[0].startswith("A background of 5 is one of the classes")
-
-
 def test_a_small_mask_in_a_large_image():
     image = np.zeros((150, 150, 150), np.float32)
     part = samples.phantom_3d(24).image.data

@@ -12,8 +12,8 @@ import napari_quorum as nq
 from napari_quorum import samples
 from napari_quorum.classifiers import CLASSIFIERS
 from napari_quorum.core import chunks as lazy
-from napari_quorum.engine import patches
-from napari_quorum.preparation import sample
+from napari_quorum.engine import task
+from napari_quorum.preparation import sample, survey
 
 ALL = list(CLASSIFIERS)
 
@@ -44,7 +44,7 @@ def assert_same(result, expected):
 
 @pytest.mark.parametrize("voxels", [3000, 10**7])
 def test_block_size(image, expected, monkeypatch, voxels):
-    monkeypatch.setattr(patches, "BLOCK_VOXELS", voxels)
+    monkeypatch.setattr(task, "BLOCK_VOXELS", voxels)
     assert_same(nq.segment(image, members=ALL), expected)
 
 
@@ -74,7 +74,7 @@ def test_blocks_of_any_shape_and_mask(shape, thick, share, block, radius, n_chan
     options = {"members": members, "spacing": spacing, "rule": rule}
     whole = nq.segment(list(image), **options)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(patches, "BLOCK_VOXELS", block)
+        patch.setattr(task, "BLOCK_VOXELS", block)
         assert_same(nq.segment(list(image), **options), whole)
     np.testing.assert_array_equal(whole.labels > 0, mask)
     assert np.isfinite(whole.uncertainty).all()
@@ -127,8 +127,9 @@ def test_a_preview_is_a_slice_of_the_run(axis, index):
 
 def assert_near_a_full_fit(scan, monkeypatch, **options):
     sampled = nq.segment(scan, members=ALL, **options)
-    for name in ("OWN_SAMPLE", "_OWN_SAMPLE_BOX", "_LATTICE_MOST", "FIELD_POINTS"):
+    for name in ("OWN_SAMPLE", "_OWN_SAMPLE_BOX", "FIELD_POINTS"):
         monkeypatch.setattr(sample, name, 10**8)
+    monkeypatch.setattr(survey, "MOST_VOXELS", 10**8)
     for kind in CLASSIFIERS.values():
         monkeypatch.setattr(kind, "feedback", 16 * bool(kind.feedback))
     full, inside = nq.segment(scan, members=ALL, **options), sampled.labels > 0

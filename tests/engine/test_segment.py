@@ -1,6 +1,7 @@
 """What a run gives: accuracy, the gain, the filter, rules on memberships, reports and progress."""
 
 import json
+from dataclasses import astuple
 
 import numpy as np
 import pytest
@@ -98,21 +99,23 @@ def test_the_filter_follows_its_equation(shape):
     truth = ndimage.gaussian_filter(rng.standard_normal(shape), 3) > 0
     image, mask = 50 + 50 * truth + rng.normal(0, 6, shape), rng.random(shape) > 0.1
     result = nq.segment(image, 2, mask=mask, members="fcm", bias_correction=False, denoise=True)
-    preparation = result.fitted.fits.preparation
-    x, (offsets, (weights,), (edges,)) = image / preparation.scale, preparation.filter
+    preparation = result.fitted.members["fcm"].preparation
+    scale, (offsets, (weights,), (edges,)) = (
+        preparation.correction.scale,
+        astuple(preparation.filter),
+    )
+    x, offsets = image / scale, offsets[:, np.argsort(result.fitted.frame.order)]
     z = x.copy()
     for offset, weight, edge in zip(offsets[:, -len(shape) :], weights, edges, strict=True):
         for step in (offset, -offset):
             delta = (ndimage.shift(x, step, order=0) - x) * ndimage.shift(mask, step, order=0)
             z += weight * delta / (1 + (delta / edge) ** 2)
-    d = np.square(
-        z * preparation.scale - result.members["fcm"].centers.reshape(2, *[1] * len(shape))
-    )
+    d = np.square(z * scale - result.members["fcm"].centers.reshape(2, *[1] * len(shape)))
     np.testing.assert_allclose(
         result.memberships("fcm")[0][mask], (d[1] / d.sum(0))[mask], atol=1e-4
     )
     within = mask & ndimage.binary_erosion(truth, iterations=2)
-    assert np.std((z * preparation.scale)[within]) < 0.9 * np.std(image[within])
+    assert np.std((z * scale)[within]) < 0.9 * np.std(image[within])
 
 
 def test_uncertainty_is_the_entropy_of_mean_memberships(result):

@@ -15,6 +15,7 @@ from napari_quorum.core.blocks import map_blocks
 from napari_quorum.core.boxes import Block
 from napari_quorum.kernels.fields import Field
 from napari_quorum.kernels.lanes import WIDTH
+from napari_quorum.kernels.layout import UPRIGHT
 
 T: dict[str, Any] = {
     "vein": 1.0,
@@ -133,7 +134,7 @@ def _draw(
         values = np.ascontiguousarray(values[box])
         rows = np.empty(2 * values.size + WIDTH, np.float32)[: 2 * values.size].reshape(2, *shape)
         limits = np.array([(0, n) for n in shape])
-        grid.interpolate(field.nodes, (start + block.origin).tolist(), limits, rows)
+        field.interpolate(UPRIGHT, (start + block.origin).tolist(), limits, rows)
         if floor is not None and not masked:
             inside: Mask = rows[0] > 0
             if floor > -np.inf:

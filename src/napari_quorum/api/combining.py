@@ -8,6 +8,7 @@ import dataclasses
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import repeat
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,12 +18,14 @@ from napari_quorum.api.result import Result
 from napari_quorum.classifiers import unused_name
 from napari_quorum.core.arrays import Array, Integers
 from napari_quorum.core.volume import Grid, Volume
+from napari_quorum.engine.classes import neutral
 from napari_quorum.engine.members import LabelMap
 from napari_quorum.engine.settings import MAX_CLASSES, Settings
 from napari_quorum.ensemble.alignment import number_values, overlap_table, place_values, ranks
 from napari_quorum.ensemble.fuse import count_patterns
-from napari_quorum.io.inputs import as_channels, as_volume, on_grid
-from napari_quorum.results.run import Member, neutral_names
+from napari_quorum.io.inputs import as_channels, as_mask, as_volume, on_grid
+from napari_quorum.io.names import absolute
+from napari_quorum.results.run import Member
 
 LabelMaps = Iterable[Any] | Mapping[str, Any]
 """Arrays, Volumes or paths, in a list or by name."""
@@ -51,7 +54,7 @@ def combine(
     # A file says more about the grid than a bare array does.
     model = min(volumes.values(), key=lambda volume: (volume.affine is None, not volume.spacing))
     grid = as_channels(model.volume(0), spacing)[0].grid
-    inside = None if mask is None else on_grid(mask, grid, "mask") != 0
+    inside = None if mask is None else as_mask(mask, grid, "mask")
     maps, values = _survey(volumes, grid, inside)
     if not any(values):
         where = "" if mask is None else " inside the mask"
@@ -81,7 +84,8 @@ def combine(
         settings,
         grid=grid,
         name="combined",
-        class_names=neutral_names(c),
+        class_names=neutral(c).names,
+        inputs=files_among([*volumes.values(), mask]),
     )
 
 
@@ -92,6 +96,13 @@ def join(result: Result, label_maps: LabelMaps, *, align: bool = True) -> Result
     """
     if result.settings.weights:
         raise ValueError("The new maps have no weights; join first, then call with_rule.")
+    return vote_with(result, label_maps, align=align)
+
+
+def vote_with(
+    result: Result, label_maps: LabelMaps, *, align: bool = True, settings: Settings | None = None
+) -> Result:
+    """`join`, with ``settings`` that give the order of all members, the rule and the weights."""
     volumes = _open(label_maps, taken=result.members)
     fitted = [member.labels for member in result.members.values() if member.classifier]
     inside = fitted[0] != 0 if fitted else None
@@ -112,7 +123,18 @@ def join(result: Result, label_maps: LabelMaps, *, align: bool = True) -> Result
                 )
         placed = _unaligned(values, known)
     new = dict(zip(volumes, _members(maps, placed, inside), strict=True))
-    return result.with_members({**result.members, **new})
+    members = {**result.members, **new}
+    settings = settings or result.settings
+    order = settings.members if settings.members.keys() == members.keys() else members
+    inputs = (*result.inputs, *files_among(volumes.values()))
+    joined = dataclasses.replace(result, settings=settings, inputs=inputs)
+    return joined.with_members({name: members[name] for name in order})
+
+
+def files_among(sources: Iterable[Any]) -> tuple[Path, ...]:
+    """The files of those that are paths, or Volumes from files."""
+    paths = [source.path if isinstance(source, Volume) else source for source in sources]
+    return tuple(dict.fromkeys(absolute(p) for p in paths if isinstance(p, str | os.PathLike)))
 
 
 @dataclasses.dataclass(frozen=True)

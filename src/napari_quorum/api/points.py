@@ -8,11 +8,13 @@ import numpy as np
 from napari_quorum.classifiers import FCM, HPFCM, PCM, PFCM, Classifier, as_classifier
 from napari_quorum.classifiers.pointwise import Possibilistic
 from napari_quorum.core.arrays import Floats, Labels
+from napari_quorum.engine.fit import flag
 from napari_quorum.engine.settings import MAX_CLASSES
 from napari_quorum.ensemble.alignment import match_classes, overlap_table
 from napari_quorum.kernels.buffers import buffer_pool
-from napari_quorum.preparation.prepare import Preparation, as_boxes
-from napari_quorum.preparation.sample import Points
+from napari_quorum.preparation.packing import pack_sample
+from napari_quorum.preparation.sample import Points, as_boxes
+from napari_quorum.preparation.scan import Scan
 
 _FCM = FCM(tolerance=1e-6, max_sweeps=1000)
 _PUBLISHED = {
@@ -38,6 +40,8 @@ class Clustering:
     """(points, classes); None for FCM."""
     sweeps: int
     stop_reason: str
+    flags: tuple[str, ...]
+    """What is wrong with the clustering, in words."""
 
     def accuracy(self, truth: Any) -> float:
         """Huang and Ng's accuracy: the share of points right under the best one-to-one match."""
@@ -64,10 +68,8 @@ def cluster(points: Any, n_classes: int = 3, method: str | Classifier = "fcm") -
     middle = table.mean(axis=0)
     scale = np.abs(table - middle).max()
     values = ((table - middle) / scale).T.astype(np.float32)
-    ones = np.ones(len(values))
-    as_they_are = Preparation(ones, np.outer(ones, [-1, 1]), ones < 0)
     boxes = as_boxes(Points(np.zeros((3, len(table)), np.int32), values))
-    sample = as_they_are.sample_of(boxes, (1, 1, 1), [])
+    sample = pack_sample(Scan(list(values), (1, 1, 1)), boxes, [])
 
     fcm = classifier if isinstance(classifier, FCM) else replace(_FCM, m=classifier.m)
     model = fcm.fit_afresh(sample, n_classes)
@@ -82,8 +84,12 @@ def cluster(points: Any, n_classes: int = 3, method: str | Classifier = "fcm") -
     labels, memberships, t = by_point(sample.vote(u)), by_point(u), None
     if isinstance(classifier, Possibilistic):
         t = by_point(classifier.typicalities(sample, model))
+    # With many features, FCM's centres are all drawn to the mean unless m is near 1.
+    cure = f"try an m below {classifier.m:g}, such as {1 + (classifier.m - 1) / 10:g}"
+    cure = cure if fcm is classifier else f"{cure}, or a lower k"
+    flags = tuple(f"{fault}; {cure}" for fault in flag(sample, classifier, model))
     centers = model.centers * scale + middle
-    return Clustering(centers, labels, memberships, t, model.sweeps, model.stop_reason)
+    return Clustering(centers, labels, memberships, t, model.sweeps, model.stop_reason, flags)
 
 
 def _as_table(points: Any, n_classes: int) -> Floats:

@@ -1,27 +1,25 @@
 """Segment an image: sample it, fit the members, and label it in one pass."""
 
 import dataclasses
-from collections.abc import Sequence
+import itertools
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from napari_quorum.api.combining import files_among, vote_with
 from napari_quorum.api.result import Result
 from napari_quorum.classifiers import CLASSIFIERS
-from napari_quorum.core.arrays import Array, Floats
 from napari_quorum.core.boxes import Box
 from napari_quorum.core.progress import Progress
-from napari_quorum.core.volume import Grid, Volume
-from napari_quorum.engine.fit import fit_members
-from napari_quorum.engine.label import FittedEnsemble
+from napari_quorum.core.volume import Grid
+from napari_quorum.engine.ensemble import Inputs, fit_ensemble
 from napari_quorum.engine.members import LabelMap
-from napari_quorum.engine.settings import MAX_CLASSES, TISSUES, Settings
-from napari_quorum.io.inputs import as_channels, on_grid
-from napari_quorum.preparation.scan import Scan
-from napari_quorum.results.run import Member, neutral_names
-
-_BRIGHTEST_CSF = 0.62
-"""As a share of the brightest tissue, on T1 and FLAIR."""
+from napari_quorum.engine.settings import MAX_CLASSES, Settings
+from napari_quorum.io.inputs import as_channels, as_mask, as_volume, on_grid
+from napari_quorum.io.lineup import line_up
+from napari_quorum.results.run import Member
 
 
 def segment(
@@ -32,6 +30,7 @@ def segment(
     spacing: Sequence[float] | None = None,
     channel_axis: int | None = None,
     strokes: Any = None,
+    covariates: Mapping[str, Any] | None = None,
     settings: Settings | None = None,
     progress: Progress | None = None,
     **options: Any,
@@ -54,6 +53,9 @@ def segment(
         The axis of ``image`` that holds its channels.
     strokes
         Like a mask, with class numbers where the user has painted them and 0 elsewhere.
+    covariates
+        Further images by name, each one image or a list, for classifiers of your own. "prior", a
+        probability map for each class, guides the built-in ones too.
     settings
         The options to start from, such as those of an earlier result.
     progress
@@ -63,16 +65,11 @@ def segment(
         ``agreement``, ``theta`` and so on. ``members`` lists ids and classifiers, and label maps
         that are to vote with them; a mapping names them.
     """
-    imported, settings = _split_members(n_classes, settings, options)
-    own = _own_settings(settings) if imported else settings
-    channels = as_channels(image, spacing, channel_axis)
-    result = _run(channels, mask, strokes, own, progress or _quietly)
-    if not imported:
-        return result
-    from napari_quorum.api.combining import join
-
-    joined = join(result, imported).subset(settings.members)
-    return joined.with_rule(settings.rule, settings.weights)
+    settings = _settings(n_classes, settings, options)
+    inputs, files = _read(image, spacing, channel_axis, mask, strokes, covariates)
+    result = _run(inputs, files, _of_classifiers(settings), progress or _quietly)
+    imported = {k: one.source for k, one in settings.members.items() if isinstance(one, LabelMap)}
+    return vote_with(result, imported, settings=settings) if imported else result
 
 
 def preview(
@@ -85,23 +82,16 @@ def preview(
     **options: Any,
 ) -> Result:
     """One slice of what `segment` gives, without labelling the others. It keeps its three axes."""
-    channels = as_channels(image, spacing, channel_axis)
-    grid = channels[0].grid
+    given = [options.pop(key, None) for key in ("mask", "strokes", "covariates")]
+    inputs, files = _read(image, spacing, channel_axis, *given)
+    grid = inputs.channels[0].grid
     if axis not in range(len(grid.shape)) or index not in range(grid.shape[axis]):
         raise ValueError(f"An image of shape {grid.shape} has no slice {index} on axis {axis}.")
-    marks = np.zeros([n if i == axis else 1 for i, n in enumerate(grid.shape)], bool)
-    marks.flat[index] = True
-    marks = grid.to_canonical(marks)
-    at, full = np.argwhere(marks)[0], grid.to_canonical(channels[0].data).shape
-    window = tuple(
-        slice(int(i), int(i) + 1) if along > 1 else slice(0, n)
-        for i, along, n in zip(at, marks.shape, full, strict=True)
-    )
-    mask, strokes, settings, progress = (
-        options.pop(key, None) for key in ("mask", "strokes", "settings", "progress")
-    )
-    own = _own_settings(_split_members(None, settings, options)[1])
-    result = _run(channels, mask, strokes, own, progress or _quietly, window)
+    window = [slice(0, n) for n in (1, *grid.shape)[-3:]]
+    window[axis - len(grid.shape)] = slice(index, index + 1)
+    progress = options.pop("progress", None) or _quietly
+    settings = _of_classifiers(_settings(None, options.pop("settings", None), options))
+    result = _run(inputs, files, settings, progress, tuple(window))
     return dataclasses.replace(result, fitted=None, grid=Grid(result.labels.shape, grid.spacing))
 
 
@@ -116,10 +106,9 @@ def _quietly(stage: str, fraction: float) -> None:
     """Report no progress."""
 
 
-def _split_members(
+def _settings(
     n_classes: int | None, settings: Settings | None, options: dict[str, Any]
-) -> tuple[dict[str, Any], Settings]:
-    """The label maps among the members, and the settings."""
+) -> Settings:
     if n_classes is not None:
         options["n_classes"] = n_classes
     if options.get("members", ...) is None:
@@ -127,84 +116,93 @@ def _split_members(
     settings = dataclasses.replace(settings or Settings(), **options)
     if settings.n_classes < 2:
         raise ValueError(f"n_classes is 1, which leaves nothing to find; use 2 to {MAX_CLASSES}.")
-    imported = {k: one.source for k, one in settings.members.items() if isinstance(one, LabelMap)}
-    missing = [name for name, source in imported.items() if source is None]
-    if missing:
-        raise ValueError(
-            f"These settings have a member {missing[0]!r} that was a label map of another scan; "
-            "give the members anew."
-        )
-    return imported, settings
+    if unknown := set(options.get("assumptions", ())) - set(settings.members):
+        raise ValueError(f"There is no member {min(unknown)!r}; use {', '.join(settings.members)}.")
+    for name, voter in settings.members.items():
+        if isinstance(voter, LabelMap) and voter.source is None:
+            raise ValueError(
+                f"These settings have a member {name!r} that was a label map of another scan; "
+                "give the members anew."
+            )
+    return settings
 
 
-def _own_settings(settings: Settings) -> Settings:
-    """The settings for a run of the classifiers alone."""
-    members = settings.classifiers
+def _of_classifiers(settings: Settings) -> Settings:
+    """Label maps are matched to the classifiers' labels, so those come first."""
+    if not (members := settings.classifiers):
+        raise ValueError("No member is a classifier; use combine for label maps alone.")
     if len(members) == len(settings.members):
         return settings
-    if not members:
-        raise ValueError("No member is a classifier; use combine for label maps alone.")
     return dataclasses.replace(settings, members=members, rule="majority", weights=None)
 
 
-def _choose_mask(scan: Volume, mask: Any, contrast: str | None) -> tuple[Array | None, list[str]]:
-    """The mask, if any, and notes on it."""
-    wants_brain = isinstance(mask, str) and mask == "brain"
-    if mask is not None and not wants_brain:
-        return on_grid(mask, scan.grid, "mask"), []
-    if contrast is None and not wants_brain:
-        return None, []
-    from napari_quorum.anatomy.mask import mask_for_contrast
+def _read(
+    image: Any,
+    spacing: Sequence[float] | None,
+    channel_axis: int | None,
+    mask: Any,
+    strokes: Any,
+    covariates: Mapping[str, Any] | None,
+) -> tuple[Inputs, tuple[Path, ...]]:
+    """The arguments as arrays on one grid, and the files among them."""
+    channels = as_channels(image, spacing, channel_axis)
+    grid, wants_brain = channels[0].grid, isinstance(mask, str) and mask == "brain"
+    rows = {name: _rows(given, grid) for name, given in (covariates or {}).items()}
+    mask = None if wants_brain else mask
+    files = files_among([*channels, mask, strokes, *itertools.chain(*rows.values())])
+    inputs = Inputs(
+        channels,
+        # New arrays, as these are often layers that the user goes on painting.
+        None if mask is None else as_mask(mask, grid, "mask").copy(),
+        None if strokes is None else on_grid(strokes, grid, "strokes").copy(),
+        {
+            name: [line_up(as_volume(row), grid, f"covariate {name!r}") for row in own]
+            for name, own in rows.items()
+        },
+        wants_brain,
+    )
+    return inputs, files
 
-    found = mask_for_contrast(scan, contrast or "T1")
-    return found, [] if found is None else ["The scan was masked to the brain."]
 
-
-def _class_names(centers: Floats, contrast: str | None) -> tuple[tuple[str, ...], list[str]]:
-    """The tissues, in whatever order strokes have numbered them, and any doubt about that."""
-    tissues, brightness = TISSUES.get(contrast or "", ()), centers[:, 0]
-    if len(tissues) != len(centers):
-        return neutral_names(len(centers)), []
-    names = tuple(tissues[rank] for rank in brightness.argsort().argsort())
-    if names[brightness.argmin()] == "CSF" and brightness.min() > _BRIGHTEST_CSF * brightness.max():
-        return names, [
-            "The darkest class is bright for CSF: if the mask has none, it is grey matter."
-        ]
-    return names, []
+def _rows(covariate: Any, grid: Grid) -> list[Any]:
+    is_stack = getattr(covariate, "ndim", 0) > len(grid.shape)
+    return list(covariate) if is_stack or isinstance(covariate, list | tuple) else [covariate]
 
 
 def _run(
-    channels: Sequence[Volume],
-    mask: Any,
-    strokes: Any,
+    inputs: Inputs,
+    files: tuple[Path, ...],
     settings: Settings,
     progress: Progress,
     window: Box | None = None,
 ) -> Result:
-    grid = channels[0].grid
-    mask, notes = _choose_mask(channels[0], mask, settings.contrast)
-    scan = Scan.of(channels, mask, None if strokes is None else on_grid(strokes, grid, "strokes"))
-    fits = fit_members(scan, settings, progress)
-    fitted = FittedEnsemble(channels, scan, fits)
+    fitted, classes, notes = fit_ensemble(inputs, settings, progress)
     labelling = fitted.label(
-        list(fits.members), {}, settings.rule, window=window, progress=progress
+        list(fitted.members), {}, settings.rule, window=window, progress=progress
     )
-    members = {}
-    for name, (classifier, model, flags) in fits.members.items():
-        centers = model.centers * fits.preparation.scale
-        centers = centers[:, 0] if len(channels) == 1 else centers
-        report = model.sweeps, model.stop_reason, flags
-        members[name] = Member(labelling.members[name], classifier, centers, *report)
+    members = {
+        name: Member(
+            labels=labelling.members[name],
+            classifier=fit.classifier,
+            centers=fit.centers,
+            sweeps=fit.model.sweeps,
+            stop_reason=fit.model.stop_reason,
+            flags=fit.flags,
+        )
+        for name, fit in fitted.members.items()
+    }
     progress("Voting", 0.95)
-    names, doubts = _class_names(next(iter(fits.members.values())).model.centers, settings.contrast)
+    scan = inputs.channels[0]
     return Result.from_members(
         members,
         settings,
         uncertainty=labelling.uncertainty,
         consensus=labelling.consensus,
-        grid=grid,
-        name=channels[0].name,
-        class_names=names,
-        notes=(*notes, *fits.notes, *doubts),
+        grid=scan.grid,
+        name=scan.name,
+        class_names=classes.names,
+        notes=notes,
         fitted=fitted,
+        channels=tuple(channel.name for channel in inputs.channels),
+        inputs=files,
     )

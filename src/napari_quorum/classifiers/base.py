@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
 from napari_quorum.core.arrays import Floats
 from napari_quorum.kernels.model import Features, Model
-from napari_quorum.parameters import parameter, validate
+from napari_quorum.parameters import parameter, parameters_of, validate, values_of
 
 if TYPE_CHECKING:
     from napari_quorum.kernels.packed import PackedSample, PackedVoxels
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
 def radius_parameter(default: int) -> Any:
     """Declare the size of a neighbourhood."""
     help = "Neighbourhood radius in voxels: a square in 2-D, an octahedron in 3-D."
-    return parameter(default, help, low=1, high=2)
+    return parameter(default, help, low=1, high=2, is_reach=True)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,13 +42,20 @@ class Classifier:
     )
     max_sweeps: int = parameter(300, "Most sweeps of the fit.", low=1, high=10_000)
 
+    def __init_subclass__(cls) -> None:
+        if not hasattr(cls, "id") and not cls.__module__.startswith("napari_quorum."):
+            cls.id = cls.__name__.lower()
+        if not hasattr(cls, "title") and hasattr(cls, "id"):
+            cls.title = cls.__name__
+
     def __post_init__(self) -> None:
         validate(self, f"{self.title}'s ")
 
-    @property
+    @cached_property
     def reach(self) -> int:
         """How far one sweep looks from a voxel."""
-        return int(getattr(self, "radius", 0))
+        values = zip(parameters_of(self).values(), values_of(self).values(), strict=True)
+        return max((int(value) for declared, value in values if declared.is_reach), default=0)
 
     @property
     def halo(self) -> int:
@@ -61,6 +69,10 @@ class Classifier:
     def observe(self, patch: PackedVoxels, model: Model) -> Features:
         """What the distances are measured from. It changes only with the model's field."""
         return Features(patch.x)
+
+    def unbiased(self, patch: PackedVoxels, model: Model, depth: int) -> Floats:
+        """The intensities without the model's field, from which tissue fractions are read."""
+        return patch.x
 
     def memberships(
         self, patch: PackedVoxels, seen: Features, model: Model, previous: Floats | None, depth: int
@@ -82,13 +94,12 @@ class Classifier:
     def fit(self, sample: PackedSample, start: Model) -> Model:
         """Sweep from ``start`` until the centres rest. A field stays as it is."""
         sample = sample.fork()
-        model, seen = start, self.observe(sample, start)
-        u = None
+        model, seen, u = start, self.observe(sample, start), None
         if self.feedback:  # the ring around a sampled box keeps these first memberships
-            u = self.memberships(sample, seen, model, None, self.reach)
+            u = self._sweep(sample, seen, model, None, self.reach)
             sample.room(len(u), besides=u)[...] = u
         for sweep in range(1, self.max_sweeps + 1):
-            u = self.memberships(sample, seen, model, u, 0)
+            u = self._sweep(sample, seen, model, u, 0)
             model, before = self.update(sample, seen, model, u), model
             if np.abs(model.centers - before.centers).max() < self.tolerance:
                 return replace(model, sweeps=sweep, stop_reason="converged")
@@ -100,7 +111,12 @@ class Classifier:
         Feedback runs a fixed number of sweeps from a halo that deep, so chunks cannot matter.
         """
         seen = self.observe(patch, model)
-        u = self.memberships(patch, seen, model, None, self.feedback * self.reach)
+        u = self._sweep(patch, seen, model, None, self.feedback * self.reach)
         for remaining in reversed(range(self.feedback)):
-            u = self.memberships(patch, seen, model, u, remaining * self.reach)
+            u = self._sweep(patch, seen, model, u, remaining * self.reach)
         return u
+
+    def _sweep(
+        self, patch: PackedVoxels, seen: Features, model: Model, previous: Floats | None, depth: int
+    ) -> Floats:
+        return patch.checked(self.memberships(patch, seen, model, previous, depth), model)

@@ -37,7 +37,7 @@ class FieldClassifier(Classifier):
         model, support = start, sample.support(self.sigma)
         for sweep in range(1, self.max_sweeps + 1):
             before, seen = model, self.observe(sample, model)
-            u = self.memberships(sample, seen, model, None, 0)
+            u = self._sweep(sample, seen, model, None, 0)
             model = self.update_field(support, self.update(sample, seen, model, u), u)
             if before.field is not None and model.field is not None:
                 drift = support.mean(np.abs(model.field.nodes - before.field.nodes)).max()
@@ -62,8 +62,14 @@ class BCFCM(FieldClassifier):
     radius: int = radius_parameter(1)
 
     def observe(self, patch: PackedVoxels, model: Model) -> Features:
+        return self._blend(patch, model, h=0.0)
+
+    def unbiased(self, patch: PackedVoxels, model: Model, depth: int) -> Floats:
+        return patch.x if model.field is None else patch.x - patch.evaluate(model.field, depth)
+
+    def _blend(self, patch: PackedVoxels, model: Model, h: float) -> Features:
         bias = None if model.field is None else patch.evaluate(model.field, self.radius)
-        return patch.blend_neighbours(self.alpha, self.radius, bias=bias, h=getattr(self, "h", 0.0))
+        return patch.blend_neighbours(self.alpha, self.radius, bias=bias, h=h)
 
     def update_field(self, support: Support, model: Model, u: Floats) -> Model:
         sample = support.sample
@@ -87,6 +93,9 @@ class BCFCM_WA(BCFCM):
     h: float = parameter(
         0.2, "Scaled distance from the median at which a neighbour counts half.", low=0.001, high=10
     )
+
+    def observe(self, patch: PackedVoxels, model: Model) -> Features:
+        return self._blend(patch, model, self.h)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -116,6 +125,10 @@ class CLIC(FieldClassifier):
         z, floor = patch.buffer("z", len(patch.x)), patch.buffer("floor", 1)
         patch.features.apply_gain(patch.groups(), patch.x, ratio, rest, z, floor)
         return Features(z, w, floor)
+
+    def unbiased(self, patch: PackedVoxels, model: Model, depth: int) -> Floats:
+        ratio = 1 if model.field is None else patch.evaluate(model.field, depth)[: len(patch.x)]
+        return patch.x * ratio
 
     def update_field(self, support: Support, model: Model, u: Floats) -> Model:
         sample, v = support.sample, model.centers.T

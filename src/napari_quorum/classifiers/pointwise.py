@@ -9,7 +9,7 @@ import numpy as np
 
 from napari_quorum.classifiers.base import Classifier
 from napari_quorum.core.arrays import Floats
-from napari_quorum.kernels.model import Features, Model
+from napari_quorum.kernels.model import Features, Model, distances
 from napari_quorum.parameters import parameter
 
 if TYPE_CHECKING:
@@ -76,7 +76,7 @@ def _relocated(
 ) -> Floats | None:
     """Merge the cheapest pair and split the widest other class, if that may pay."""
     first, second = np.triu_indices(len(centers), 1)
-    gaps = np.square(centers[first] - centers[second]).sum(axis=1)
+    gaps = distances(centers, centers.T)[first, second]
     costs = gaps * mass[first] * mass[second] / (mass[first] + mass[second])
     i, j = first[costs.argmin()], second[costs.argmin()]
     others = scatter.copy()
@@ -84,7 +84,7 @@ def _relocated(
     if others.max() <= costs.min():
         return None
     points, wide = sample.values, others.argmax()
-    own = points[:, np.square(points - centers[:, :, None]).sum(axis=1).argmin(axis=0) == wide]
+    own = points[:, distances(centers, points).argmin(axis=0) == wide]
     if own.shape[1] < 2:
         return None
     moved = centers.copy()
@@ -112,6 +112,10 @@ class Possibilistic(Classifier):
         mass, scatter = self.class_moments(sample, fcm)
         return replace(fcm, spread=self.k * scatter / mass)
 
+    def widths(self, model: Model) -> Floats:
+        """γ / b."""
+        return model.spread
+
     def typicalities(
         self,
         patch: PackedVoxels,
@@ -121,7 +125,7 @@ class Possibilistic(Classifier):
     ) -> Floats:
         """t, (classes, voxels), which leaves the memberships ``besides`` as they are."""
         t = patch.room(len(model.centers), besides)
-        space, gamma = patch.space(Features(patch.x), model), model.spread / getattr(self, "b", 1)
+        space, gamma = patch.space(Features(patch.x), model), self.widths(model)
         patch.kernels.typicalities(
             patch.groups(), patch.inside, space, gamma, self.eta, normalised, t
         )
@@ -178,6 +182,9 @@ class PFCM(Possibilistic):
     k: float = _k_parameter(0.25)  # the published 1 lets the centres of an image merge
     a: float = parameter(1.0, "Weight of the memberships.", low=0, high=100, above_low=True)
     b: float = parameter(1.0, "Weight of the typicalities.", low=0, high=100, above_low=True)
+
+    def widths(self, model: Model) -> Floats:
+        return model.spread / self.b
 
     def update(self, sample: PackedSample, seen: Features, model: Model, u: Floats) -> Model:
         typical = sample.sums(self.typicalities(sample, model, besides=u), self.eta, seen)

@@ -37,9 +37,9 @@ class FeedbackClassifier(Classifier):
             smooth = patch.blend_neighbours(4.0, 1, depth, of_mean=True).z
             return patch.memberships(Features(smooth), model, (1 + self.m) / 2, depth)
         u = patch.room(len(previous), besides=previous)
-        kernel, hood, parameters = self.sweep(patch)
+        kernel, around, parameters = self.sweep(patch)
         voxels = patch.groups(depth), patch.inside, patch.space(seen, model)
-        kernel(*voxels, hood, previous, self.m, *parameters, u)
+        kernel(*voxels, around, previous, self.m, *parameters, u)
         return u
 
     def sweep(self, patch: PackedVoxels) -> Sweep:
@@ -61,7 +61,7 @@ class MFCM(FeedbackClassifier):
     radius: int = radius_parameter(1)
 
     def sweep(self, patch: PackedVoxels) -> Sweep:
-        return patch.kernels.mfcm, patch.hood(self.radius, by_distance=True), (self.alpha,)
+        return patch.kernels.mfcm, patch.neighbours(self.radius, by_distance=True), (self.alpha,)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -82,8 +82,8 @@ class SFCM(Classifier):
         self, patch: PackedVoxels, seen: Features, model: Model, previous: Floats | None, depth: int
     ) -> Floats:
         u = super().memberships(patch, seen, model, None, self.radius)
-        out, hood = patch.room(len(u), besides=u), patch.hood(self.radius)
-        patch.kernels.sfcm(patch.groups(), patch.inside, hood, u, self.p, self.q, out)
+        out, around = patch.room(len(u), besides=u), patch.neighbours(self.radius)
+        patch.kernels.sfcm(patch.groups(), patch.inside, around, u, self.p, self.q, out)
         return out
 
 
@@ -102,7 +102,7 @@ class SKFCM(FeedbackClassifier):
     radius: int = radius_parameter(1)
 
     def sweep(self, patch: PackedVoxels) -> Sweep:
-        return patch.kernels.skfcm, patch.hood(self.radius), (self.alpha, self.sigma)
+        return patch.kernels.skfcm, patch.neighbours(self.radius), (self.alpha, self.sigma)
 
     def update(self, sample: PackedSample, seen: Features, model: Model, u: Floats) -> Model:
         kappa = sample.distances(seen, model, self.sigma)
@@ -140,9 +140,9 @@ class FRBS(Classifier):
     radius: int = radius_parameter(1)
 
     def label(self, patch: PackedVoxels, model: Model) -> Floats:
-        u = self.memberships(patch, Features(patch.x), model, None, self.radius)
+        u = self._sweep(patch, self.observe(patch, model), model, None, self.radius)
         out = patch.room(len(u), besides=u)
-        patch.kernels.frbs(patch.groups(), patch.inside, patch.hood(self.radius), u, out)
+        patch.kernels.frbs(patch.groups(), patch.inside, patch.neighbours(self.radius), u, out)
         return out
 
 
@@ -170,7 +170,7 @@ class HMRF(Classifier):
     ) -> Floats:
         u = patch.room(len(model.centers), besides=previous)
         voxels = patch.groups(depth), patch.inside, patch.space(seen, model)
-        pull = patch.hood(self.radius), patch.optional(previous)
+        pull = patch.neighbours(self.radius), patch.optional(previous)
         patch.kernels.hmrf(*voxels, *pull, float(model.spread[0]), self.beta, u)
         return u
 

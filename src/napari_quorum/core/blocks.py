@@ -7,7 +7,7 @@ and may return a small summary. It sees the same voxels on both paths.
 import operator
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -15,13 +15,12 @@ from numpy.typing import DTypeLike
 from napari_quorum.core.arrays import Array, is_lazy
 from napari_quorum.core.boxes import Block
 from napari_quorum.core.chunks import map_chunks, thread_pool
-from napari_quorum.core.orientation import transposed
+from napari_quorum.core.orientation import Reorientation
 
-_T = TypeVar("_T")
 _POINTWISE_VOXELS = 2**18
 
 
-def in_threads(tasks: Sequence[Callable[[], _T]]) -> list[_T]:
+def in_threads(tasks: Sequence[Callable[[], Any]]) -> list[Any]:
     """Run tasks in this process, as sending arrays to a cluster would cost more than the work."""
     if len(tasks) == 1:
         return [tasks[0]()]
@@ -50,6 +49,13 @@ def map_blocks(
     return list(outputs), merge(summaries) if merge else None
 
 
+def memory_order(array: Array) -> Reorientation:
+    """The step to axes along which an array runs forwards through memory, fastest last."""
+    strides = np.zeros(array.ndim) if is_lazy(array) else np.array(array.strides)
+    order = np.lexsort([-np.abs(strides), np.array(array.shape) > 1])
+    return Reorientation(tuple(order.tolist()), tuple(np.flatnonzero(strides < 0).tolist()))
+
+
 def map_voxels(
     function: Callable[[Block], Any],
     inputs: Sequence[Array],
@@ -61,10 +67,8 @@ def map_voxels(
     Blocks follow the first input's order in memory, and each output block is contiguous.
     """
     first = inputs[0]
-    strides = np.zeros(first.ndim) if any(map(is_lazy, inputs)) else np.array(first.strides)
-    forwards = tuple(slice(None, None, -1 if stride < 0 else None) for stride in strides)
-    order = np.argsort(-np.abs(strides), kind="stable").tolist()
-    views = [transposed(array[forwards], order) for array in inputs]
+    storage = memory_order(next(filter(is_lazy, inputs), first))
+    views = [storage.apply(array) for array in inputs]
     shape: list[int] = []
     room = _POINTWISE_VOXELS
     for length in reversed(views[0].shape):
@@ -72,4 +76,4 @@ def map_voxels(
         room //= max(length, 1)
     halo = (0,) * first.ndim
     outputs, summary = map_blocks(function, views, dtypes, shape=shape, halo=halo, merge=merge)
-    return [transposed(array, np.argsort(order).tolist())[forwards] for array in outputs], summary
+    return [storage.undo(array) for array in outputs], summary

@@ -99,7 +99,7 @@ def map_chunks(
     parts = parts.transpose(np.argsort(parts.shape, kind="stable")[::-1]).ravel().tolist()
     # Dask follows a chain in order, and so sweeps the volume with only two slabs waiting to serve
     # as halos. Under a tree it wanders, and comes to hold most of the input.
-    summary = []
+    summary: list[Any] = []
     for start in range(0, len(parts), _MERGED_AT_ONCE):
         summary = [delayed(merge)([*summary, *parts[start : start + _MERGED_AT_ONCE]])]
     return outputs, summary[0]

@@ -3,24 +3,26 @@
 import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from napari_quorum.classifiers.pointwise import Possibilistic
 from napari_quorum.core.arrays import Array, is_lazy
-from napari_quorum.core.blocks import map_blocks
+from napari_quorum.core.blocks import map_blocks, memory_order
 from napari_quorum.core.boxes import Block, Box, grow, shift
 from napari_quorum.core.chunks import compute, tidy_chunks
+from napari_quorum.core.orientation import Reorientation
 from napari_quorum.core.progress import Progress
 from napari_quorum.core.volume import Volume
 from napari_quorum.engine import maps
-from napari_quorum.engine.fit import Fit, Fits
-from napari_quorum.engine.patches import BlockTask, Maps, block_shape
+from napari_quorum.engine.fit import Fit
 from napari_quorum.engine.settings import MEMBERSHIP_RULES
+from napari_quorum.engine.task import BlockTask, Maps, block_shape
+from napari_quorum.preparation.prepare import Correction
 from napari_quorum.preparation.scan import Scan
 
 
@@ -39,7 +41,12 @@ class FittedEnsemble:
 
     channels: Sequence[Volume]
     scan: Scan
-    fits: Fits
+    """With the axes of the channels' grid."""
+    frame: Reorientation
+    """From those to the axes in which the members were fitted."""
+    members: Mapping[str, Fit]
+    correction: Correction
+    """With the run's own gain, which a member need not share."""
 
     def label(
         self,
@@ -53,85 +60,79 @@ class FittedEnsemble:
     ) -> Labelling:
         """Label with the named members, of which some may be ``imported`` label maps.
 
-        ``each`` asks for the fitted members' own labels, and ``window`` for one canonical box.
+        ``each`` asks for the fitted members' own labels, and ``window`` for one box of the scan.
         """
         fitted = [name for name in names if name not in imported]
-        members = [self.fits.members[name] for name in fitted]
+        members = [self.members[name] for name in fitted]
         soft = rule if rule in MEMBERSHIP_RULES and not imported else None
-        n_classes = len(next(iter(self.fits.members.values())).model.centers)
-        strokes = [] if self.scan.strokes is None else [self.scan.strokes]
-        extra = [*strokes, *map(self.channels[0].grid.to_canonical, imported.values())]
-        votes = partial(maps.votes, members, n_classes, soft, each, bool(strokes))
+        n_classes = len(next(iter(self.members.values())).model.centers)
+        votes = partial(maps.votes, members, n_classes, soft, each)
         n_own = len(fitted) * each
         dtypes = [np.uint8] * n_own + [np.float32] + [np.uint8] * bool(soft)
-        halo = max((member.classifier.halo for member in members), default=0)
-        arrays = self._map(votes, dtypes, halo, extra, window=window, progress=progress)
+        joined = replace(self, scan=self.scan.adding({maps.LABEL_MAPS: list(imported.values())}))
+        arrays = joined._map(votes, dtypes, members, window, progress)
         own = dict(zip(fitted, arrays[:n_own], strict=each))
         return Labelling(own, arrays[n_own], arrays[-1] if soft else None)
 
+    def fractions(self, names: Sequence[str]) -> Array:
+        """(classes, *axes), by the named members."""
+        return self._by_class(maps.fractions, members := [self.members[n] for n in names], members)
+
     def memberships(self, name: str) -> Array:
         """(classes, *axes)"""
-        member = self._member(name)
-        strokes = [] if self.scan.strokes is None else [self.scan.strokes]
-        dtypes = [np.float32] * len(member.model.centers)
-        make, halo = partial(maps.memberships, member), member.classifier.halo
-        return np.stack(self._map(make, dtypes, halo, strokes))
+        return self._by_class(maps.memberships, member := self._member(name), [member])
 
     def typicalities(self, name: str) -> Array:
         """(classes, *axes)"""
-        member = self._member(name)
-        if not isinstance(member.classifier, Possibilistic):
+        if not isinstance((member := self._member(name)).classifier, Possibilistic):
             raise ValueError(f"{name} has no typicalities; only PCM, HPFCM and PFCM do.")
-        dtypes = [np.float32] * len(member.model.centers)
-        return np.stack(self._map(partial(maps.typicalities, member), dtypes, 0))
+        return self._by_class(maps.typicalities, member, [member])
 
     def gain_field(self) -> Array:
         """1 outside the mask; several channels come first."""
-        return 1 + self._by_channel(partial(maps.gain_less_one, self.fits.preparation))
+        make = partial(maps.gain_less_one, self.correction)
+        return 1 + _stacked(self._map(make, [np.float32] * len(self.channels), []))
 
     def corrected_image(self) -> Array:
         """The voxels outside the mask are as they were."""
-        data = [channel.data for channel in self.channels]
-        image = data[0] if len(data) == 1 else np.stack(data)
-        return image.astype(np.float32) / self.gain_field()
+        image = _stacked([channel.data for channel in self.channels]).astype(np.float32)
+        if not self.correction.zero.any():
+            return image / self.gain_field()
+        zero = self.correction.zero.astype(np.float32).reshape(-1, *[1] * (image.ndim - 1))
+        return (image - zero) / self.gain_field() + zero
 
-    def _by_channel(self, make: Maps) -> Array:
-        arrays = self._map(make, [np.float32] * len(self.channels), 0)
-        return arrays[0] if len(arrays) == 1 else np.stack(arrays)
+    def _by_class(self, make: Callable[..., Any], of: Any, members: Sequence[Fit]) -> Array:
+        dtypes = [np.float32] * len(members[0].model.centers)
+        return _stacked(self._map(partial(make, of), dtypes, members))
 
     def _member(self, name: str) -> Fit:
-        if name not in self.fits.members:
-            raise ValueError(f"No member {name!r} was fitted; use {', '.join(self.fits.members)}.")
-        return self.fits.members[name]
+        if name not in self.members:
+            raise ValueError(f"No member {name!r} was fitted; use {', '.join(self.members)}.")
+        return self.members[name]
 
     def _map(
         self,
         make: Maps,
         dtypes: Sequence[DTypeLike],
-        depth: int,
-        extra: Sequence[Array] = (),
-        *,
+        members: Sequence[Fit],
         window: Box | None = None,
         progress: Progress | None = None,
     ) -> list[Array]:
-        scan, preparation = self.scan, self.fits.preparation
-        halo = [(depth + preparation.halo) * used for used in scan.axes]
-        inputs = [*scan.arrays, *extra]
-        read = tuple(slice(0, n) for n in scan.shape) if window is None else grow(window, halo)
-        origin = [part.start for part in read]
-        if window is not None:
-            inputs = list(compute(*(array[read] for array in inputs)))
-        shape = block_shape(inputs[0].shape)
-        task = BlockTask(
-            make,
-            preparation,
-            scan.spacing,
-            scan.axes,
-            len(scan.channels),
-            len(extra),
-            depth,
-            origin,
+        # Blocks follow the image's order in memory; the frame keeps that from changing a bit.
+        storage = Reorientation(memory_order(self.scan.channels[0]).order)
+        scan, place = self.scan.turned(storage), storage.order.index
+        frame = Reorientation(*(tuple(map(place, axes)) for axes in self.frame))
+        reach = max(maps.depth_of(members), 1) + max(
+            (m.preparation.halo for m in members), default=0
         )
+        halo, inputs = [reach * used for used in scan.axes], scan.arrays
+        origin, crop = [0, 0, 0], tuple(slice(0, n) for n in scan.shape)
+        if window is not None:
+            read = grow(wanted := tuple(window[i] for i in storage.order), halo)
+            inputs = list(compute(*(array[read] for array in inputs)))
+            crop = shift(wanted, origin := [part.start for part in read])
+        shape = block_shape(inputs[0].shape)
+        task = BlockTask(make, scan.blank(), scan.shape, frame, reach, origin)
         function: Callable[[Block], None] = task
         if progress is not None and not any(map(is_lazy, inputs)):
             n_blocks = math.prod(
@@ -139,8 +140,12 @@ class FittedEnsemble:
             )
             function = partial(_reporting, task, progress, itertools.count(), n_blocks)
         arrays, _ = map_blocks(function, tidy_chunks(inputs), dtypes, shape=shape, halo=halo)
-        crop = ... if window is None else shift(window, origin)
-        return [self.channels[0].grid.from_canonical(array[crop]) for array in arrays]
+        planes = 0 if len(self.channels[0].grid.shape) == 2 else ...
+        return [storage.undo(array[crop])[planes] for array in arrays]
+
+
+def _stacked(arrays: Sequence[Array]) -> Array:
+    return arrays[0] if len(arrays) == 1 else np.stack(arrays)
 
 
 def _reporting(

@@ -1,4 +1,4 @@
-"""What the labelling pass can make of a patch. Each function yields one flat row an output."""
+"""What the labelling pass can make of a block. Each function yields one flat row an output."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -11,72 +11,88 @@ from napari_quorum.core.arrays import Floats
 from napari_quorum.engine.fit import Fit
 from napari_quorum.ensemble.diversity import max_entropy
 from napari_quorum.kernels.features import FOLDS
+from napari_quorum.kernels.model import Features
 from napari_quorum.kernels.packed import PackedBlock
-from napari_quorum.preparation.prepare import Preparation
+from napari_quorum.preparation.prepare import Correction
+
+STROKES, LABEL_MAPS = "painted classes", "imported labels"
+"""Covariates of the labelling pass."""
 
 
-def _guided(member: Fit, patch: PackedBlock, strokes: Sequence[NDArray[Any]]) -> Floats:
-    """A member's memberships, with each painted voxel wholly in its class."""
-    u = member.classifier.label(patch, member.model)
-    for painted in strokes:
-        at = np.flatnonzero(painted != 0)
+def depth_of(members: Sequence[Fit]) -> int:
+    """How far from a voxel any of the classifiers looks."""
+    return max((member.classifier.halo for member in members), default=0)
+
+
+def _paint(u: Floats, raw: PackedBlock) -> Floats:
+    """Each painted voxel lies wholly in its class."""
+    for painted in raw.covariates.get(STROKES, ()):
+        at = np.flatnonzero(painted)
         u[:, at] = np.arange(1, len(u) + 1)[:, None] == painted[at]
     return u
 
 
+def _label(member: Fit, raw: PackedBlock, depth: int) -> Floats:
+    u = member.classifier.label(member.preparation.apply(raw, depth), member.model)
+    return _paint(raw.checked(u, member.model), raw)
+
+
 def votes(
-    members: Sequence[Fit],
-    n_classes: int,
-    rule: str | None,
-    each: bool,
-    has_strokes: bool,
-    patch: PackedBlock,
-    extra: Sequence[NDArray[Any]],
+    members: Sequence[Fit], n_classes: int, rule: str | None, each: bool, raw: PackedBlock
 ) -> Iterator[NDArray[Any]]:
     """The labels of ``each`` member, the uncertainty, and the consensus of any ``rule``."""
-    strokes, imported = extra[:has_strokes], extra[has_strokes:]
+    imported, depth = raw.covariates.get(LABEL_MAPS, ()), depth_of(members)
     # An imported map's votes for the background take a last row.
-    total = patch.buffer("total", n_classes + bool(imported))
-    patch.kernels.clear(patch.groups(), total)
+    total = raw.buffer("total", n_classes + bool(len(imported)))
+    raw.kernels.clear(raw.groups(), total)
     keeps = rule not in (None, "sum")
-    kept = patch.buffer("kept", len(members) * n_classes) if keeps else total
+    kept = raw.buffer("each member", len(members) * n_classes) if keeps else total
     for j, member in enumerate(members):
-        u = _guided(member, patch, strokes)
-        own = patch.vote(u, total)
+        u = _label(member, raw, depth)
+        own = raw.vote(u, total)
         if keeps:
-            patch.features.copy(patch.groups(), u, kept[j * n_classes : (j + 1) * n_classes])
+            raw.features.copy(raw.groups(), u, kept[j * n_classes : (j + 1) * n_classes])
         if each:
             yield own
     for labels in imported:
-        total += (np.roll(np.arange(len(total)), -1)[:, None] == labels) * patch.inside
-    uncertainty = patch.buffer("uncertainty", 1, cleared=True)[0]
+        total += (np.roll(np.arange(len(total)), -1)[:, None] == labels) * raw.inside
+    uncertainty = raw.buffer("uncertainty", 1, cleared=True)[0]
     n_members, bits = len(members) + len(imported), max_entropy(n_classes)
-    patch.kernels.entropy(patch.groups(), total, n_members, bits, uncertainty)
+    raw.kernels.entropy(raw.groups(), total, n_members, bits, uncertainty)
     yield uncertainty
     if keeps:
-        patch.features.combine(patch.groups(), kept, FOLDS.index(str(rule)), total)
+        raw.features.combine(raw.groups(), kept, FOLDS.index(str(rule)), total)
     if rule is not None:
-        yield patch.vote(total)
+        yield raw.vote(total)
 
 
-def memberships(
-    member: Fit, patch: PackedBlock, strokes: Sequence[NDArray[Any]]
-) -> Iterator[Floats]:
+def fractions(members: Sequence[Fit], raw: PackedBlock) -> Iterator[Floats]:
+    """The mean of the members' shares of each class in a voxel."""
+    kernels, groups, c = raw.kernels, raw.groups(1), len(members[0].model.centers)
+    total = raw.buffer("fractions", c, cleared=True)
+    kernels.clear(groups, total)
+    for classifier, _, preparation, model, _ in members:
+        voxels = preparation.apply(raw, 1)
+        d = voxels.distances(Features(classifier.unbiased(voxels, model, 1)), model, depth=1)
+        kernels.add_fractions(groups, raw.inside, d, model.gaps, 1 / len(members), total)
+    kernels.purify(raw.groups(), raw.inside, raw.neighbours(1), total, out := raw.room(c))
+    yield from _paint(out, raw)
+
+
+def memberships(member: Fit, raw: PackedBlock) -> Iterator[Floats]:
     """One member's, class by class."""
-    yield from _guided(member, patch, strokes) * patch.inside
+    yield from _label(member, raw, member.classifier.halo) * raw.inside
 
 
-def typicalities(member: Fit, patch: PackedBlock, _: Sequence[NDArray[Any]]) -> Iterator[Floats]:
+def typicalities(member: Fit, raw: PackedBlock) -> Iterator[Floats]:
     """One possibilistic member's, class by class."""
     assert isinstance(member.classifier, Possibilistic)
-    yield from member.classifier.typicalities(patch, member.model)
+    yield from member.classifier.typicalities(member.preparation.apply(raw, 0), member.model)
 
 
-def gain_less_one(preparation: Preparation, patch: PackedBlock, _: Any) -> Iterator[Floats]:
-    """The shared gain of each channel, less 1 so that the zeros outside the mask are neutral."""
-    ungain = (
-        np.ones_like(patch.x) if preparation.ungain is None else patch.evaluate(preparation.ungain)
-    )
+def gain_less_one(correction: Correction, raw: PackedBlock) -> Iterator[Floats]:
+    """The gain of each channel, less 1 so that the zeros outside the mask are neutral."""
+    ungain = np.ones_like(raw.x) if (found := correction.ungain(raw, 0)) is None else found
     yield from np.divide(
-        1 - ungain, ungain, out=np.zeros_like(ungain), where=(patch.inside > 0) & (ungain > 0)
+        1 - ungain, ungain, out=np.zeros_like(ungain), where=(raw.inside > 0) & (ungain > 0)
     )

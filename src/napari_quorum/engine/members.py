@@ -1,13 +1,15 @@
-"""Who votes: classifiers, and label maps from elsewhere."""
+"""Who votes, and on what assumptions: classifiers, and label maps from elsewhere."""
 
 import os
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, NoReturn, Self, TypeAlias
 
-from napari_quorum.classifiers import Classifier, as_classifier, unused_name
+from napari_quorum.classifiers import CLASSIFIERS, Classifier, as_classifier, unused_name
 from napari_quorum.core.volume import Volume
 from napari_quorum.io.read import can_load
+from napari_quorum.parameters import parameter, parameters_of, validate, values_of
 
 
 @dataclass(frozen=True)
@@ -19,6 +21,47 @@ class LabelMap:
 
 
 Voter: TypeAlias = Classifier | LabelMap
+
+
+@dataclass(frozen=True, kw_only=True)
+class Unknown(Classifier):
+    """Stands for a saved run's classifier whose class this program has not imported."""
+
+    id, title = "unknown", "Unknown"
+    record: Mapping[str, Any] = field(hash=False)
+
+    def begin(self, sample: Any, fcm: Any) -> NoReturn:
+        raise ValueError(
+            f"The classifier {self.record['class']} is not part of napari-quorum; import the file "
+            "that defines it before you load the settings."
+        )
+
+
+def describe(voter: Voter) -> dict[str, Any]:
+    """Plain values for JSON."""
+    if isinstance(voter, LabelMap):
+        return {"id": None, "parameters": {}}
+    if isinstance(voter, Unknown):
+        return dict(voter.record)
+    own = {} if CLASSIFIERS.get(voter.id) is type(voter) else {"class": type(voter).__name__}
+    return {"id": voter.id, "parameters": values_of(voter), **own}
+
+
+def restore(record: Mapping[str, Any]) -> Voter:
+    """Undo `describe`. A file never makes us import anything."""
+    if record["id"] is None:
+        return LabelMap()
+    if "class" not in record and record["id"] in CLASSIFIERS:
+        return CLASSIFIERS[record["id"]](**record["parameters"])
+    record = {"class": record["id"]} | {k: v for k, v in record.items() if k != "name"}
+    kinds = [Classifier]
+    for kind in kinds:
+        kinds += kind.__subclasses__()
+        is_named = (kind.__name__, getattr(kind, "id", None)) == (record["class"], record["id"])
+        if is_named and parameters_of(kind).keys() == record["parameters"].keys():
+            with suppress(TypeError, ValueError):  # it has changed since
+                return kind(**record["parameters"])
+    return Unknown(record=record)
 
 
 def as_voter(member: Any) -> Voter:
@@ -41,3 +84,55 @@ def name_members(members: Iterable[Any]) -> dict[str, Voter]:
     if not named:
         raise ValueError("An ensemble needs at least one member.")
     return named
+
+
+@dataclass(frozen=True, kw_only=True)
+class Assumptions:
+    """What one member takes for granted, besides its equations. None leaves it to the run."""
+
+    gain: str | None = parameter(
+        None,
+        "The gain that is removed first: none, a smooth one, or a finer one as well.",
+        kind=str,
+        choices=("none", "smooth", "fine"),
+    )
+    smoothing: float | None = parameter(
+        None, "Strength of the filter; 1 suits the measured noise.", kind=float, low=0, high=2
+    )
+    warp: str | None = parameter(
+        None,
+        "How closely the atlas is bent to the brain.",
+        kind=str,
+        choices=("affine", "coarse", "fine"),
+    )
+    prior_weight: float | None = parameter(
+        None, "The say of the atlas in the cortex, or of a given prior.", kind=float, low=0, high=4
+    )
+    centers: str | None = parameter(
+        None,
+        "Whence a brain's centres come: the member's own fit, the same with CSF from the "
+        "ventricles, or the means under the atlas.",
+        kind=str,
+        choices=("fitted", "ventricles", "atlas"),
+    )
+    boundary: float | None = parameter(
+        None,
+        "The share of a voxel that makes it the brighter of two classes.",
+        kind=float,
+        low=0.2,
+        high=0.8,
+    )
+
+    def __post_init__(self) -> None:
+        validate(self)
+
+    def over(self, defaults: Self) -> Self:
+        """These, with ``defaults`` for what is left open."""
+        return replace(defaults, **{k: v for k, v in values_of(self).items() if v is not None})
+
+
+class MemberSpec(NamedTuple):
+    """All that sets one member apart."""
+
+    voter: Voter
+    assumptions: Assumptions

@@ -6,22 +6,22 @@ from typing import Any, Self
 
 import numpy as np
 
-from napari_quorum.classifiers import CLASSIFIERS, DEFAULT_MEMBERS, Classifier
-from napari_quorum.engine.members import LabelMap, Voter, name_members
+from napari_quorum.classifiers import DEFAULT_MEMBERS, Classifier
+from napari_quorum.engine.classes import BY_BRIGHTNESS
+from napari_quorum.engine.members import (
+    Assumptions,
+    MemberSpec,
+    Voter,
+    describe,
+    name_members,
+    restore,
+)
 from napari_quorum.ensemble.diversity import theta_for
 from napari_quorum.parameters import parameter, validate, values_of
 
 VOTE_RULES = ("majority", "weighted", "staple")
 MEMBERSHIP_RULES = ("sum", "product", "max", "min", "median")
 MAX_CLASSES = 16
-
-TISSUES = {
-    "T1": ("CSF", "GM", "WM"),
-    "T2": ("WM", "GM", "CSF"),
-    "PD": ("WM", "GM", "CSF"),
-    "FLAIR": ("CSF", "WM", "GM"),
-}
-"""The brain's tissues from dark to bright in each contrast."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,6 +31,8 @@ class Settings:
     n_classes: int = parameter(3, "Number of classes inside the mask.", low=1, high=MAX_CLASSES)
     members: Mapping[str, Voter] = field(default_factory=lambda: name_members(DEFAULT_MEMBERS))
     """By name, in voting order. A list is named."""
+    assumptions: Mapping[str, Assumptions] = field(default_factory=dict)
+    """By member, where they are to differ from the run's. Those of absent members are dropped."""
     bias_correction: bool = parameter(
         True, "Remove one smooth gain field before the members run, where the image has one."
     )
@@ -44,7 +46,7 @@ class Settings:
         None,
         "MR contrast of the first channel. It names the tissues, and strips a skull.",
         kind=str,
-        choices=tuple(TISSUES),
+        choices=tuple(BY_BRIGHTNESS),
     )
     rule: str = parameter(
         "majority", "How the members are combined.", choices=VOTE_RULES + MEMBERSHIP_RULES
@@ -66,6 +68,12 @@ class Settings:
     def __post_init__(self) -> None:
         validate(self)
         object.__setattr__(self, "members", name_members(self.members))
+        stated = {
+            name: own if isinstance(own, Assumptions) else Assumptions(**own)
+            for name, own in self.assumptions.items()
+            if name in self.members
+        }
+        object.__setattr__(self, "assumptions", stated)
         if self.weights is not None:
             object.__setattr__(self, "weights", self._named_weights(self.weights))
 
@@ -92,25 +100,32 @@ class Settings:
         return self.bias_correction if self.denoise is None else self.denoise
 
     @property
+    def shared(self) -> Assumptions:
+        """What a member assumes unless it is told otherwise."""
+        gain = "smooth" if self.bias_correction else "none"
+        return Assumptions(gain=gain, smoothing=float(self.denoises), prior_weight=1)
+
+    def specs(self) -> dict[str, MemberSpec]:
+        """Each member, with its assumptions in full."""
+        return {
+            name: MemberSpec(voter, self.assumptions.get(name, Assumptions()).over(self.shared))
+            for name, voter in self.members.items()
+        }
+
+    @property
     def threshold(self) -> float:
         """The θ in force: ``theta`` where it is given, else that of ``agreement``."""
         return theta_for(self.agreement, self.n_classes) if self.theta is None else self.theta
 
     def to_dict(self) -> dict[str, Any]:
         """Plain values for JSON."""
-        members: list[dict[str, Any]] = [
-            {"name": name, "id": None, "parameters": {}}
-            if isinstance(classifier, LabelMap)
-            else {"name": name, "id": classifier.id, "parameters": values_of(classifier)}
-            for name, classifier in self.members.items()
-        ]
-        return {**values_of(self), "members": members, "weights": self.weights}
+        members = [{"name": name, **describe(voter)} for name, voter in self.members.items()]
+        assumptions = {name: values_of(own) for name, own in self.assumptions.items()}
+        rest = {"members": members, "assumptions": assumptions, "weights": self.weights}
+        return values_of(self) | rest
 
     @classmethod
     def from_dict(cls, record: Mapping[str, Any]) -> Self:
         """Undo `to_dict`."""
-        members: dict[str, Voter] = {}
-        for entry in record["members"]:
-            kind = None if entry["id"] is None else CLASSIFIERS[entry["id"]]
-            members[entry["name"]] = LabelMap() if kind is None else kind(**entry["parameters"])
+        members = {entry["name"]: restore(entry) for entry in record["members"]}
         return cls(**{**record, "members": members})

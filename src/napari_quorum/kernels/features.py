@@ -19,15 +19,34 @@ from napari_quorum.kernels.lanes import (
 
 @kernel
 def rescale(
-    groups: Integers, inside: Floats, factors: Floats, limits: Floats, ungain: Floats, x: Floats
+    groups: Integers, inside: Floats, x: Floats, table: Floats, ungain: Floats, out: Floats
 ) -> None:
-    """In place, x times its channel's factor, clipped, times any ``ungain``; 0 outside the mask."""
+    """x less an offset, times a factor, clipped, times any ``ungain``; 0 outside the mask.
+
+    ``table`` has a channel's offset, factor and two limits in each row.
+    """
     for c in range(len(x)):
         for k in groups:
-            scaled = minimum(maximum(load(x, c, k) * factors[c], limits[c, 0]), limits[c, 1])
+            scaled = (load(x, c, k) - table[c, 0]) * table[c, 1]
+            scaled = minimum(maximum(scaled, table[c, 2]), table[c, 3])
             if len(ungain):
                 scaled *= load(ungain, c, k)
-            store(x, c, k, if_above(load(inside, 0, k), 0, scaled, 0))
+            store(out, c, k, if_above(load(inside, 0, k), 0, scaled, 0))
+
+
+@kernel
+def mix_penalties(groups: Integers, rows: Floats, weights: Floats, out: Floats) -> None:
+    """out_i = Σ_r weights_r rows_(r c + i) for c classes, less the least of these."""
+    for k in groups:
+        least = spread(1e30)
+        for i in range(len(out)):
+            total = spread(0)
+            for r in range(len(weights)):
+                total += weights[r] * load(rows, r * len(out) + i, k)
+            store(out, i, k, total)
+            least = minimum(least, total)
+        for i in range(len(out)):
+            store(out, i, k, load(out, i, k) - least)
 
 
 @kernel

@@ -1,18 +1,22 @@
 """Smooth fields, held on a coarse grid: a gain or a bias varies over centimetres, not voxels."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 
 from napari_quorum.core.arrays import Floats, Integers
+from napari_quorum.core.orientation import Reorientation
 from napari_quorum.kernels.jit import inline, kernel
-from napari_quorum.kernels.lanes import WIDTH, load, store
+from napari_quorum.kernels.lanes import WIDTH
 
 _CELLS_PER_SIGMA = 1.8
 _LEAST_POINTS_PER_SIGMA = 2
+_PARTS = 32
+"""A voxel's place between two nodes is rounded to this many steps."""
 
 
 @dataclass(frozen=True)
@@ -65,64 +69,90 @@ class FieldGrid:
             rotating = rotating.reshape(len(gaussian), -1).T @ gaussian
         return rotating.reshape(sums.shape)
 
-    def interpolate(
-        self, nodes: Floats, origin: Sequence[int], limits: Integers, out: Floats
-    ) -> None:
-        """Fill ``out``, (rows, z, y, x) from ``origin``, linearly; in z and y within ``limits``."""
-        first = tuple(a + n / 2 - o for a, n, o in zip(self.corner, self.cell, origin, strict=True))
-        for row, box in zip(nodes, out, strict=True):
-            _interpolate(row.reshape(self.shape), first, self.cell, limits, box)
 
-
-class Field(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Field:
     """Rows of float32 values, (rows, cells), at the nodes of a grid."""
 
     grid: FieldGrid
     nodes: Floats
 
+    @cached_property
+    def _whole(self) -> tuple[Integers, Floats]:
+        """The nodes in 16 bits, and the worth of 1 in each row."""
+        units = np.maximum(np.abs(self.nodes).max(axis=1), 1e-30).astype(np.float32) / 32767
+        return np.rint(self.nodes / units[:, None]).astype(np.int16, "C"), units
+
+    def interpolate(
+        self, frame: Reorientation, first: Sequence[int], limits: Integers, out: Floats
+    ) -> None:
+        """Fill ``out``, (rows, z, y, x), linearly; in z and y only within ``limits``.
+
+        ``frame`` turns its axes into the grid's, where its first voxel has the index ``first``.
+        The sums are of whole numbers, so the order of the axes cannot change a bit.
+        """
+        grid, axes = self.grid, np.empty((3, 5), np.int64)
+        for i, axis in enumerate(frame.order):
+            start = round(2 * (first[i] - grid.corner[i])) - grid.cell[i]
+            step, stride = -2 if axis in frame.backwards else 2, math.prod(grid.shape[i + 1 :])
+            axes[axis] = start, step, grid.cell[i], grid.shape[i], stride
+        for row, unit, box in zip(*self._whole, out, strict=True):
+            _interpolate(row, unit / np.float32(_PARTS**3), axes, limits, box)
+
 
 @inline
-def _between(at: int, first: float, cell: int, n_nodes: int) -> tuple[int, int, np.float32]:
-    place = min(max((at - first) / cell, 0.0), n_nodes - 1.0)
-    below = int(place)
-    return below, min(below + 1, n_nodes - 1), np.float32(place - below)
+def _between(at: int, axes: Integers, axis: int) -> tuple[int, int, int]:
+    """The nodes on either side of a voxel, and the second's weight in `_PARTS`."""
+    half_voxels, cell, last = axes[axis, 0] + axes[axis, 1] * at, axes[axis, 2], axes[axis, 3] - 1
+    place = min(max((half_voxels * _PARTS + cell) // (2 * cell), 0), last * _PARTS)
+    return place // _PARTS, min(place // _PARTS + 1, last), place % _PARTS
 
 
 @inline
-def _mix(f: Floats, a: int, b: int, share: np.float32, out: Floats, at: int, n: int) -> None:
-    """``n`` values between those from ``a`` and from ``b``. It may run on for part of a group."""
-    for k in range(0, n, WIDTH):
-        store(out, 0, at + k, load(f, 0, a + k) + share * (load(f, 0, b + k) - load(f, 0, a + k)))
+def _span(axes: Integers, limits: Integers, axis: int) -> tuple[int, int]:
+    """The first node that the voxels within the limits need, and how many."""
+    a, b = _between(limits[axis, 0], axes, axis), _between(limits[axis, 1] - 1, axes, axis)
+    return min(a[0], b[0]), max(a[1], b[1]) + 1 - min(a[0], b[0])
+
+
+@inline
+def _mix(f: Integers, a: int, b: int, share: int, unit: Any, out: Any, at: int, n: int) -> None:
+    """``n`` values between those from ``a`` and from ``b``. Unsigned indices vectorise."""
+    near, far = np.int32(_PARTS - share), np.int32(share)
+    for k in range(np.uint64(n)):
+        mixed = np.int32(f[np.uint64(a) + k] * near + f[np.uint64(b) + k] * far)
+        out[np.uint64(at) + k] = np.float32(mixed) * unit if unit is not None else mixed
 
 
 @kernel
 def _interpolate(
-    nodes: Floats, first: Sequence[float], cell: Sequence[int], limits: Integers, out: Floats
+    nodes: Integers, unit: np.float32, axes: Integers, limits: Integers, out: Floats
 ) -> None:
     """One axis at a time, so that the last and largest step mixes whole planes."""
-    (nz, ny, nx), (_, height, width) = nodes.shape, out.shape
-    z0, z1, y0, y1 = limits[0, 0], limits[0, 1], limits[1, 0], limits[1, 1]
-    low_z, low_y = _between(z0, first[0], cell[0], nz)[0], _between(y0, first[1], cell[1], ny)[0]
-    n_planes = _between(z1 - 1, first[0], cell[0], nz)[1] + 1 - low_z
-    n_lines = _between(y1 - 1, first[1], cell[1], ny)[1] + 1 - low_y
-    lines, plane = np.zeros(n_planes * n_lines * width + WIDTH, np.float32), (y1 - y0) * width
+    _, height, width = out.shape
+    (low_z, n_planes), (low_y, n_lines) = _span(axes, limits, 0), _span(axes, limits, 1)
+    y0, plane = limits[1, 0], (limits[1, 1] - limits[1, 0]) * width
+    across, lines = np.empty((3, width), np.uint32), np.empty(n_planes * n_lines * width, np.int32)
     for x in range(width):
-        a, b, share = _between(x, first[2], cell[2], nx)
+        a, b, across[2, x] = _between(x, axes, 2)
+        across[0, x], across[1, x] = a * axes[2, 4], b * axes[2, 4]
+    for line in range(n_planes * n_lines):
+        z, y = low_z + line // n_lines, low_y + line % n_lines
+        row, at = np.uint64(z * axes[0, 4] + y * axes[1, 4]), np.uint64(line * width)
+        for k in range(np.uint64(width)):
+            left, right = nodes[row + across[0, k]], nodes[row + across[1, k]]
+            lines[at + k] = left * _PARTS + (right - left) * np.int32(across[2, k])
+    planes = np.empty(n_planes * plane, np.int32)
+    for y in range(y0, limits[1, 1]):
+        a, b, share = _between(y, axes, 1)
         for z in range(n_planes):
-            for y in range(n_lines):
-                left, right = nodes[low_z + z, low_y + y, a], nodes[low_z + z, low_y + y, b]
-                lines[(z * n_lines + y) * width + x] = left + share * (right - left)
-    planes = np.empty(n_planes * plane + WIDTH, np.float32)
-    store(planes, 0, n_planes * plane, 0)
-    for z in range(n_planes):
-        for y in range(y0, y1):
-            a, b, share = _between(y, first[1], cell[1], ny)
-            a, b = (z * n_lines + a - low_y) * width, (z * n_lines + b - low_y) * width
-            _mix(lines, a, b, share, planes, z * plane + (y - y0) * width, width)
-    for z in range(z0, z1):
-        a, b, share = _between(z, first[0], cell[0], nz)
-        a, b = (a - low_z) * plane, (b - low_z) * plane
-        _mix(planes, a, b, share, out, (z * height + y0) * width, plane)
+            near, far = (z * n_lines + a - low_y) * width, (z * n_lines + b - low_y) * width
+            _mix(lines, near, far, share, None, planes, z * plane + (y - y0) * width, width)
+    flat = out.reshape(-1)
+    for z in range(limits[0, 0], limits[0, 1]):
+        a, b, share = _between(z, axes, 0)
+        near, far = (a - low_z) * plane, (b - low_z) * plane
+        _mix(planes, near, far, share, unit, flat, (z * height + y0) * width, plane)
 
 
 @kernel

@@ -36,4 +36,4 @@ def inline(function: _F) -> _F:
     """Compile into the kernels that call it. It may neither make nor return an array."""
     # Numba's one private name here. Without it each array that a helper touches costs two atomic
     # operations a call; benchmarks/kernels.py measures that.
-    return cast("_F", register_jitable(forceinline=True, _nrt=False, **_OPTIONS)(function))
+    return register_jitable(forceinline=True, _nrt=False, **_OPTIONS)(function)

@@ -11,11 +11,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from napari_quorum.core.arrays import Floats, Integers, Mask
+from napari_quorum.core.orientation import Reorientation
 from napari_quorum.kernels.jit import kernel
 from napari_quorum.kernels.lanes import WIDTH
 
 REACH = 2
 """The longest step to a neighbour along an axis."""
+
+UPRIGHT = Reorientation((0, 1, 2))
 
 _LINE = 16
 """Voxels in a cache line. Rows and groups start on one, so that most neighbours are aligned."""
@@ -49,15 +52,23 @@ class Layout:
     """The part of a box whose results count. The rest is halo and padding."""
     axes: tuple[bool, ...]
     n_boxes: int = 1
+    frame: Reorientation = UPRIGHT
+    """To the axes in which offsets and fields are given, which are the same for any storage."""
 
     @classmethod
     def padded(
-        cls, shape: Sequence[int], axes: tuple[bool, ...], core: tuple[slice, ...] | None = None
+        cls,
+        shape: Sequence[int],
+        axes: tuple[bool, ...],
+        core: tuple[slice, ...] | None = None,
+        frame: Reorientation = UPRIGHT,
     ) -> "Layout":
         """One box, with the padding that keeps its rows and planes apart."""
         z, y, x = shape
         core = core or tuple(slice(0, n) for n in shape)
-        return cls((z, y + REACH * axes[1], _round_up(x + REACH * axes[2], _LINE)), core, axes)
+        return cls(
+            (z, y + REACH * axes[1], _round_up(x + REACH * axes[2], _LINE)), core, axes, 1, frame
+        )
 
     @cached_property
     def strides(self) -> Integers:
@@ -80,8 +91,9 @@ class Layout:
         return flat[..., self.guard : stop].reshape(*flat.shape[:-1], *self.shape, self.n_boxes)
 
     def steps(self, offsets: Integers) -> Integers:
-        """The flat steps of (n, 3) offsets."""
-        steps: Integers = offsets.dot(self.strides)
+        """The flat steps of (n, 3) offsets in the `frame`."""
+        order, backwards = self.frame
+        steps: Integers = offsets.dot([self.strides[i] * (-1) ** (i in backwards) for i in order])
         return steps
 
     def limits(self, depth: int) -> Integers:

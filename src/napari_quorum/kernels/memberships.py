@@ -28,19 +28,21 @@ _NEAR = 1e-12
 _TINY, _HUGE = 1e-30, 1e30
 _LOG2_E = float(np.log2(np.e))
 
-Space = tuple[Floats, Floats, Floats, Floats]
-"""What distances need: z, the optional w and floor of `Features`, and centres with offsets last."""
+Space = tuple[Floats, Floats, Floats, Floats, Floats]
+"""For distances: z, the optional w, floor and penalty, and centres with their offsets last."""
 Neighbourhood = tuple[Integers, Floats]
 """The flat steps to one of each opposite pair of neighbours, and their weights."""
 
 
 @inline
 def _distance(space: Space, i: int, k: int) -> Lanes:
-    """D_i = Σ_channels w (z − v_i)² + floor + offset_i."""
-    z, w, floor, v = space
+    """D_i = Σ_channels w (z − v_i)² + floor + penalty_i + offset_i."""
+    z, w, floor, penalty, v = space
     d = spread(v[i, len(z)])
     if len(floor):
         d += load(floor, 0, k)
+    if len(penalty):
+        d += load(penalty, i, k)
     for c in range(len(z)):
         gap = load(z, c, k) - v[i, c]
         d += gap * gap * load(w, c, k) if len(w) else gap * gap
@@ -86,8 +88,8 @@ def _finish(u: Floats, k: int, m: float, running: Lanes, inside: Floats) -> None
 
 
 @inline
-def _neighbour_sum(hood: Neighbourhood, f: Floats, i: int, k: int) -> Lanes:
-    steps, weights = hood
+def _neighbour_sum(around: Neighbourhood, f: Floats, i: int, k: int) -> Lanes:
+    steps, weights = around
     total = spread(0)
     for n in range(len(steps)):
         total += weights[n] * (load(f, i, k - steps[n]) + load(f, i, k + steps[n]))
@@ -95,18 +97,18 @@ def _neighbour_sum(hood: Neighbourhood, f: Floats, i: int, k: int) -> Lanes:
 
 
 @inline
-def _shares(hood: Neighbourhood, inside: Floats, k: int, own: float) -> tuple[Lanes, Lanes]:
+def _shares(around: Neighbourhood, inside: Floats, k: int, own: float) -> tuple[Lanes, Lanes]:
     """The weights of the neighbours' sum and of the voxel in a mean. A lone voxel is its own."""
-    count = _neighbour_sum(hood, inside, 0, k)
+    count = _neighbour_sum(around, inside, 0, k)
     own_count = if_above(count, 0, own, 1)
     share = 1 / (count + own_count)
     return share, share * own_count
 
 
 @inline
-def _mean(hood: Neighbourhood, shares: tuple[Lanes, Lanes], f: Floats, i: int, k: int) -> Lanes:
+def _mean(around: Neighbourhood, shares: tuple[Lanes, Lanes], f: Floats, i: int, k: int) -> Lanes:
     """⟨f⟩, for an f that is 0 outside the mask."""
-    return shares[0] * _neighbour_sum(hood, f, i, k) + shares[1] * load(f, i, k)
+    return shares[0] * _neighbour_sum(around, f, i, k) + shares[1] * load(f, i, k)
 
 
 # Memberships.
@@ -128,7 +130,7 @@ def mfcm(
     groups: Integers,
     inside: Floats,
     space: Space,
-    hood: Neighbourhood,
+    around: Neighbourhood,
     previous: Floats,
     m: float,
     alpha: float,
@@ -136,9 +138,9 @@ def mfcm(
 ) -> None:
     """u = U[D (1 − α ⟨previous⟩)²]."""
     for k in groups:
-        running, shares = _start(m), _shares(hood, inside, k, 0.0)
+        running, shares = _start(m), _shares(around, inside, k, 0.0)
         for i in range(len(u)):
-            factor = 1 - alpha * _mean(hood, shares, previous, i, k)
+            factor = 1 - alpha * _mean(around, shares, previous, i, k)
             d = _distance(space, i, k) * factor * factor
             running = _enter(u, i, k, d, m, running)
         _finish(u, k, m, running, inside)
@@ -151,16 +153,16 @@ def _kappa(space: Space, i: int, k: int, sigma: float) -> Lanes:
 
 @inline
 def _mean_trust(
-    hood: Neighbourhood, shares: tuple[Lanes, Lanes], u: Floats, i: int, k: int, m: float
+    around: Neighbourhood, shares: tuple[Lanes, Lanes], u: Floats, i: int, k: int, m: float
 ) -> Lanes:
     """⟨1 − (1 − u)^m⟩, whose terms are 0 outside the mask as u is."""
     total, own = spread(0), load(u, i, k)
     if m == 2:
-        for step in hood[0]:
+        for step in around[0]:
             a, b = load(u, i, k - step), load(u, i, k + step)
             total += a * (2 - a) + b * (2 - b)
         return shares[0] * total + shares[1] * own * (2 - own)
-    for step in hood[0]:
+    for step in around[0]:
         total += 2 - power(1 - load(u, i, k - step), m) - power(1 - load(u, i, k + step), m)
     return shares[0] * total + shares[1] * (1 - power(1 - own, m))
 
@@ -170,7 +172,7 @@ def skfcm(
     groups: Integers,
     inside: Floats,
     space: Space,
-    hood: Neighbourhood,
+    around: Neighbourhood,
     previous: Floats,
     m: float,
     alpha: float,
@@ -179,9 +181,9 @@ def skfcm(
 ) -> None:
     """u = U[1 − κ + α ⟨(1 − previous)^m⟩], for κ = exp(−D / σ²)."""
     for k in groups:
-        running, shares = _start(m), _shares(hood, inside, k, 0.0)
+        running, shares = _start(m), _shares(around, inside, k, 0.0)
         for i in range(len(u)):
-            doubt = 1 - _mean_trust(hood, shares, previous, i, k, m)
+            doubt = 1 - _mean_trust(around, shares, previous, i, k, m)
             d = 1 - _kappa(space, i, k, sigma) + alpha * doubt
             running = _enter(u, i, k, d, m, running)
         _finish(u, k, m, running, inside)
@@ -191,7 +193,7 @@ def skfcm(
 def sfcm(
     groups: Integers,
     inside: Floats,
-    hood: Neighbourhood,
+    around: Neighbourhood,
     u: Floats,
     p: float,
     q: float,
@@ -199,22 +201,22 @@ def sfcm(
 ) -> None:
     """u^p (⟨u⟩⁺)^q, normalised."""
     for k in groups:
-        total, shares = spread(0), _shares(hood, inside, k, 1.0)
+        total, shares = spread(0), _shares(around, inside, k, 1.0)
         for i in range(len(u)):
-            weight = power(load(u, i, k), p) * power(_mean(hood, shares, u, i, k), q)
+            weight = power(load(u, i, k), p) * power(_mean(around, shares, u, i, k), q)
             store(out, i, k, weight)
             total += weight
         _normalise(out, k, total, inside)
 
 
 @kernel
-def frbs(groups: Integers, inside: Floats, hood: Neighbourhood, u: Floats, out: Floats) -> None:
+def frbs(groups: Integers, inside: Floats, around: Neighbourhood, u: Floats, out: Floats) -> None:
     """H ⟨u⟩ + (1 − H) u, normalised, for H = 1 − 4 (⟨u²⟩ − ⟨u⟩²) in 0..1."""
-    steps = hood[0]
+    steps = around[0]
     for k in groups:
-        total, shares = spread(0), _shares(hood, inside, k, 0.0)
+        total, shares = spread(0), _shares(around, inside, k, 0.0)
         for i in range(len(u)):
-            own, mean, squares = load(u, i, k), _mean(hood, shares, u, i, k), spread(0)
+            own, mean, squares = load(u, i, k), _mean(around, shares, u, i, k), spread(0)
             for step in steps:
                 squares += power(load(u, i, k - step), 2) + power(load(u, i, k + step), 2)
             variance = shares[0] * squares + shares[1] * own * own - mean * mean
@@ -229,7 +231,7 @@ def hmrf(
     groups: Integers,
     inside: Floats,
     space: Space,
-    hood: Neighbourhood,
+    around: Neighbourhood,
     previous: Floats,
     variance: float,
     beta: float,
@@ -238,11 +240,11 @@ def hmrf(
     """u = exp(−D / 2σ² + β ⟨previous⟩), normalised; ``previous`` is optional."""
     precision = 0.5 / max(variance, _NEAR)
     for k in groups:
-        least, total, shares = spread(_HUGE), spread(0), _shares(hood, inside, k, 0.0)
+        least, total, shares = spread(_HUGE), spread(0), _shares(around, inside, k, 0.0)
         for i in range(len(u)):
             energy = precision * _distance(space, i, k)
             if len(previous):
-                energy -= beta * _mean(hood, shares, previous, i, k)
+                energy -= beta * _mean(around, shares, previous, i, k)
             store(u, i, k, energy)
             least = minimum(least, energy)
         for i in range(len(u)):
@@ -340,6 +342,43 @@ def vote(groups: Integers, inside: Floats, u: Floats, labels: Labels, total: Flo
             if len(total):
                 store(total, i, k, load(total, i, k) + value)
         store(labels, 0, k, choice * load(inside, 0, k))
+
+
+@kernel
+def add_fractions(
+    groups: Integers, inside: Floats, d: Floats, gaps: Floats, share: float, total: Floats
+) -> None:
+    """Add ``share`` of f_i = min_j (½ + (D_j − D_i) / 2 gap_ij), in 0..1 and normalised.
+
+    With the centres' squared gaps, that is how far a voxel lies along the way from j to i.
+    """
+    f = np.empty((len(d), WIDTH), np.float32)
+    for k in groups:
+        norm = spread(_TINY)
+        for i in range(len(d)):
+            least = spread(1)
+            for j in range(len(d)):
+                if j != i:
+                    lead = (load(d, j, k) - load(d, i, k)) * (0.5 / max(gaps[i, j], _NEAR))
+                    least = minimum(least, 0.5 + lead)
+            store(f, i, 0, maximum(least, 0))
+            norm += maximum(least, 0)
+        weight = share * load(inside, 0, k) / norm
+        for i in range(len(d)):
+            store(total, i, k, load(total, i, k) + load(f, i, 0) * weight)
+
+
+@kernel
+def purify(groups: Integers, inside: Floats, around: Neighbourhood, f: Floats, out: Floats) -> None:
+    """(0.7 f + 0.3 ⟨f⟩⁺) √⟨f⟩⁺, normalised: a share that no neighbour bears out is mostly noise."""
+    for k in groups:
+        total, shares = spread(0), _shares(around, inside, k, 1.0)
+        for i in range(len(f)):
+            mean = _mean(around, shares, f, i, k)
+            weight = if_above(mean, 0, (0.7 * load(f, i, k) + 0.3 * mean) * power(mean, 0.5), 0)
+            store(out, i, k, weight)
+            total += weight
+        _normalise(out, k, total, inside)
 
 
 @kernel

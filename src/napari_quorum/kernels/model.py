@@ -12,6 +12,11 @@ if TYPE_CHECKING:
     from napari_quorum.kernels.fields import Field
 
 
+def distances(a: Floats, b: Floats) -> Floats:
+    """Squared, between the rows of ``a`` and the columns of ``b``."""
+    return np.asarray(sum(np.square(np.subtract.outer(p, q)) for p, q in zip(a.T, b, strict=True)))
+
+
 class Features(NamedTuple):
     """Every classifier's distance has the form D_i = Σ_channels w (z − v_i)² + floor."""
 
@@ -41,6 +46,11 @@ class Model:
     def at(cls, centers: Floats) -> Self:
         """A model that has only centres."""
         return cls(centers, np.zeros(len(centers)), np.ones(len(centers)))
+
+    @property
+    def gaps(self) -> Floats:
+        """(classes, classes): the squared distances between the centres."""
+        return distances(self.centers, self.centers.T)
 
     @cached_property
     def table(self) -> Floats:

@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import cached_property, lru_cache
 from typing import Any, Self
 
@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike, NDArray
 from napari_quorum.core.arrays import Floats, Integers, Labels
 from napari_quorum.kernels import features
 from napari_quorum.kernels import memberships as kernels
-from napari_quorum.kernels.buffers import scratch
+from napari_quorum.kernels.buffers import aligned, scratch
 from napari_quorum.kernels.fields import Field, FieldGrid, gather, scatter
 from napari_quorum.kernels.lanes import WIDTH
 from napari_quorum.kernels.layout import Layout, neighbour_offsets, occupied_lines
@@ -33,7 +33,7 @@ def _weights(axes: tuple[bool, ...], radius: int, spacing: tuple[float, ...] | N
 
 
 class PackedVoxels:
-    """Scaled intensities and a mask in a flat `Layout`.
+    """Scaled intensities and a mask in a flat `Layout`, as one member sees them.
 
     Results are right in the core and, where an operation takes a ``depth``, that far beyond it.
     They live in named buffers of the pool, so the next result of that name overwrites them.
@@ -41,17 +41,30 @@ class PackedVoxels:
 
     kernels, features = kernels, features
 
-    def __init__(self, layout: Layout, spacing: Sequence[float], x: Floats, inside: Floats) -> None:
+    def __init__(
+        self,
+        layout: Layout,
+        spacing: Sequence[float],
+        x: Floats,
+        inside: Floats,
+        covariates: Mapping[str, Floats],
+    ) -> None:
         self.layout = layout
         self.spacing = tuple(spacing)
+        """In mm, along the axes of the layout's frame."""
         self.x = x
         """(channels, voxels)"""
         self.inside = inside
         """(voxels,): 1 in the mask, else 0."""
+        self.covariates = covariates
+        """Further inputs by name, each (rows, voxels), unscaled and 0 outside the mask."""
+        self.penalty: Floats | None = None
+        """(classes, voxels): what a prior adds to the distances."""
         self._occupied = occupied_lines(inside)
         self._vacant = layout.groups_to_clear(self._occupied)
         self._groups: dict[int, Integers] = {}
         self._buffers: dict[tuple[str, int], NDArray[Any]] = {}
+        self._kept: dict[Hashable, Floats] = {}
 
     def fork(self) -> Self:
         """The same voxels with no results yet, for another classifier or thread."""
@@ -59,10 +72,35 @@ class PackedVoxels:
         twin._buffers = {}
         return twin
 
+    def showing(self, x: Floats, penalty: Floats | None = None) -> Self:
+        """The same voxels and buffers, with other intensities."""
+        twin = copy.copy(self)
+        twin.x, twin.penalty = x, penalty
+        return twin
+
+    def keep(self, key: Hashable, rows: int, fill: Callable[[Floats], object]) -> Floats:
+        """Rows that are filled once, for all the members that ask with ``key``."""
+        if key not in self._kept:
+            self._kept[key] = self.lasting(f"kept {len(self._kept)}", rows)
+            fill(self._kept[key])
+        return self._kept[key]
+
+    def lasting(self, name: str, rows: int) -> Floats:
+        """Rows that hold their values for as long as these voxels are in use."""
+        return self.buffer(name, rows)
+
+    def checked(self, u: Any, model: Model) -> Floats:
+        """Memberships from a classifier, which may be plain NumPy, as the kernels need them."""
+        if np.shape(u) != (shape := (len(model.centers), self.layout.size)):
+            raise ValueError(f"Memberships must be (classes, voxels), {shape}; got {np.shape(u)}.")
+        if any(u is own for own in self._buffers.values()):
+            return np.asarray(u)
+        return np.where((self.inside > 0) & np.isfinite(u), u, 0).astype(np.float32, "C")
+
     @staticmethod
     def optional(array: Floats | None) -> Floats:
         """An optional array as a kernel takes it."""
-        return _ABSENT if array is None else array
+        return _ABSENT if array is None else np.ascontiguousarray(array, np.float32)
 
     def groups(self, depth: int = 0) -> Integers:
         """What a kernel visits."""
@@ -92,13 +130,26 @@ class PackedVoxels:
 
     def space(self, seen: Features, model: Model) -> Space:
         """What a kernel measures distances with."""
-        return seen.z, self.optional(seen.w), self.optional(seen.floor), model.table
+        for part, rows in zip(seen, (len(self.x), len(self.x), 1), strict=True):
+            if part is not None and part.shape != (shape := (rows, self.layout.size)):
+                raise ValueError(f"Features must be (rows, voxels), {shape}; got {part.shape}.")
+        z, w, floor, penalty = map(self.optional, (*seen, self.penalty))
+        return z, w, floor, penalty, model.table
 
-    def hood(self, radius: int, by_distance: bool = False) -> Neighbourhood:
+    def neighbours(self, radius: int, by_distance: bool = False) -> Neighbourhood:
         """A voxel's neighbours, each with a weight of 1 or of 1 / distance."""
-        offsets = neighbour_offsets(self.layout.axes, radius)
-        weights = _weights(self.layout.axes, radius, self.spacing if by_distance else None)
-        return self.layout.steps(offsets), weights
+        axes = tuple(self.layout.axes[i] for i in self.layout.frame.order)
+        weights = _weights(axes, radius, self.spacing if by_distance else None)
+        return self.layout.steps(neighbour_offsets(axes, radius)), weights
+
+    def neighbour_mean(self, f: Floats, radius: int = 1) -> Floats:
+        """⟨f⟩ along the last axis, in plain NumPy. A voxel with no neighbour keeps its value."""
+        f, steps = np.where(self.inside > 0, f, 0), self.neighbours(radius)[0]
+        total, count = (
+            sum((np.roll(a, s, -1) + np.roll(a, -s, -1) for s in steps), np.zeros_like(a))
+            for a in (f, self.inside)
+        )
+        return np.where(count > 0, total / np.maximum(count, 1), f)
 
     def memberships(self, seen: Features, model: Model, m: float, depth: int = 0) -> Floats:
         """U[D], (classes, voxels)."""
@@ -106,10 +157,10 @@ class PackedVoxels:
         kernels.fcm(self.groups(depth), self.inside, self.space(seen, model), m, u)
         return u
 
-    def distances(self, seen: Features, model: Model, sigma: float = 0.0) -> Floats:
+    def distances(self, seen: Features, model: Model, sigma: float = 0.0, depth: int = 0) -> Floats:
         """D or, for a σ above 0, exp(−D / σ²); (classes, voxels)."""
         d = self.buffer("d", len(model.centers))
-        kernels.distances(self.groups(), self.space(seen, model), sigma, d)
+        kernels.distances(self.groups(depth), self.space(seen, model), sigma, d)
         return d
 
     def blend_neighbours(
@@ -124,7 +175,13 @@ class PackedVoxels:
     ) -> Features:
         """The features of a distance with a neighbour term; see `features.blend_neighbours`."""
         blend, floor = self.buffer("z", len(self.x)), self.buffer("floor", 1)
-        voxels = self.groups(depth), self.inside, self.hood(radius)[0], self.x, self.optional(bias)
+        voxels = (
+            self.groups(depth),
+            self.inside,
+            self.neighbours(radius)[0],
+            self.x,
+            self.optional(bias),
+        )
         features.blend_neighbours(*voxels, alpha, of_mean, h, blend, floor)
         return Features(blend, floor=floor)
 
@@ -136,36 +193,32 @@ class PackedVoxels:
 
     def evaluate(self, field: Field, depth: int = 0) -> Floats:
         """A field's rows at the voxels."""
+        values = self.buffer("field", len(field.nodes))
+        self.spread(field, depth, values)
+        return values
+
+    def spread(self, field: Field, depth: int, out: Floats) -> None:
+        """The same, into ``out``."""
         raise NotImplementedError
 
 
 class PackedBlock(PackedVoxels):
     """One box of the image, to be labelled."""
 
-    origin: Sequence[int] = (0, 0, 0)
-    """Where the box's first voxel lies in the image."""
+    first: Sequence[int] = (0, 0, 0)
+    """The index of the box's first voxel, in the layout's frame."""
 
-    def evaluate(self, field: Field, depth: int = 0) -> Floats:
-        """A field's rows at the voxels, interpolated."""
-        values = self.buffer("field", len(field.nodes))
-        boxes = self.layout.boxes(values)[..., 0]
-        field.grid.interpolate(field.nodes, self.origin, self.layout.limits(depth), boxes)
-        return values
+    def spread(self, field: Field, depth: int, out: Floats) -> None:
+        layout = self.layout
+        field.interpolate(layout.frame, self.first, layout.limits(depth), layout.boxes(out)[..., 0])
 
 
 class PackedSample(PackedVoxels):
     """Voxels that stand for the whole image in a fit."""
 
-    def __init__(
-        self,
-        layout: Layout,
-        spacing: Sequence[float],
-        x: Floats,
-        inside: Floats,
-        corners: Integers,
-        extent: Sequence[slice],
-    ) -> None:
-        super().__init__(layout, spacing, x, inside)
+    def __init__(self, *packed: Any, corners: Integers, extent: Sequence[slice]) -> None:
+        super().__init__(*packed)
+        layout, inside, x = self.layout, self.inside, self.x
         self.weight = np.zeros(layout.size, np.float32)
         """Each voxel's say in the centres; 0 outside the core."""
         layout.boxes(self.weight)[layout.core] = layout.boxes(inside)[layout.core]
@@ -176,6 +229,9 @@ class PackedSample(PackedVoxels):
         self.has_true_zero = np.ones(len(x), bool)
         """By channel, whether 0 means no signal. Without that, a gain has no meaning."""
         self._cells: dict[FieldGrid, Integers] = {}
+
+    def lasting(self, name: str, rows: int) -> Floats:
+        return aligned(rows * self.layout.size, np.float32).reshape(rows, -1)
 
     @cached_property
     def counted(self) -> Integers:
@@ -192,8 +248,10 @@ class PackedSample(PackedVoxels):
         self, u: Floats, m: float, seen: Features, factor: Floats | None = None
     ) -> NDArray[np.float64]:
         """(2, classes, channels): the numerators and denominators of V[u^m factor, z]."""
-        rest = self.optional(factor), seen.z, self.optional(seen.w)
-        return np.asarray(kernels.weighted_sums(self.groups(), self.weight, u, float(m), *rest))
+        rest = map(self.optional, (factor, seen.z, seen.w))
+        return np.asarray(
+            kernels.weighted_sums(self.groups(), self.weight, self.optional(u), float(m), *rest)
+        )
 
     def class_sums(self, u: Floats, m: float, values: Floats) -> Floats:
         """Σ_i values_ri u_i^m at each voxel, for each row r of ``values``."""
@@ -219,18 +277,17 @@ class PackedSample(PackedVoxels):
         scatter(self.groups(), self._cells_in(grid), self.inside, f, sums)
         return sums
 
-    def evaluate(self, field: Field, depth: int = 0) -> Floats:
-        """A field's rows at the voxels, by cell: its change within one averages out of a fit."""
-        layout, values = self.layout, self.buffer("field", len(field.nodes))
-        if layout.n_boxes > 1 and any(layout.axes):  # a small box takes the cell of its middle
-            cells = np.empty((1, 1, 1, layout.n_boxes), np.uint32)
+    def spread(self, field: Field, depth: int, out: Floats) -> None:
+        """By cell, as a field's change within one averages out of a fit."""
+        layout = self.layout
+        if layout.n_boxes > 1 and any(layout.axes) and max(field.grid.cell) > 4:
+            cells = np.empty((1, 1, 1, layout.n_boxes), np.uint32)  # that of each box's middle
             middles = self.corners + np.array(layout.shape, np.int32)[:, None] // 2
             field.grid.number_cells(middles, cells)
-            within = layout.boxes(values)[:, *(slice(*pair) for pair in layout.limits(depth))]
+            within = layout.boxes(out)[:, *(slice(*pair) for pair in layout.limits(depth))]
             within[...] = field.nodes.take(cells, axis=1)
         else:
-            gather(self.groups(depth), self._cells_in(field.grid), field.nodes, values)
-        return values
+            gather(self.groups(depth), self._cells_in(field.grid), field.nodes, out)
 
 
 class Support:

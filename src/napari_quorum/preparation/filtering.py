@@ -1,7 +1,7 @@
 """The edge-preserving filter that runs before the members, as strongly as the noise asks."""
 
 import itertools
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -21,7 +21,8 @@ in step with the smoothing gives that back, and leaves a clean image alone.
 _DESIGN_VOXELS = 8_000
 
 
-class Filter(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Filter:
     """x + Σ weight δ / (1 + (δ / edge)²), over the differences δ to in-mask neighbours."""
 
     offsets: Integers

@@ -1,98 +1,103 @@
-"""What is done to the intensities before any member sees them: scale, shared gain and filter."""
+"""What is done to the voxels before a member sees them: scale, gain, filter and prior."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from functools import partial
+from typing import NamedTuple, Self, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
 
 from napari_quorum.classifiers.pointwise import percentiles
 from napari_quorum.core.arrays import Floats, Mask
-from napari_quorum.kernels.buffers import aligned
 from napari_quorum.kernels.fields import Field
-from napari_quorum.kernels.layout import REACH, Layout
-from napari_quorum.kernels.packed import PackedSample, PackedVoxels
+from napari_quorum.kernels.layout import REACH
+from napari_quorum.kernels.packed import PackedVoxels
+from napari_quorum.preparation.background import Background
 from napari_quorum.preparation.filtering import Filter
-from napari_quorum.preparation.sample import Boxes, Points
 
+_V = TypeVar("_V", bound=PackedVoxels)
 _FAR = 1e6
+_CT_AIR = -1000
 
 
 @dataclass(frozen=True, eq=False)
-class Preparation:
-    """The same for the sample and for every block. Arrays have one entry a channel."""
+class Correction:
+    """From the input's units to scaled intensity with no gain. Arrays have one entry a channel."""
 
+    zero: Floats
+    """The value of no signal, which a gain needs."""
     scale: Floats
-    """Intensities are divided by this. No offset is taken off, as a gain needs the true zero."""
     limits: Floats
     """(channels, 2), scaled. Voxels beyond them are clipped, so that one cannot drag a centre."""
     has_true_zero: Mask
-    zero_background: bool = False
-    ungain: Field | None = None
-    """1 / the shared gain."""
-    filter: Filter | None = None
+    ungains: tuple[Field, ...] = ()
+    """Their product is 1 / the gain."""
 
     @classmethod
-    def for_values(cls, values: Floats, zero_background: bool) -> Self:
-        """The scale and limits for in-mask values, (channels, n)."""
-        shares = [0.001, 0.01, 0.99, 0.999]
-        least, low, high, most = np.transpose([percentiles(row, shares) for row in values])
+    def for_values(cls, values: Floats, backgrounds: Sequence[Background]) -> Self:
+        """The zero, scale and limits for in-mask values, (channels, n)."""
+        found = np.transpose([percentiles(row, [0.001, 0.01, 0.99, 0.999]) for row in values])
+        zero = np.zeros(len(values))
+        for i, background in enumerate(backgrounds):
+            # Z-scoring a stripped scan moves its zero, and the background shows where to.
+            room = (found[1, i] - background.level) / (found[2, i] - found[1, i] or 1)
+            zero[i] = background.level if background.level > _CT_AIR and -0.05 < room < 3 else 0
+        least, low, high, most = found - zero
         extreme = np.abs(values).max(axis=1).astype(float)
         # The 99th percentile of |x|, unless that would squeeze an image that lies far from 0.
         scale = np.minimum(np.maximum(-low, high), 2 * (high - low))
         scale = np.where(scale > 0, scale, np.where(extreme > 0, extreme, 1))
-        room = np.where(most > least, 2 * (most - least), _FAR * scale)
-        limits = (np.stack([least - room, most + room]) / scale).T.clip(-_FAR, _FAR)
-        return cls(scale, limits, low > -0.05 * scale, zero_background)
+        margin = np.where(most > least, 2 * (most - least), _FAR * scale)
+        limits = (np.stack([least - margin, most + margin]) / scale).T.clip(-_FAR, _FAR)
+        return cls(zero, scale, limits, low > -0.05 * scale)
+
+    def ungain(self, raw: PackedVoxels, depth: int) -> Floats | None:
+        """1 / the gain at the voxels."""
+        rows = [_spread(raw, field, depth) for field in self.ungains]
+        return np.prod(rows, axis=0) if len(rows) > 1 else next(iter(rows), None)
+
+    def apply(self, raw: PackedVoxels, depth: int, out: Floats) -> None:
+        """Fill ``out`` with the corrected intensities, and 0 outside the mask."""
+        table = np.column_stack([self.zero, 1 / self.scale, self.limits]).astype(np.float32, "C")
+        # Outside the mask too, as what was there would survive a neighbour's weight of 0.
+        groups, ungain = raw.layout.groups(None, depth), raw.optional(self.ungain(raw, depth))
+        raw.features.rescale(groups, raw.inside, raw.x, table, ungain, out)
+
+
+class Prior(NamedTuple):
+    """Penalties on the classes at each voxel: a weighted sum of sets with a row for each class."""
+
+    sets: Field | str
+    """A field, or the name of a covariate."""
+    weights: tuple[float, ...]
+
+
+class Preparation(NamedTuple):
+    """One member's, the same for the sample and for every block. Members share equal steps."""
+
+    correction: Correction
+    filter: Filter | None = None
+    prior: Prior | None = None
 
     @property
     def halo(self) -> int:
-        """How far `smooth` looks from a voxel."""
+        """How far it looks from a voxel."""
         return 0 if self.filter is None else REACH
 
-    def correct(self, patch: PackedVoxels, depth: int) -> None:
-        """Scale, clip and correct a patch's raw intensities in place; 0 outside the mask."""
-        ungain = None if self.ungain is None else patch.evaluate(self.ungain, depth)
-        factors, limits = (1 / self.scale).astype(np.float32), self.limits.astype(np.float32, "C")
-        rest = patch.optional(ungain), patch.x
-        # Outside the mask too, as a NaN there would survive a neighbour's weight of 0.
-        groups = patch.layout.groups(None, depth)
-        patch.features.rescale(groups, patch.inside, factors, limits, *rest)
-
-    def smooth(self, patch: PackedVoxels, depth: int, out: Floats) -> None:
-        """Filter a corrected patch's intensities into ``out``, and let the patch use those."""
+    def apply(self, raw: _V, depth: int) -> _V:
+        """The voxels as the member sees them, right to ``depth`` beyond the core."""
+        correction, n = self.correction, len(raw.x)
+        x = raw.keep(correction, n, partial(correction.apply, raw, depth + REACH))
         if self.filter is not None:
-            self.filter.apply(patch, depth, out)
-            patch.x = out
-
-    def sample_of(
-        self, boxes: Boxes, spacing: Sequence[float], extent: list[slice]
-    ) -> PackedSample:
-        """Boxes as a corrected patch, not yet filtered."""
-        x, inside = flat_rows(boxes.layout, len(boxes.values)), flat_rows(boxes.layout, 1)[0]
-        fill(boxes.layout.boxes(x), boxes.layout.boxes(inside), boxes.values, boxes.inside)
-        sample = PackedSample(boxes.layout, spacing, x, inside, boxes.corners, extent)
-        sample.has_true_zero = self.has_true_zero
-        self.correct(sample, REACH)
-        return sample
+            x = raw.keep(self.filter, n, partial(self.filter.apply, raw.showing(x), depth))
+        if self.prior is None:
+            return raw.showing(x)
+        sets, weights = self.prior
+        rows = raw.covariates[sets] if isinstance(sets, str) else _spread(raw, sets, depth)
+        penalty = raw.lasting("penalty", len(rows) // len(weights))
+        raw.features.mix_penalties(raw.groups(depth), rows, np.array(weights, np.float32), penalty)
+        return raw.showing(x, penalty)
 
 
-def as_boxes(points: Points) -> Boxes:
-    """Single voxels as boxes of one voxel, which have no neighbours."""
-    n = points.values.shape[1]
-    layout = Layout((1, 1, 1), (slice(0, 1),) * 3, (False,) * 3, n)
-    return Boxes(layout, list(points.values), np.ones(n, bool), points.positions)
-
-
-def flat_rows(layout: Layout, rows: int) -> Floats:
-    """Zeros, (rows, voxels)."""
-    return aligned(rows * layout.size, np.float32).reshape(rows, -1)
-
-
-def fill(x: Floats, inside: Floats, values: Sequence[NDArray[Any]], chosen: Mask) -> None:
-    """Copy raw intensities and their mask into views of a patch's rows."""
-    inside[...] = chosen
-    with np.errstate(over="ignore"):  # `correct` clips what overflows, and zeroes any NaN
-        for row, channel in zip(x, values, strict=True):
-            row[...] = channel
+def _spread(raw: PackedVoxels, field: Field, depth: int) -> Floats:
+    return raw.keep(field, len(field.nodes), partial(raw.spread, field, depth))

@@ -1,17 +1,23 @@
-"""An image as the engine sees it: three canonical axes, a mask, and strokes."""
+"""An image as the engine sees it: three axes, and all that belongs to its voxels."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
 from napari_quorum.core.arrays import Array, Mask
-from napari_quorum.core.volume import Volume
+from napari_quorum.core.orientation import Reorientation
+from napari_quorum.core.volume import Grid, Volume
 from napari_quorum.kernels.layout import neighbour_axes
+from napari_quorum.preparation.background import Background
 
 _HEAD_MM = 220
+
+
+def in_three_axes(array: Array) -> Array:
+    """A 2-D array as a volume of one plane."""
+    return array[None] if array.ndim == 2 else array
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,22 +27,20 @@ class Scan:
     channels: Sequence[Array]
     spacing: tuple[float, ...]
     mask: Array | None = None
-    strokes: Array | None = None
+    covariates: Mapping[str, Sequence[Array]] = field(default_factory=dict)
+    """Further inputs by name, each as a list of rows."""
+    backgrounds: Sequence[Background] = ()
+    """Of the first channels. A voxel is outside if it is background in all of these."""
 
     @classmethod
-    def of(cls, channels: Sequence[Volume], mask: Array | None, strokes: Array | None) -> Self:
+    def of(cls, channels: Sequence[Volume], mask: Array | None) -> Self:
         """From arrays on the channels' grid."""
-        grid = channels[0].grid
-        # Without a spacing, the image counts as no larger than a head, so that a field of a few
-        # centimetres stays coarser than the objects in it.
-        spacing = grid.canonical_spacing or (min(1.0, _HEAD_MM / max(grid.shape)),) * 3
-        # Copies, as these are often layers that the user goes on painting.
-        views = [None if a is None else grid.to_canonical(a).copy() for a in (mask, strokes)]
-        return cls([grid.to_canonical(channel.data) for channel in channels], spacing, *views)
+        inside = None if mask is None else in_three_axes(mask)
+        return cls([in_three_axes(c.data) for c in channels], _spacing(channels[0].grid), inside)
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """(z, y, x); a 2-D image has one plane."""
+        """(z, y, x)"""
         return tuple(self.channels[0].shape)
 
     @property
@@ -45,20 +49,58 @@ class Scan:
         return neighbour_axes(self.shape, self.spacing)
 
     @property
+    def rows(self) -> list[Array]:
+        """The channels, then the covariates."""
+        return [*self.channels, *(row for rows in self.covariates.values() for row in rows)]
+
+    @property
     def arrays(self) -> list[Array]:
-        """The channels, then any mask: what `inside` takes blocks of."""
-        return [*self.channels, *([] if self.mask is None else [self.mask])]
+        """`rows`, then any mask."""
+        return [*self.rows, *([] if self.mask is None else [self.mask])]
+
+    def with_arrays(self, arrays: Iterable[Any]) -> Self:
+        """With others in place of `arrays`, such as blocks of them."""
+        each = iter(arrays)
+        return replace(
+            self,
+            channels=[next(each) for _ in self.channels],
+            covariates={name: [next(each) for _ in rows] for name, rows in self.covariates.items()},
+            mask=None if self.mask is None else next(each),
+        )
+
+    def each(self, function: Callable[[Array], Any]) -> Self:
+        """With a function of each array in its place."""
+        return self.with_arrays(map(function, self.arrays))
+
+    def adding(self, covariates: Mapping[str, Sequence[Array]]) -> Self:
+        """With further covariates, which have the axes of the image's grid."""
+        more = {name: list(map(in_three_axes, rows)) for name, rows in covariates.items()}
+        return replace(self, covariates={**self.covariates, **more})
+
+    def blank(self) -> Self:
+        """Without voxels, for a task to send to a worker and fill `with_arrays`."""
+        return self.each(lambda _: ())
+
+    def turned(self, step: Reorientation) -> Self:
+        """With other axes."""
+        return replace(self.each(step.apply), spacing=tuple(self.spacing[i] for i in step.order))
+
+    def inside(self) -> Mask:
+        """The voxels to segment: finite in every channel, in any mask, and not background."""
+        signal = [b.excludes(x) for b, x in zip(self.backgrounds, self.channels, strict=False)]
+        chosen: Mask = signal.pop() if signal else np.ones(self.shape, bool)
+        for each in signal:
+            chosen |= each
+        for channel in self.channels:
+            if channel.dtype.kind == "f":
+                chosen &= np.isfinite(channel)
+        return chosen if self.mask is None else np.logical_and(chosen, self.mask, out=chosen)
 
 
-def inside(blocks: Sequence[NDArray[Any]], n_channels: int, zero_background: bool) -> Mask:
-    """The voxels to segment: finite in every channel, in any mask, and not in a zero background."""
-    channels, masks = blocks[:n_channels], blocks[n_channels:]
-    chosen: Mask = channels[0] != 0 if zero_background else np.ones(channels[0].shape, bool)
-    for channel in channels[1:] if zero_background else ():
-        chosen |= channel != 0
-    for channel in channels:
-        if channel.dtype.kind == "f":
-            chosen &= np.isfinite(channel)
-    for mask in masks:
-        chosen &= mask != 0
-    return chosen
+def _spacing(grid: Grid) -> tuple[float, ...]:
+    if grid.spacing is None:
+        # The image counts as no larger than a head, so that a field of a few centimetres stays
+        # coarser than the objects in it.
+        return (min(1.0, _HEAD_MM / max(grid.shape)),) * 3
+    # Rounded, as a header stored in another axis order can differ in its last digits.
+    return tuple(float(f"{mm:.5g}") for mm in (min(grid.spacing), *grid.spacing)[-3:])

@@ -19,7 +19,7 @@ from napari_quorum.ensemble.fuse import count_patterns, fuse, redraw_regions
 from napari_quorum.ensemble.metrics import ClassVolume, class_volumes, diversity_metrics
 from napari_quorum.ensemble.rules import vote_rule
 from napari_quorum.ensemble.tally import Tally
-from napari_quorum.io.inputs import on_grid
+from napari_quorum.io.inputs import as_mask
 from napari_quorum.results.maps import MAPS
 
 if TYPE_CHECKING:
@@ -159,7 +159,7 @@ class Run:
 
     def tally_in(self, region: Any) -> Tally:
         """`tally` for the voxels where ``region`` is not 0."""
-        chosen = (on_grid(region, self.grid, "region") != 0).view(np.uint8)
+        chosen = as_mask(region, self.grid, "region").view(np.uint8)
         votes = [member.labels for member in self.members.values()]
         table, counts = count_patterns([*votes, self.labels, chosen])
         rows = table[:, -1] > 0
@@ -247,8 +247,3 @@ class Run:
                 "segment the scan to get that."
             )
         return self.fitted
-
-
-def neutral_names(n_classes: int) -> tuple[str, ...]:
-    """Class names that claim no tissue."""
-    return tuple(f"class {i}" for i in range(1, n_classes + 1))
