@@ -89,7 +89,7 @@ def install_project(extra):
         run(sys.executable, "-m", "venv", VENV)
     if not program("pip3").exists():  # an environment made by another tool may lack it
         run(program("python"), "-m", "ensurepip")
-    run(*pip("install", "--editable", f".[{extra}]"))
+    run(*pip("install", "--no-compile", "--editable", f".[{extra}]"))
     stamp.write_text(wanted)
 
 
