@@ -223,7 +223,7 @@ def test_afni_without_its_matrix(tmp_path_factory, order, signs):
     for key, values in stated.items():
         text = re.sub(rf"(= {key}\ncount = 3\n).*", rf"\1 {' '.join(map(str, values))}", text)
     folder = tmp_path_factory.mktemp("afni")
-    (folder / AFNI.name).write_text(text)
+    (folder / AFNI.name).write_text(text + "\n\n\n")
     shutil.copy(AFNI.with_suffix(".BRIK.gz"), folder)
     scan = nq.load(folder / AFNI.name)
     assert nib.aff2axcodes(scan.affine) == tuple("LRAPSI"[code] for code in codes)

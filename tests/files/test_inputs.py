@@ -177,5 +177,11 @@ def test_a_stripped_scan_is_a_mask_of_its_dark_tissue_too(dtype, phantom):
     scan = np.maximum(phantom.image.data / phantom.image.data.max() * 900, 20) * brain
     np.testing.assert_array_equal(mask_of(scan.astype(dtype)), brain)
     np.testing.assert_array_equal(mask_of(ndimage.shift(scan, 0.001)), brain)
+    np.testing.assert_array_equal(mask_of(scan / np.median(scan[brain])), brain)
     scan[15, 15:18, 14] = 30_000
     np.testing.assert_array_equal(mask_of(scan.astype(dtype)), brain)
+
+
+def test_interpolated_labels_keep_their_lowest_class(phantom):
+    labels = ndimage.shift(phantom.truth.data.astype("f4"), 0.2, order=1)
+    np.testing.assert_array_equal(mask_of(labels), labels >= 0.5)

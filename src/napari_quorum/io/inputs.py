@@ -125,7 +125,8 @@ def _channels_last(volume: Volume, channel_axis: int) -> Volume:
             f"{len(grid.shape)} axes are in space; channel_axis must be its only other axis."
         )
     spacing = grid.spacing and grid.spacing[:axis] + grid.spacing[axis + 1 :]
-    header = {"axes": "zyx"[1 - data.ndim :]} if grid.axes else {}
+    names = grid.axes and grid.axes[:axis] + grid.axes[axis + 1 :]
+    header = {"axes": names if names == "xy" else "yx"} if names else {}
     data = np.moveaxis(data, axis, -1)
     return replace(volume, data=data, grid=Grid(data.shape[:-1], spacing, None, header), coarser=())
 

@@ -39,7 +39,7 @@ def _is_near_whole(values: NDArray[Any]) -> Mask:
 def _residue(scan: NDArray[Any]) -> float:
     """The most that resampling left in the background of a stripped scan."""
     faint = 0.01 * float(np.median(scan[scan >= scan.mean()]))
-    return faint if np.count_nonzero(scan) > 1.02 * np.count_nonzero(scan > faint) else 0
+    return faint if np.count_nonzero(scan) > 1.1 * np.count_nonzero(scan > faint) else 0
 
 
 def _height(sample: NDArray[Any], top: float) -> float:
@@ -55,8 +55,9 @@ def _is_soft(sample: NDArray[Any], height: float, is_whole: bool) -> bool:
     Labels lie in flat patches instead, and a scan has peaks and pits at every level.
     """
     below_top, upper = sample < 0.85 * height, sample[sample > height / 2]
-    flat_top = (upper >= 0.85 * height).mean()
-    is_mostly_top = flat_top > 0.7 and upper.sum(dtype=float) > abs(sample).sum(dtype=float) / 2
+    flat_top, near_top = ((abs(upper / height - 1) < within).mean() for within in (0.03, 0.15))
+    holds_most = upper.sum(dtype=float) > abs(sample).sum(dtype=float) / 2
+    is_mostly_top = holds_most and flat_top > 0.4 and near_top > 0.7
     if is_mostly_top and not is_whole:
         return True
     between = below_top & (sample > 0.15 * height)
@@ -70,4 +71,4 @@ def _is_soft(sample: NDArray[Any], height: float, is_whole: bool) -> bool:
             rises |= beside > values
             falls |= beside < values
     needed = 0.7 if is_mostly_top and len(np.unique(values)) >= _FEWEST_SHADES else 0.98
-    return bool(values.size and flat_top > 0.1 and (rises & falls).mean() > needed)
+    return bool(values.size and flat_top > 0.02 and (rises & falls).mean() > needed)

@@ -80,7 +80,9 @@ def _open(path: Path, start: bytes, voxels: Any) -> Any:
         kind = nib.Nifti2Pair if kind in (nib.Nifti2Pair, nib.Nifti2Image) else nib.Nifti1Pair
     elif split_name(path)[1] in (".par", ".rec", ".head", ".brik"):
         text = io.StringIO(start.decode("latin-1"), newline=None).read()  # it may hold an accent
-        header = io.StringIO(_with_afni_affine(text) if ".head" in kind.valid_exts else text)
+        header = io.StringIO(
+            _with_afni_affine(text.strip()) if ".head" in kind.valid_exts else text
+        )
     elif kind is nib.Minc1Image:  # which is read whole as it is opened
         check_memory(path.name, [voxels.seek(0, io.SEEK_END) // 8], 8)
         voxels.seek(0)
@@ -99,7 +101,7 @@ def _with_afni_affine(text: str) -> str:
     matrix[world_axes, range(3)], matrix[world_axes, 3] = info["DELTA"][:3], info["ORIGIN"][:3]
     values = " ".join(map(str, matrix.ravel()))
     attribute = f"type = float-attribute\nname = IJK_TO_DICOM_REAL\ncount = 12\n{values}"
-    return f"{text.rstrip()}\n\n{attribute}\n"
+    return f"{text}\n\n{attribute}\n"
 
 
 def _check_length(image: Any, voxels: Any, path: Path) -> None:
