@@ -4,7 +4,7 @@ import io
 import math
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import nibabel as nib
 import numpy as np
@@ -14,6 +14,7 @@ from nibabel.imageclasses import all_image_classes
 from nibabel.openers import ImageOpener
 from nibabel.spatialimages import SpatialImage
 
+from napari_quorum.core.arrays import Array
 from napari_quorum.core.orientation import Reorientation
 from napari_quorum.core.volume import Grid, Volume
 from napari_quorum.io.errors import Unusable
@@ -60,7 +61,7 @@ def _unzipped(path: Path) -> Any:
     return igzip.open(path) if path.suffix.lower() in (".gz", ".mgz") else ImageOpener(str(path))
 
 
-def _open(path: Path, start: bytes, voxels: Any) -> Any:
+def _open(path: Path, start: bytes, voxels: IO[bytes]) -> Any:
     """`nibabel.load`, which misses suffixes in mixed case and pairs with one half compressed."""
     kinds: list[Any] = all_image_classes
     for kind in kinds:
@@ -104,7 +105,7 @@ def _with_afni_affine(text: str) -> str:
     return f"{text}\n\n{attribute}\n"
 
 
-def _check_length(image: Any, voxels: Any, path: Path) -> None:
+def _check_length(image: Any, voxels: IO[bytes], path: Path) -> None:
     _check_memory(image, path.name)
     if isinstance(image, nib.Minc1Image):  # its container checks itself
         return
@@ -170,7 +171,7 @@ def _grid_of(image: Any, name: str) -> Grid:
     return Grid(shape, spacing, affine, kept)
 
 
-def write_nifti(path: Path, data: Any, grid: Grid, labels: bool = False) -> None:
+def write_nifti(path: Path, data: Array, grid: Grid, labels: bool = False) -> None:
     """Write voxels unscaled, under a header that restates the grid and holds nothing else.
 
     Where the grid names its axes, the first one written is x.

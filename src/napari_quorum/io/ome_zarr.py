@@ -12,7 +12,7 @@ import zarr
 from zarr.codecs import BloscCodec
 from zarr.storage import LocalStore
 
-from napari_quorum.core.arrays import Array, is_lazy
+from napari_quorum.core.arrays import Array, Floats, is_lazy
 from napari_quorum.core.blocks import map_blocks
 from napari_quorum.core.boxes import Block
 from napari_quorum.core.chunks import CHUNK_VOXELS, compute
@@ -129,7 +129,7 @@ def _is_spatial(axis: Mapping[str, Any]) -> bool:
     return bool(axis["type"] == "space" if "type" in axis else axis["name"].lower() in "zyx")
 
 
-def _placement(image: Mapping[str, Any], ndim: int) -> tuple[Any, Any]:
+def _placement(image: Mapping[str, Any], ndim: int) -> tuple[Floats, Floats]:
     """The scale and the translation of the finest level."""
     scale, origin = np.ones(ndim), np.zeros(ndim)
     for owner in (image["datasets"][0], image):
@@ -206,7 +206,7 @@ class _ChunkWriter:
 
 
 def _create_image(
-    path: Path, dtype: Any, grid: Grid, chunks: Sequence[int], labels: bool
+    path: Path, dtype: np.dtype[Any], grid: Grid, chunks: Sequence[int], labels: bool
 ) -> list[Any]:
     ndim = len(grid.shape)
     names = list(grid.axes or "zyx"[-ndim:])

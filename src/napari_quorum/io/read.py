@@ -3,9 +3,9 @@
 import hashlib
 from collections.abc import Callable
 from dataclasses import replace
+from importlib import import_module
 from pathlib import Path
-from pkgutil import resolve_name
-from typing import Any
+from types import ModuleType
 
 import numpy as np
 
@@ -41,9 +41,9 @@ _READERS: dict[str, Callable[[Path], bool]] = {
 """Each module that has ``files(path)`` and ``read(path)``, with the paths that it takes."""
 
 
-def _reader(path: Path) -> Any:
+def _reader(path: Path) -> ModuleType:
     """Each library takes a while to import, and a run needs only one."""
-    return resolve_name(next(f"{__package__}.{m}" for m, takes in _READERS.items() if takes(path)))
+    return import_module(next(f"{__package__}.{m}" for m, takes in _READERS.items() if takes(path)))
 
 
 def can_load(path: AnyPath) -> bool:

@@ -84,7 +84,7 @@ def read(path: Path) -> Volume:
     return Volume(data[..., :3] if is_rgb else data, grid, split_name(path)[0], is_rgb=is_rgb)
 
 
-def _parts(file: tifffile.TiffFile, name: str) -> list[Any]:
+def _parts(file: tifffile.TiffFile, name: str) -> list[tifffile.TiffPageSeries]:
     """The one image of a file, or its slices where they were appended one by one."""
     first, last = file.series[0], file.pages[-1]
     ends = (last.dataoffsets[-1] + last.databytecounts[-1], (first.dataoffset or 0) + first.nbytes)

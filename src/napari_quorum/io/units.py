@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-MM_BY_UNIT = {
+MM_BY_UNIT: dict[str | None, float] = {
     **dict.fromkeys(("angstrom", "Å"), 1e-7),
     **dict.fromkeys(("nanometer", "nm"), 1e-6),
     # ImageJ writes the micro sign as an escape sequence.
@@ -14,7 +14,7 @@ MM_BY_UNIT = {
 }
 
 
-def in_mm(lengths: Sequence[Any], units: Sequence[Any]) -> tuple[float, ...] | None:
+def in_mm(lengths: Sequence[Any], units: Sequence[str | None]) -> tuple[float, ...] | None:
     """The lengths in mm; None if any of them, or its unit, is not known."""
     if None in lengths or not all(unit in MM_BY_UNIT for unit in units):
         return None
