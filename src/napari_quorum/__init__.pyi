@@ -6,6 +6,7 @@ from .api.combining import join as join
 from .api.points import cluster as cluster
 from .api.result import Result as Result
 from .api.result import load_result as load_result
+from .api.segmentation import choose_mode as choose_mode
 from .api.segmentation import preview as preview
 from .api.segmentation import segment as segment
 from .classifiers import BCFCM as BCFCM
@@ -23,6 +24,7 @@ from .classifiers import SFCM as SFCM
 from .classifiers import SKFCM as SKFCM
 from .classifiers import Classifier as Classifier
 from .classifiers.base import radius_parameter as radius_parameter
+from .cohort.review import Study as Study
 from .core.volume import Grid as Grid
 from .core.volume import Volume as Volume
 from .engine.members import Assumptions as Assumptions
@@ -31,6 +33,7 @@ from .io.read import load as load
 from .kernels.model import Features as Features
 from .kernels.model import Model as Model
 from .parameters import parameter as parameter
+from .results.maps import ERASE as ERASE
 from .results.run import Member as Member
 from .store.record import load_settings as load_settings
 from .viewer.api import show as show

@@ -27,7 +27,8 @@ class Parameter:
 
     def check(self, name: str, value: Any) -> Any:
         """Return ``value`` as a plain Python value, or raise ValueError with what is allowed."""
-        if value is None and (self.default is None or self.optional):
+        is_none = value is None or (self.optional and str(value).casefold() == "none")
+        if is_none and (self.default is None or self.optional):
             return None
         if self.choices:
             for choice in self.choices:
@@ -47,7 +48,7 @@ class Parameter:
     def allowed(self) -> str:
         """The allowed values, in words."""
         if self.choices:
-            return f"one of {', '.join(self.choices)}"
+            return f"one of {', '.join(self.choices)}{', or none' * self.optional}"
         if self.kind is bool:
             return "true or false"
         noun = "a whole number" if self.kind is int else "a number"

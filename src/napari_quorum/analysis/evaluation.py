@@ -10,10 +10,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from napari_quorum.analysis.errors import Truth
-from napari_quorum.analysis.label_values import find_values, recode
 from napari_quorum.core.arrays import Array, Integers, Labels
 from napari_quorum.ensemble.alignment import overlap_table, ranks
 from napari_quorum.ensemble.fuse import count_patterns
+from napari_quorum.ensemble.label_values import find_values, recode
 from napari_quorum.ensemble.scoring import NO_CLASS, Answers, auroc, class_figures, match_truth
 from napari_quorum.ensemble.tally import Tally
 from napari_quorum.io.inputs import on_grid

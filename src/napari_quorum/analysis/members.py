@@ -1,6 +1,7 @@
 """What each member adds to an ensemble, judged without a truth."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -48,7 +49,7 @@ def leave_one_out(result: Run) -> Table:
         rest = Tally.from_table(
             np.column_stack([votes, tally.winners]), tally.counts, tally.n_classes
         )
-        new = diversity_metrics(rest, result.theta)
+        new = diversity_metrics(replace(rest, corrected=tally.corrected), result.theta)
         if result.settings.rule in MEMBERSHIP_RULES:
             changed = _changed_by_memberships(result, name)
         else:

@@ -13,7 +13,6 @@ from typing import Any
 
 import numpy as np
 
-from napari_quorum.analysis.label_values import find_values, recode
 from napari_quorum.api.result import Result
 from napari_quorum.classifiers import unused_name
 from napari_quorum.core.arrays import Array, Integers
@@ -23,6 +22,7 @@ from napari_quorum.engine.members import LabelMap
 from napari_quorum.engine.settings import MAX_CLASSES, Settings
 from napari_quorum.ensemble.alignment import number_values, overlap_table, place_values, ranks
 from napari_quorum.ensemble.fuse import count_patterns
+from napari_quorum.ensemble.label_values import find_values, recode
 from napari_quorum.io.inputs import as_channels, as_mask, as_volume, on_grid
 from napari_quorum.io.names import absolute
 from napari_quorum.results.run import Member
@@ -68,8 +68,10 @@ def combine(
                 f"The maps use {n_classes} classes, and the limit is {MAX_CLASSES}; merge some, "
                 "or state n_classes and let align match the maps to one that has no more."
             )
-    settings = Settings(n_classes=n_classes, members=dict.fromkeys(volumes, LabelMap()), **options)
-    c = settings.n_classes
+    settings = Settings(
+        n_classes=n_classes, contrast=None, members=dict.fromkeys(volumes, LabelMap()), **options
+    )
+    c = settings.c
     if align:
         placed = _align(maps, values, c, inside)
     elif len(shared) <= c:

@@ -2,11 +2,16 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
+from napari_quorum.analysis.places import Place, find_places
+from napari_quorum.analysis.spreading import REACH, spread_marks
+from napari_quorum.core.volume import Volume
+from napari_quorum.io.inputs import on_grid
 from napari_quorum.io.names import AnyPath
 from napari_quorum.results.run import Run
 from napari_quorum.store.load import load_run
+from napari_quorum.store.scans import recall
 
 if TYPE_CHECKING:
     from napari_quorum.analysis.evaluation import Evaluation
@@ -30,6 +35,42 @@ class Result(Run):
         from napari_quorum.analysis.evaluation import evaluate
 
         return evaluate(self, truth, **options)
+
+    def correct(self, marks: Any, reach: float = REACH.default, *, image: Any = None) -> Self:
+        """Another result, with corrections in the places of the marks alone.
+
+        Parameters
+        ----------
+        marks
+            An array, a Volume or a path with class numbers, and 0 elsewhere. A class outside the
+            mask adds to the mask, and `ERASE` takes a voxel out of it.
+        reach
+            How far, up to 15 mm, each mark spreads to like voxels; 0 is exact painting.
+        image
+            The scan, for a loaded result that cannot find its own.
+        """
+        reach, marks = REACH.check("reach", reach), on_grid(marks, self.grid, "marks")
+        if image is not None:
+            image = on_grid(image, self.grid, "image")
+        elif reach and (scan := self.source or self.keep("scan", self._find_scan)):
+            image = scan.data
+        elif (corrected := self.kept.get("corrected")) is not None:
+            image = corrected if corrected.shape == self.grid.shape else corrected[0]
+        return self.with_corrections(spread_marks(self, marks, reach, image))
+
+    def _find_scan(self) -> Volume | None:
+        scan = recall(self.provenance.get("scan"))
+        return scan if scan and scan.data.shape == self.grid.shape else None
+
+    def places(self, count: int = 20) -> list[Place]:
+        """The places with the most volume likely to be wrong, the worst first.
+
+        Parameters
+        ----------
+        count
+            The most to list.
+        """
+        return find_places(self, count)
 
     def save(self, folder: AnyPath, **options: Any) -> Path:
         """Write the maps, ``run.json`` and ``report.png``, all or nothing.

@@ -1,24 +1,23 @@
 """Segment an image: sample it, fit the members, and label it in one pass."""
 
 import dataclasses
-import itertools
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from napari_quorum.api.combining import files_among, vote_with
+from napari_quorum.api.combining import vote_with
+from napari_quorum.api.inputs import INPUTS, read_inputs
 from napari_quorum.api.result import Result
 from napari_quorum.classifiers import CLASSIFIERS
 from napari_quorum.core.boxes import Box
 from napari_quorum.core.progress import Progress
 from napari_quorum.core.volume import Grid
-from napari_quorum.engine.ensemble import Inputs, fit_ensemble
+from napari_quorum.engine.ensemble import Inputs, fit_ensemble, look_for_brain
 from napari_quorum.engine.members import LabelMap
 from napari_quorum.engine.settings import MAX_CLASSES, Settings
-from napari_quorum.io.inputs import as_channels, as_mask, as_volume, on_grid
-from napari_quorum.io.lineup import line_up
+from napari_quorum.results.anatomy import Anatomy
 from napari_quorum.results.run import Member
 
 
@@ -30,6 +29,7 @@ def segment(
     spacing: Sequence[float] | None = None,
     channel_axis: int | None = None,
     strokes: Any = None,
+    lesions: Any = None,
     covariates: Mapping[str, Any] | None = None,
     settings: Settings | None = None,
     progress: Progress | None = None,
@@ -43,16 +43,18 @@ def segment(
         A path, a Volume, or a NumPy, Dask or Zarr array; a list of these is one image's channels.
         A Dask or Zarr input gives lazy maps.
     n_classes
-        From 2 to 16; 3 by default.
+        From 2 to 16; 3 by default. Without a stated contrast, giving it chooses plain clustering.
     mask
         Where to segment: an array, Volume or path that is not 0 there, or "brain". By default,
-        every finite voxel, less a background of exact zeros where there is one.
+        every finite voxel, less a flat background; in brain mode, all inside the skull.
     spacing
         Voxel size in mm along each axis, for an image that does not state its own.
     channel_axis
         The axis of ``image`` that holds its channels.
     strokes
         Like a mask, with class numbers where the user has painted them and 0 elsewhere.
+    lesions
+        Like a mask: voxels to set apart. They get the label 0, and have no say in any fit.
     covariates
         Further images by name, each one image or a list, for classifiers of your own. "prior", a
         probability map for each class, guides the built-in ones too.
@@ -66,40 +68,81 @@ def segment(
         that are to vote with them; a mapping names them.
     """
     settings = _settings(n_classes, settings, options)
-    inputs, files = _read(image, spacing, channel_axis, mask, strokes, covariates)
+    inputs, files = read_inputs(
+        image,
+        spacing=spacing,
+        channel_axis=channel_axis,
+        mask=mask,
+        strokes=strokes,
+        lesions=lesions,
+        covariates=covariates,
+    )
     result = _run(inputs, files, _of_classifiers(settings), progress or _quietly)
     imported = {k: one.source for k, one in settings.members.items() if isinstance(one, LabelMap)}
-    return vote_with(result, imported, settings=settings) if imported else result
+    if not imported:
+        return result
+    votes = {key: getattr(settings, key) for key in ("members", "rule", "weights")}
+    return vote_with(result, imported, settings=dataclasses.replace(result.settings, **votes))
 
 
-def preview(
-    image: Any,
-    axis: int,
-    index: int,
-    *,
-    spacing: Sequence[float] | None = None,
-    channel_axis: int | None = None,
-    **options: Any,
-) -> Result:
-    """One slice of what `segment` gives, without labelling the others. It keeps its three axes."""
-    given = [options.pop(key, None) for key in ("mask", "strokes", "covariates")]
-    inputs, files = _read(image, spacing, channel_axis, *given)
+class Mode(NamedTuple):
+    """How an image would be segmented."""
+
+    contrast: str | None
+    """None for plain clustering."""
+    reason: str
+    """In a sentence."""
+
+
+def choose_mode(image: Any, **options: Any) -> Mode:
+    """The mode that `segment` would take. It fits the atlas to tell, but no classifier.
+
+    Parameters
+    ----------
+    image, **options
+        As for `segment`.
+    """
+    inputs, _, settings, progress = _parse(image, options)
+    if isinstance(found := look_for_brain(inputs, settings, progress), str):
+        return Mode(None, f"Plain clustering, as {found}.")
+    return Mode(found.contrast, f"Brain mode, as the atlas fits a {found.contrast} scan.")
+
+
+def preview(image: Any, axis: int, index: int, **options: Any) -> Result:
+    """One slice of what `segment` gives, without labelling the others. It keeps all its axes.
+
+    Parameters
+    ----------
+    axis, index
+        The slice, in the image's own axes.
+    image, **options
+        As for `segment`.
+    """
+    inputs, files, settings, progress = _parse(image, options)
     grid = inputs.channels[0].grid
     if axis not in range(len(grid.shape)) or index not in range(grid.shape[axis]):
         raise ValueError(f"An image of shape {grid.shape} has no slice {index} on axis {axis}.")
     window = [slice(0, n) for n in (1, *grid.shape)[-3:]]
     window[axis - len(grid.shape)] = slice(index, index + 1)
+    result = _run(inputs, files, _of_classifiers(settings), progress, tuple(window))
+    grid = Grid(result.labels.shape, grid.spacing)
+    return dataclasses.replace(result, fitted=None, anatomy=None, grid=grid)
+
+
+def _parse(
+    image: Any, options: dict[str, Any]
+) -> tuple[Inputs, tuple[Path, ...], Settings, Progress]:
+    given = {key: options.pop(key) for key in INPUTS if key in options}
     progress = options.pop("progress", None) or _quietly
-    settings = _of_classifiers(_settings(None, options.pop("settings", None), options))
-    result = _run(inputs, files, settings, progress, tuple(window))
-    return dataclasses.replace(result, fitted=None, grid=Grid(result.labels.shape, grid.spacing))
+    settings = _settings(options.pop("n_classes", None), options.pop("settings", None), options)
+    return *read_inputs(image, **given), settings, progress
 
 
 def warm_up() -> None:
     """Compile the kernels, or load them from the cache, so that the first run need not."""
     image = np.random.default_rng(0).gamma(9, size=(8, 8, 8))
     members = [kind(max_sweeps=2) for kind in CLASSIFIERS.values()]
-    segment(image, members=members, rule="median")
+    _ = segment(image, members=members, rule="median").fractions
 
 
 def _quietly(stage: str, fraction: float) -> None:
@@ -114,7 +157,7 @@ def _settings(
     if options.get("members", ...) is None:
         del options["members"]
     settings = dataclasses.replace(settings or Settings(), **options)
-    if settings.n_classes < 2:
+    if settings.c < 2:
         raise ValueError(f"n_classes is 1, which leaves nothing to find; use 2 to {MAX_CLASSES}.")
     if unknown := set(options.get("assumptions", ())) - set(settings.members):
         raise ValueError(f"There is no member {min(unknown)!r}; use {', '.join(settings.members)}.")
@@ -136,39 +179,6 @@ def _of_classifiers(settings: Settings) -> Settings:
     return dataclasses.replace(settings, members=members, rule="majority", weights=None)
 
 
-def _read(
-    image: Any,
-    spacing: Sequence[float] | None,
-    channel_axis: int | None,
-    mask: Any,
-    strokes: Any,
-    covariates: Mapping[str, Any] | None,
-) -> tuple[Inputs, tuple[Path, ...]]:
-    """The arguments as arrays on one grid, and the files among them."""
-    channels = as_channels(image, spacing, channel_axis)
-    grid, wants_brain = channels[0].grid, isinstance(mask, str) and mask == "brain"
-    rows = {name: _rows(given, grid) for name, given in (covariates or {}).items()}
-    mask = None if wants_brain else mask
-    files = files_among([*channels, mask, strokes, *itertools.chain(*rows.values())])
-    inputs = Inputs(
-        channels,
-        # New arrays, as these are often layers that the user goes on painting.
-        None if mask is None else as_mask(mask, grid, "mask").copy(),
-        None if strokes is None else on_grid(strokes, grid, "strokes").copy(),
-        {
-            name: [line_up(as_volume(row), grid, f"covariate {name!r}") for row in own]
-            for name, own in rows.items()
-        },
-        wants_brain,
-    )
-    return inputs, files
-
-
-def _rows(covariate: Any, grid: Grid) -> list[Any]:
-    is_stack = getattr(covariate, "ndim", 0) > len(grid.shape)
-    return list(covariate) if is_stack or isinstance(covariate, list | tuple) else [covariate]
-
-
 def _run(
     inputs: Inputs,
     files: tuple[Path, ...],
@@ -176,7 +186,11 @@ def _run(
     progress: Progress,
     window: Box | None = None,
 ) -> Result:
-    fitted, classes, notes = fit_ensemble(inputs, settings, progress)
+    fitted, classes, notes, brain, outliers = fit_ensemble(inputs, settings, progress)
+    contrast = (
+        brain.contrast if brain else None if settings.contrast == "auto" else settings.contrast
+    )
+    settings = dataclasses.replace(settings, n_classes=settings.c, contrast=contrast)
     labelling = fitted.label(
         list(fitted.members), {}, settings.rule, window=window, progress=progress
     )
@@ -188,17 +202,22 @@ def _run(
             sweeps=fit.model.sweeps,
             stop_reason=fit.model.stop_reason,
             flags=fit.flags,
+            assumptions=fit.assumptions,
         )
         for name, fit in fitted.members.items()
     }
     progress("Voting", 0.95)
-    scan = inputs.channels[0]
+    scan, grid = inputs.channels[0], inputs.channels[0].grid
+    if brain and not brain.sides_known and "nifti" in grid.header:
+        grid = dataclasses.replace(grid, header={**grid.header, "guessed": True})
     return Result.from_members(
         members,
         settings,
         uncertainty=labelling.uncertainty,
         consensus=labelling.consensus,
-        grid=scan.grid,
+        grid=grid,
+        anatomy=brain and Anatomy.of(brain),
+        outliers=None if window else outliers,
         name=scan.name,
         class_names=classes.names,
         notes=notes,

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from napari_quorum.classifiers import CLIC, FCM
-from napari_quorum.core.arrays import Floats, Integers
+from napari_quorum.core.arrays import Floats, Integers, Mask
 from napari_quorum.engine.members import Assumptions
 from napari_quorum.kernels.fields import Field
 from napari_quorum.kernels.layout import REACH
@@ -15,7 +15,7 @@ from napari_quorum.kernels.model import Model
 from napari_quorum.kernels.packed import PackedSample
 from napari_quorum.preparation.filtering import Filter, design_filter, measure_noise
 from napari_quorum.preparation.packing import pack_sample
-from napari_quorum.preparation.prepare import Correction, Preparation, Prior
+from napari_quorum.preparation.prepare import Correction, Preparation, Prior, zeros_of
 from napari_quorum.preparation.sample import Boxes, as_boxes, take_boxes, take_strided, whole_box
 from napari_quorum.preparation.survey import Survey
 
@@ -25,10 +25,9 @@ PENALTY = "-log prior"
 # Undamped, CLIC would take any ripple in a dark region for a strong gain. One round flattens a
 # slope towards the rim of the mask, and a second recovers it without absorbing anatomy.
 _GAINS = {
-    "smooth": ("none", [CLIC(sigma=19, damping=0.02, tolerance=2e-3)] * 2),
-    "fine": ("smooth", [CLIC(sigma=8, damping=0.02, tolerance=2e-3)]),
+    "smooth": [CLIC(sigma=19, damping=0.02, tolerance=2e-3)] * 2,
+    "fine": [CLIC(sigma=8, damping=0.02, tolerance=2e-3)],
 }
-"""Each gain as the one that it refines, and its rounds."""
 _PURITY = 10
 _STRATA = 96, 16, 8
 """Bins along each channel, for one, two, and three or more channels."""
@@ -44,6 +43,16 @@ class Prepared(NamedTuple):
     """For the fields: voxels from all over the mask, not filtered. It may be `sample` itself."""
 
 
+def discount(sample: PackedSample, model: Model) -> None:
+    """Give voxels between two classes less say in the centres.
+
+    They are mostly partial volume. They drag the outer centres inwards, and so move a boundary
+    from where a voxel is half of each class.
+    """
+    u = FCM().label(sample.fork(), model)
+    sample.weight[sample.counted] *= u.take(sample.counted, axis=1).max(axis=0) ** _PURITY
+
+
 class Calibration:
     """An image's samples. What members have in common is worked out once."""
 
@@ -51,7 +60,7 @@ class Calibration:
         self.n_classes = n_classes
         self.scan, self.strided = scan, strided = take_strided(found, n_classes)
         values = strided.few.values[: len(scan.channels)]
-        self._corrections = {"none": Correction.for_values(values, scan.backgrounds)}
+        self._corrections = {"none": Correction.for_values(values, self._zeros(values))}
         self._prepared: dict[tuple[str, float], Prepared] = {}
         self._filters: dict[str, Filter] = {}
         self._starts: dict[tuple[Preparation, float, int], Model] = {}
@@ -98,6 +107,13 @@ class Calibration:
             self._starts[key] = model.reordered(np.argsort(model.centers[:, 0], kind="stable"))
         return self._starts[key]
 
+    def settle(self, model: Model, assumptions: Assumptions, prepared: Prepared) -> Model:
+        """A fitted model, with any centres that are known better than a fit can find them."""
+        return model
+
+    def _zeros(self, values: Floats) -> Floats:
+        return zeros_of(values, self.scan.backgrounds)
+
     def _prior(self, assumptions: Assumptions, plain: Prepared) -> Prior | None:
         """2σ² (−log π), as in a mixture of Gaussians with FCM's variance."""
         if PENALTY not in self.scan.covariates or not assumptions.prior_weight:
@@ -107,11 +123,15 @@ class Calibration:
         return Prior(PENALTY, (2 * variance * assumptions.prior_weight,))
 
     def _find_gain(self, gain: str) -> Correction:
-        coarser, rounds = _GAINS[gain]
-        correction = self.correction(coarser)
-        if not correction.has_true_zero.any():
+        coarser = self.correction("none" if gain == "smooth" else "smooth")
+        return self._refined(coarser, gain, coarser.has_true_zero)
+
+    def _refined(self, correction: Correction, gain: str, channels: Mask) -> Correction:
+        """With a further gain in some channels, from rounds of CLIC."""
+        if not channels.any():
             return correction
-        sparse = Preparation(correction).apply(self._points, REACH)
+        sparse, rounds = Preparation(correction).apply(self._points, REACH), _GAINS[gain]
+        sparse.has_true_zero = channels
         model = FCM(tolerance=rounds[0].tolerance).fit_afresh(sparse, self.n_classes)
         nodes: Floats = np.ones((1, 1), np.float32)
         for clic in rounds:
@@ -125,7 +145,7 @@ class Calibration:
     def _prepare(self, gain: str, smoothing: float) -> Prepared:
         preparation = Preparation(self.correction(gain))
         sparse, sample = (preparation.apply(raw, REACH) for raw in (self._points, self._boxes))
-        weight = self._match_histogram(sample, preparation).copy()
+        weight = self._first_weights(sample, preparation).copy()
         if smoothing:
             if gain not in self._filters:
                 self._filters[gain] = design_filter(sample, measure_noise(sample))
@@ -136,20 +156,15 @@ class Calibration:
         elif self._boxes is self._points:
             sparse = sample
         sample.weight = weight
-        self._weigh(sample, is_filtered=bool(smoothing))
-        return Prepared(preparation, sample, sparse)
+        self._discount_mixtures(prepared := Prepared(preparation, sample, sparse))
+        return prepared
 
-    def _weigh(self, sample: PackedSample, is_filtered: bool) -> None:
-        """Give voxels between two classes less say in the centres.
+    def _discount_mixtures(self, prepared: Prepared) -> None:
+        if prepared.preparation.filter is not None:
+            sample = prepared.sample
+            discount(sample, FCM().fit_afresh(sample, self.n_classes))
 
-        They are mostly partial volume. They drag the outer centres inwards, and so move a
-        boundary from where a voxel is half of each class.
-        """
-        if is_filtered:
-            u = FCM().label(sample.fork(), FCM().fit_afresh(sample, self.n_classes))
-            sample.weight[sample.counted] *= u.take(sample.counted, axis=1).max(axis=0) ** _PURITY
-
-    def _match_histogram(self, sample: PackedSample, unfiltered: Preparation) -> Floats:
+    def _first_weights(self, sample: PackedSample, unfiltered: Preparation) -> Floats:
         """Weights that give the boxes' voxels the histogram of the strided sample.
 
         A few hundred boxes miss the image's mix of classes by chance; single voxels hardly do.

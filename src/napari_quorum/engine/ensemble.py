@@ -6,11 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from napari_quorum.anatomy.mask import mask_for_contrast
+from napari_quorum.anatomy.brain import Brain, find_brain
+from napari_quorum.anatomy.survey import NoBrainError
 from napari_quorum.core.arrays import Array
 from napari_quorum.core.progress import Progress
 from napari_quorum.core.volume import Volume
 from napari_quorum.engine import classes
+from napari_quorum.engine.brain_mode import BrainCalibration
 from napari_quorum.engine.calibrate import PENALTY, Calibration
 from napari_quorum.engine.fit import fit_members, learn_strokes
 from napari_quorum.engine.label import FittedEnsemble
@@ -31,8 +33,11 @@ class Inputs(NamedTuple):
     mask: Array | None = None
     strokes: Array | None = None
     covariates: Mapping[str, Sequence[Array]] = {}
+    lesions: Array | None = None
     wants_brain: bool = False
     """Whether the mask is to be the brain, whatever the mode."""
+    is_bare: bool = False
+    """Whether the image came as an array, which says nothing of what it shows."""
 
 
 class Fitting(NamedTuple):
@@ -41,35 +46,90 @@ class Fitting(NamedTuple):
     ensemble: FittedEnsemble
     classes: classes.ClassTable
     notes: tuple[str, ...]
+    brain: Brain | None
+    outliers: Array | None
+
+
+def look_for_brain(inputs: Inputs, settings: Settings, progress: Progress) -> Brain | str:
+    """The anatomy for brain mode, or else why the run is plain clustering, as a clause."""
+    scan, contrast = inputs.channels[0], settings.contrast
+    if contrast is None:
+        return "no contrast was chosen"
+    if settings.c != 3:
+        return f"{settings.c} classes were asked for"
+    if len(scan.grid.shape) < 3:
+        return "the image is flat"
+    if contrast == "auto":
+        if settings.n_classes or not settings.bias_correction or "prior" in inputs.covariates:
+            return "the options ask for it"
+        if inputs.is_bare or scan.spacing is None:
+            return "the image is a bare array, or has no voxel size"
+    mask, lesions = (
+        None if each is None else scan.grid.to_canonical(each)
+        for each in (inputs.mask, inputs.lesions)
+    )
+    try:
+        return find_brain(
+            scan,
+            contrast,
+            mask=mask,
+            lesions=lesions,
+            progress=lambda stage, share: progress(stage, 0.2 * share),
+        )
+    except NoBrainError as cause:
+        return str(cause)
+
+
+def _mask(inputs: Inputs, contrast: str | None) -> tuple[Array | None, list[str]]:
+    """Where plain clustering is to segment, and notes on that."""
+    if inputs.mask is not None or not (contrast or inputs.wants_brain):
+        return inputs.mask, []
+    from napari_quorum.anatomy.mask import brain_mask, mask_for_contrast
+
+    if inputs.wants_brain:
+        mask = brain_mask(inputs.channels[0], contrast=contrast or "auto")
+    else:
+        mask = mask_for_contrast(inputs.channels[0], str(contrast))
+    return mask, [] if mask is None else ["The scan was masked to the brain."]
 
 
 @buffer_pool()
 def fit_ensemble(inputs: Inputs, settings: Settings, progress: Progress) -> Fitting:
-    """Mask, survey and sample the image, and fit each classifier."""
-    channels, mask, c, notes = inputs.channels, inputs.mask, settings.n_classes, []
-    progress("Sampling", 0.0)
-    if mask is None and (settings.contrast or inputs.wants_brain):
-        mask = mask_for_contrast(channels[0], settings.contrast or "T1")
-        notes += [] if mask is None else ["The scan was masked to the brain."]
+    """Choose the mode, mask and sample the image, and fit each classifier."""
+    channels, grid, c = inputs.channels, inputs.channels[0].grid, settings.c
+    stated = None if settings.contrast == "auto" else settings.contrast
+    verdict = look_for_brain(inputs, settings, progress)
+    if brain := None if isinstance(verdict, str) else verdict:
+        mask, outliers = map(grid.from_canonical, (brain.mask, brain.outliers))
+        notes = list(brain.notes)
+    else:
+        (mask, notes), outliers = _mask(inputs, stated), inputs.lesions
+        if stated:
+            notes.append(f"The atlas was not used, as {verdict}; classes go by brightness.")
+    progress("Sampling", 0.2)
     scan = Scan.of(channels, mask).adding(_with_penalty(inputs.covariates, c))
+    if outliers is not None:
+        scan = dataclasses.replace(scan, excluded=in_three_axes(outliers))
     found = survey(scan, [channel.name for channel in channels], c)
-    frame = own_frame(found)
-    calibration = Calibration(found.turned(frame), c)
-    progress("Estimating the gain", 0.2)
+    frame = grid.canonical if brain else own_frame(found)
+    turned = found.turned(frame)
+    calibration = BrainCalibration(turned, brain) if brain else Calibration(turned, c)
+    progress("Estimating the gain", 0.25)
     correction = calibration.correction(settings.shared.gain or "none")
-    if settings.bias_correction and not correction.has_true_zero.all():
+    if settings.bias_correction and not brain and not correction.has_true_zero.all():
         notes.append("Negative intensities have no true zero, so no gain was estimated for them.")
 
     scan, lesson = dataclasses.replace(found.scan, backgrounds=calibration.scan.backgrounds), None
     if inputs.strokes is not None:
         strokes = frame.apply(in_three_axes(inputs.strokes))
-        lesson = learn_strokes(calibration, settings.shared, strokes, keep_numbers=False)
+        lesson = learn_strokes(calibration, settings.shared, strokes, keep_numbers=bool(brain))
         notes += [] if lesson else ["No stroke lies inside the mask, so the run was not guided."]
         scan = scan.adding({STROKES: [inputs.strokes]})
-    fits = fit_members(calibration, settings.specs(), lesson, progress)
-    table = classes.by_brightness(next(iter(fits.values())).model.centers[:, 0], settings.contrast)
+    fits = fit_members(calibration, settings.specs(bool(brain)), lesson, progress)
+    brightness = next(iter(fits.values())).model.centers[:, 0]
+    table = classes.TISSUES if brain else classes.by_brightness(brightness, stated)
     ensemble = FittedEnsemble(channels, scan, frame, fits, correction)
-    return Fitting(ensemble, table, (*notes, *found.notes, *table.notes))
+    return Fitting(ensemble, table, (*notes, *found.notes, *table.notes), brain, outliers)
 
 
 def _with_penalty(

@@ -56,7 +56,9 @@ def fit_members(
         start = calibration.start(prepared, classifier.m, calibration.n_classes)
         model = _fit(classifier, prepared, start)
         model = model.reordered(_class_order(model.centers, start.centers))
-        model = _with_boundary(model, assumptions.boundary)
+        model = _with_boundary(
+            calibration.settle(model, assumptions, prepared), assumptions.boundary
+        )
         model = model if lesson is None else lesson.teach(model)
         flags = flag(prepared.sample, classifier, model)
         fits[name] = Fit(classifier, assumptions, prepared.preparation, model, flags)

@@ -86,6 +86,13 @@ def name_members(members: Iterable[Any]) -> dict[str, Voter]:
     return named
 
 
+_CENTERS = {
+    "fitted": "its own centres",
+    "ventricles": "CSF as in the ventricles",
+    "atlas": "the atlas's means",
+}
+
+
 @dataclass(frozen=True, kw_only=True)
 class Assumptions:
     """What one member takes for granted, besides its equations. None leaves it to the run."""
@@ -113,7 +120,7 @@ class Assumptions:
         "Whence a brain's centres come: the member's own fit, the same with CSF from the "
         "ventricles, or the means under the atlas.",
         kind=str,
-        choices=("fitted", "ventricles", "atlas"),
+        choices=tuple(_CENTERS),
     )
     boundary: float | None = parameter(
         None,
@@ -126,9 +133,39 @@ class Assumptions:
     def __post_init__(self) -> None:
         validate(self)
 
+    def __str__(self) -> str:
+        """In one line of plain words."""
+        parts = [
+            self.gain and {"none": "no gain"}.get(self.gain, f"a {self.gain} gain"),
+            self.smoothing is not None and ("a filter" if self.smoothing else "no filter"),
+            self.warp and f"the {self.warp} atlas at weight {self.prior_weight or 0:g}",
+            self.centers and _CENTERS[self.centers],
+            self.boundary and f"the brighter class from {self.boundary:.0%} of a voxel",
+        ]
+        return ", ".join(part for part in parts if part)
+
     def over(self, defaults: Self) -> Self:
         """These, with ``defaults`` for what is left open."""
         return replace(defaults, **{k: v for k, v in values_of(self).items() if v is not None})
+
+
+def _assume(*values: Any) -> Assumptions:
+    return Assumptions(**dict(zip(parameters_of(Assumptions), values, strict=True)))
+
+
+BRAIN_MEMBERS = {
+    "mfcm": _assume("smooth", 0, "fine", 0.6, "ventricles", 0.5),
+    "bcfcm": _assume("smooth", 0, "coarse", 0.3, "ventricles", 0.42),
+    "bcfcm_wa": _assume("fine", 0, "fine", 1, "atlas", 0.58),
+    "sfcm": _assume("smooth", 0, "affine", 0.3, "ventricles", 0.58),
+    "skfcm": _assume("fine", 0, "coarse", 0.6, "atlas", 0.42),
+    "fcm_s1": _assume("smooth", 1, "fine", 0.15, "fitted", 0.5),
+    "clic": _assume("smooth", 1, "coarse", 1, "ventricles", 0.5),
+    "frbs": _assume("fine", 1, "fine", 0.6, "ventricles", 0.4),
+}
+"""What each default member assumes in brain mode, so that they differ for a reason."""
+BRAIN_DEFAULTS = _assume("smooth", 1, "fine", 0.6, "ventricles", 0.5)
+"""The same for any other classifier."""
 
 
 class MemberSpec(NamedTuple):

@@ -9,6 +9,8 @@ import numpy as np
 from napari_quorum.classifiers import DEFAULT_MEMBERS, Classifier
 from napari_quorum.engine.classes import BY_BRIGHTNESS
 from napari_quorum.engine.members import (
+    BRAIN_DEFAULTS,
+    BRAIN_MEMBERS,
     Assumptions,
     MemberSpec,
     Voter,
@@ -28,7 +30,14 @@ MAX_CLASSES = 16
 class Settings:
     """The options of `segment`. They are saved with a result, and can be applied to other scans."""
 
-    n_classes: int = parameter(3, "Number of classes inside the mask.", low=1, high=MAX_CLASSES)
+    n_classes: int | None = parameter(
+        None,
+        "Number of classes inside the mask; by default 3. Without a stated contrast, giving it "
+        "chooses plain clustering.",
+        kind=int,
+        low=1,
+        high=MAX_CLASSES,
+    )
     members: Mapping[str, Voter] = field(default_factory=lambda: name_members(DEFAULT_MEMBERS))
     """By name, in voting order. A list is named."""
     assumptions: Mapping[str, Assumptions] = field(default_factory=dict)
@@ -43,10 +52,11 @@ class Settings:
         kind=bool,
     )
     contrast: str | None = parameter(
-        None,
-        "MR contrast of the first channel. It names the tissues, and strips a skull.",
-        kind=str,
-        choices=tuple(BY_BRIGHTNESS),
+        "auto",
+        "MR contrast of the first channel, for brain mode. With auto it is recognised wherever "
+        "the atlas fits; none gives plain clustering.",
+        choices=("auto", *BY_BRIGHTNESS),
+        optional=True,
     )
     rule: str = parameter(
         "majority", "How the members are combined.", choices=VOTE_RULES + MEMBERSHIP_RULES
@@ -90,6 +100,11 @@ class Settings:
         return dict(zip(self.members, values.tolist(), strict=True))
 
     @property
+    def c(self) -> int:
+        """The number of classes in force."""
+        return self.n_classes or 3
+
+    @property
     def classifiers(self) -> dict[str, Classifier]:
         """The members that are no label maps."""
         return {name: one for name, one in self.members.items() if isinstance(one, Classifier)}
@@ -101,21 +116,27 @@ class Settings:
 
     @property
     def shared(self) -> Assumptions:
-        """What a member assumes unless it is told otherwise."""
+        """What the members of plain clustering assume unless they are told otherwise."""
         gain = "smooth" if self.bias_correction else "none"
         return Assumptions(gain=gain, smoothing=float(self.denoises), prior_weight=1)
 
-    def specs(self) -> dict[str, MemberSpec]:
+    def specs(self, in_brain: bool) -> dict[str, MemberSpec]:
         """Each member, with its assumptions in full."""
-        return {
-            name: MemberSpec(voter, self.assumptions.get(name, Assumptions()).over(self.shared))
-            for name, voter in self.members.items()
-        }
+        switched_off = Assumptions(
+            gain=None if self.bias_correction else "none", smoothing=None if self.denoises else 0
+        )
+        specs = {}
+        for name, voter in self.members.items():
+            usual = self.shared
+            if in_brain and isinstance(voter, Classifier):
+                usual = switched_off.over(BRAIN_MEMBERS.get(voter.id, BRAIN_DEFAULTS))
+            specs[name] = MemberSpec(voter, self.assumptions.get(name, Assumptions()).over(usual))
+        return specs
 
     @property
     def threshold(self) -> float:
         """The θ in force: ``theta`` where it is given, else that of ``agreement``."""
-        return theta_for(self.agreement, self.n_classes) if self.theta is None else self.theta
+        return theta_for(self.agreement, self.c) if self.theta is None else self.theta
 
     def to_dict(self) -> dict[str, Any]:
         """Plain values for JSON."""

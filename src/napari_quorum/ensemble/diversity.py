@@ -6,8 +6,8 @@ import numpy as np
 
 from napari_quorum.core.arrays import Floats, Labels, Mask
 
-OUTSIDE, NON_DIVERSE, HEALTHY, UNHEALTHY = range(4)
-REGION_NAMES = ("outside", "non-diverse", "healthy", "unhealthy")
+OUTSIDE, NON_DIVERSE, HEALTHY, UNHEALTHY, CORRECTED = range(5)
+REGION_NAMES = ("outside", "non-diverse", "healthy", "unhealthy", "corrected")
 
 
 def max_entropy(n_classes: int) -> float:

@@ -57,7 +57,7 @@ def ratio(part: float, whole: float) -> float:
 
 def diversity_metrics(tally: Tally, theta: float) -> dict[str, float]:
     """The figures of `METRIC_NAMES`. Areas are in voxels, and ratios in 0..1."""
-    n = int(tally.counts.sum())
+    n = int(tally.counts.sum()) + sum(tally.corrected)
     mass = tally.counts * tally.diversity.astype(float)
     tied = (tally.shares == tally.shares.max(axis=1, keepdims=True)).sum(axis=1) > 1
     figures = {"N": n, "D": ratio(mass.sum(), n), "ties": int(tally.counts[tied].sum())}
@@ -66,7 +66,8 @@ def diversity_metrics(tally: Tally, theta: float) -> dict[str, float]:
         figures[f"{stem}A"] = area
         figures[f"{stem}R"] = ratio(area, n)
         figures[f"{stem}D"] = ratio(mass[rows].sum(), area)
-    return {key: figures[key] for key in METRIC_NAMES}
+    corrected = {"corrected": sum(tally.corrected)} if tally.corrected else {}
+    return {key: figures[key] for key in METRIC_NAMES} | corrected
 
 
 def class_volumes(tally: Tally, voxel_ml: float | None) -> list[ClassVolume]:

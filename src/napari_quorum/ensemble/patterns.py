@@ -41,10 +41,11 @@ def merge_patterns(parts: Sequence[Patterns]) -> Patterns:
     """One sorted table from the tables of several blocks, with no row that no voxel has."""
     votes = np.concatenate([part.votes for part in parts])
     counts = np.concatenate([part.counts for part in parts])
-    votes, counts = np.ascontiguousarray(votes[counts > 0]), counts[counts > 0]
+    votes, counts = np.ascontiguousarray(votes[counts != 0]), counts[counts != 0]
     as_bytes = votes.view(f"V{votes.shape[1]}").ravel()
     _, first, row = np.unique(as_bytes, return_index=True, return_inverse=True)
-    return Patterns(votes[first], np.bincount(row, counts, len(first)).astype(np.int64))
+    totals = np.bincount(row, counts, len(first)).astype(np.int64)
+    return Patterns(votes[first[totals != 0]], totals[totals != 0])
 
 
 @kernel

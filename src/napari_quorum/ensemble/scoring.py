@@ -43,6 +43,7 @@ class Answers(NamedTuple):
     def figures(self, labels: Labels) -> dict[str, float]:
         """The figures of one label a pattern: the tally's `winners`, or a column of its `votes`."""
         counts, inside = self.tally.counts, self.tally.votes.any(axis=1)
+        inside = inside | (self.tally.winners > 0)  # a user may have added to the mask
         wrong = labels != self.right
         errors = counts * wrong
         levels, level = np.unique(self.tally.diversity, return_inverse=True)

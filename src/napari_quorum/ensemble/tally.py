@@ -1,12 +1,13 @@
 """The table from which every metric of an ensemble follows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from napari_quorum.core.arrays import Floats, Integers, Labels
 from napari_quorum.ensemble.diversity import diversity_of, regions_of
+from napari_quorum.ensemble.patterns import Patterns, merge_patterns
 
 
 def sum_votes(votes: Labels, n_classes: int, weights: Floats | None = None) -> Floats:
@@ -26,12 +27,23 @@ class Tally:
     winners: Labels
     counts: Integers
     n_classes: int
+    corrected: tuple[int, ...] = ()
+    """The voxels of each class that a user has settled. They are in no pattern."""
 
     @classmethod
     def from_table(cls, table: Labels, counts: Integers, n_classes: int) -> "Tally":
         """From rows of the members' votes followed by the consensus. Rows outside are dropped."""
         inside = table[:, :-1].any(axis=1)
         return cls(table[inside, :-1], table[inside, -1], counts[inside], n_classes)
+
+    @classmethod
+    def of(cls, patterns: Patterns, corrected: Patterns | None, n_classes: int) -> "Tally":
+        """From the patterns of all voxels, and those of the corrected ones among them."""
+        if corrected is None:
+            return cls.from_table(*patterns, n_classes)
+        rest = merge_patterns([patterns, Patterns(corrected.votes, -corrected.counts)])
+        sizes = np.bincount(corrected.votes[:, -1], corrected.counts, n_classes + 1)[1:]
+        return replace(cls.from_table(*rest, n_classes), corrected=tuple(map(int, sizes)))
 
     @cached_property
     def shares(self) -> Floats:
@@ -50,4 +62,5 @@ class Tally:
 
     def class_sizes(self, labels: Labels) -> Integers:
         """Voxels of classes 1..c, given one label a pattern: `winners` or a column of `votes`."""
-        return np.bincount(labels, self.counts, self.n_classes + 1)[1:].astype(np.int64)
+        sizes = np.bincount(labels, self.counts, self.n_classes + 1)[1:].astype(np.int64)
+        return np.asarray(sizes + np.array(self.corrected or 0))

@@ -20,6 +20,16 @@ _FAR = 1e6
 _CT_AIR = -1000
 
 
+def zeros_of(values: Floats, backgrounds: Sequence[Background]) -> Floats:
+    """Each channel's value of no signal. Z-scoring moves it, and the background shows where to."""
+    zeros = np.zeros(len(values))
+    for i, level in enumerate(background.level for background in backgrounds):
+        if level and level > _CT_AIR:
+            low, high = percentiles(values[i], [0.01, 0.99])
+            zeros[i] = level if -0.05 < (low - level) / (high - low or 1) < 3 else 0
+    return zeros
+
+
 @dataclass(frozen=True, eq=False)
 class Correction:
     """From the input's units to scaled intensity with no gain. Arrays have one entry a channel."""
@@ -34,15 +44,10 @@ class Correction:
     """Their product is 1 / the gain."""
 
     @classmethod
-    def for_values(cls, values: Floats, backgrounds: Sequence[Background]) -> Self:
-        """The zero, scale and limits for in-mask values, (channels, n)."""
-        found = np.transpose([percentiles(row, [0.001, 0.01, 0.99, 0.999]) for row in values])
-        zero = np.zeros(len(values))
-        for i, background in enumerate(backgrounds):
-            # Z-scoring a stripped scan moves its zero, and the background shows where to.
-            room = (found[1, i] - background.level) / (found[2, i] - found[1, i] or 1)
-            zero[i] = background.level if background.level > _CT_AIR and -0.05 < room < 3 else 0
-        least, low, high, most = found - zero
+    def for_values(cls, values: Floats, zero: Floats) -> Self:
+        """The scale and limits for in-mask values, (channels, n)."""
+        shares = [0.001, 0.01, 0.99, 0.999]
+        least, low, high, most = np.transpose([percentiles(row, shares) for row in values]) - zero
         extreme = np.abs(values).max(axis=1).astype(float)
         # The 99th percentile of |x|, unless that would squeeze an image that lies far from 0.
         scale = np.minimum(np.maximum(-low, high), 2 * (high - low))

@@ -29,6 +29,8 @@ class Scan:
     mask: Array | None = None
     covariates: Mapping[str, Sequence[Array]] = field(default_factory=dict)
     """Further inputs by name, each as a list of rows."""
+    excluded: Array | None = None
+    """What is set apart, such as lesions."""
     backgrounds: Sequence[Background] = ()
     """Of the first channels. A voxel is outside if it is background in all of these."""
 
@@ -55,8 +57,8 @@ class Scan:
 
     @property
     def arrays(self) -> list[Array]:
-        """`rows`, then any mask."""
-        return [*self.rows, *([] if self.mask is None else [self.mask])]
+        """`rows`, then any masks."""
+        return [*self.rows, *(mask for mask in (self.mask, self.excluded) if mask is not None)]
 
     def with_arrays(self, arrays: Iterable[Any]) -> Self:
         """With others in place of `arrays`, such as blocks of them."""
@@ -66,6 +68,7 @@ class Scan:
             channels=[next(each) for _ in self.channels],
             covariates={name: [next(each) for _ in rows] for name, rows in self.covariates.items()},
             mask=None if self.mask is None else next(each),
+            excluded=None if self.excluded is None else next(each),
         )
 
     def each(self, function: Callable[[Array], Any]) -> Self:
@@ -94,6 +97,8 @@ class Scan:
         for channel in self.channels:
             if channel.dtype.kind == "f":
                 chosen &= np.isfinite(channel)
+        if self.excluded is not None:
+            chosen &= ~self.excluded
         return chosen if self.mask is None else np.logical_and(chosen, self.mask, out=chosen)
 
 

@@ -1,11 +1,12 @@
 """A run as a value: labels, maps, metrics, settings and geometry travel together."""
 
 import dataclasses
-from collections.abc import Iterable, Mapping, Sequence
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import numpy as np
 
@@ -13,17 +14,25 @@ from napari_quorum.classifiers import Classifier
 from napari_quorum.core.arrays import Array, Floats, is_lazy
 from napari_quorum.core.chunks import compute
 from napari_quorum.core.volume import Grid, Volume
-from napari_quorum.engine.members import LabelMap
+from napari_quorum.engine.members import Assumptions, LabelMap
 from napari_quorum.engine.settings import MEMBERSHIP_RULES, Settings
-from napari_quorum.ensemble.fuse import count_patterns, fuse, redraw_regions
+from napari_quorum.ensemble.fuse import count_patterns, count_where, fuse, redraw_regions
+from napari_quorum.ensemble.label_values import find_values
 from napari_quorum.ensemble.metrics import ClassVolume, class_volumes, diversity_metrics
+from napari_quorum.ensemble.patterns import Patterns
 from napari_quorum.ensemble.rules import vote_rule
 from napari_quorum.ensemble.tally import Tally
-from napari_quorum.io.inputs import as_mask
-from napari_quorum.results.maps import MAPS
+from napari_quorum.io.inputs import as_mask, on_grid
+from napari_quorum.results.anatomy import Anatomy
+from napari_quorum.results.maps import ERASE, MAPS
+from napari_quorum.results.volumes import StructureVolume, structure_volumes, total
 
 if TYPE_CHECKING:
     from napari_quorum.engine.label import FittedEnsemble
+
+_T = TypeVar("_T")
+_OF_THE_SCAN = ("scan", "gain", "corrected")
+"""The keys of `Run.kept` that no change of the ensemble touches."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +51,12 @@ class Member:
     """What is wrong with this member, in words; show these wherever the member is shown."""
     label_values: Mapping[float, int] | None = None
     """For an imported map, the class that each of its own values became."""
+    assumptions: Assumptions | None = None
+
+    @property
+    def assumes(self) -> str:
+        """Its assumptions in one line; empty for a label map."""
+        return str(self.assumptions or "")
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -49,13 +64,13 @@ class Run:
     """What an ensemble made of one image. Maps have the image's axes, and are lazy if it was."""
 
     labels: Array
-    """The consensus, uint8: 0 outside the mask, 1..c by rising centre."""
+    """The consensus, uint8: 0 outside the mask; 1 CSF, 2 GM and 3 WM, or else by rising centre."""
     diversity: Array
     """D, float32 in 0..1."""
     regions: Array
-    """uint8: 0 outside, 1 non-diverse, 2 healthy, 3 unhealthy."""
+    """uint8: 0 outside, 1 non-diverse, 2 healthy, 3 unhealthy, 4 corrected."""
     uncertainty: Array
-    """Entropy of the members' mean memberships, float32 in 0..1. With labels alone it is D."""
+    """Entropy of the members' mean memberships, float32 in 0..1. Of label maps, that is D."""
     members: Mapping[str, Member]
     settings: Settings
     grid: Grid
@@ -67,6 +82,14 @@ class Run:
     """The counts behind `tally`: `Patterns`, or a Delayed that gives them."""
     fitted: "FittedEnsemble | None" = None
     """The image and the fitted members; None for a result that was combined or loaded."""
+    anatomy: Anatomy | None = None
+    """The atlas's fit; None in plain clustering."""
+    outliers: Array | None = None
+    """Not 0 where a voxel fits no tissue or was given as a lesion. Its label is 0."""
+    corrections: Array | None = None
+    """uint8: the class that a user gave a voxel, `ERASE` for none, and 0 if it is untouched."""
+    kept: dict[str, Any] = dataclasses.field(default_factory=dict)
+    """What was worked out on first use, or loaded."""
     channels: tuple[str, ...] = ()
     """The names of the image's channels."""
     inputs: tuple[Path, ...] = ()
@@ -88,7 +111,7 @@ class Run:
 
         ``uncertainty``, and ``consensus`` under a rule on memberships, come from the labelling.
         """
-        votes, c = [member.labels for member in members.values()], settings.n_classes
+        votes, c = [member.labels for member in members.values()], settings.c
         if settings.rule not in MEMBERSHIP_RULES:
             weights = None if settings.weights is None else list(settings.weights.values())
             consensus = vote_rule(settings.rule, c, weights, lambda: count_patterns(votes))
@@ -97,7 +120,7 @@ class Run:
                 f"The {settings.rule} rule combines memberships, and imported or saved label maps "
                 "have none; use majority, weighted or staple."
             )
-        fused = fuse(votes, consensus, c, settings.threshold)
+        fused = fuse(votes, consensus, c, settings.threshold, about.get("corrections"))
         return cls(
             **fused._asdict(),
             uncertainty=fused.diversity if uncertainty is None else uncertainty,
@@ -112,7 +135,7 @@ class Run:
     @property
     def n_classes(self) -> int:
         """The number of classes, c."""
-        return self.settings.n_classes
+        return self.settings.c
 
     @property
     def theta(self) -> float:
@@ -132,13 +155,16 @@ class Run:
     @property
     def maps(self) -> dict[str, Array]:
         """Those of `MAPS` that it has, by name."""
-        return {name: array for name in MAPS if (array := getattr(self, name)) is not None}
+        found = {name: array for name in MAPS if (array := getattr(self, name)) is not None}
+        return {name: array.astype(MAPS[name].dtype, copy=False) for name, array in found.items()}
 
     @cached_property
     def tally(self) -> Tally:
         """The table of vote patterns. For a lazy result, the first use is a pass over it."""
         self.compute_with()
-        return Tally.from_table(self.patterns.votes, self.patterns.counts, self.n_classes)
+        votes = [*(member.labels for member in self.members.values()), self.labels]
+        corrected = None if self.corrections is None else count_where(votes, self.corrections)
+        return Tally.of(self.patterns, corrected, self.n_classes)
 
     def compute_with(self, *lazy: Any) -> tuple[Any, ...]:
         """Compute Dask values that draw on the maps, and count the votes in the same pass."""
@@ -157,13 +183,82 @@ class Run:
         volumes = class_volumes(self.tally, self.grid.voxel_ml)
         return dict(zip(self.class_names, volumes, strict=True))
 
+    @property
+    def contrast(self) -> str | None:
+        """The MR contrast, as stated or recognised; None in plain clustering."""
+        return self.settings.contrast
+
+    @property
+    def structures(self) -> Array | None:
+        """FreeSurfer's codes, uint8; None without the atlas."""
+        if (anatomy := self.anatomy) is None:
+            return None
+        grid, name = self.grid, anatomy.parcels.structures
+        return self.keep(
+            "structures", lambda: grid.from_canonical(name(grid.to_canonical(self.labels)))
+        )
+
+    @cached_property
+    def structure_volumes(self) -> Mapping[str, StructureVolume]:
+        """Each structure's volume and mean diversity, by FreeSurfer's name."""
+        if (structures := self.structures) is None:
+            return {}
+        return structure_volumes(structures, self.diversity, self.grid.voxel_ml or math.nan)
+
+    @cached_property
+    def outliers_ml(self) -> float:
+        """The volume that was set apart."""
+        voxels = 0 if self.outliers is None else total(self.outliers != 0)
+        return voxels * (self.grid.voxel_ml or math.nan)
+
+    @property
+    def icv_ml(self) -> float:
+        """The volume inside the skull, or all of a stripped scan; NaN without the atlas."""
+        tissues = sum(volume.ml for volume in self.volumes.values())
+        return tissues + self.outliers_ml if self.anatomy else math.nan
+
+    @property
+    def fractions(self) -> Array:
+        """Each class's share of each voxel, float32 (classes, *axes), summing to 1 in the mask."""
+        return self.keep("fractions", self._work_out_fractions)
+
+    def _work_out_fractions(self) -> Array:
+        classes = np.arange(1, self.n_classes + 1, dtype=np.uint8).reshape(
+            -1, *[1] * self.labels.ndim
+        )
+        if "uncorrected fractions" in self.kept:
+            fractions = self.kept["uncorrected fractions"]
+        elif self.fitted is not None and self.settings.classifiers:
+            fractions = self.fitted.fractions(list(self.settings.classifiers))
+        else:  # the shares of the votes
+            votes = sum((m.labels == classes).astype(np.float32) for m in self.members.values())
+            fractions = votes * (self.labels > 0) / np.maximum(np.sum(votes, axis=0), 1)
+        if self.corrections is None:
+            return fractions
+        return np.where(self.corrections != 0, self.corrections == classes, fractions)
+
+    @cached_property
+    def fraction_volumes(self) -> Mapping[str, float]:
+        """Each class's volume in mL as the sum of its `fractions`, by class name."""
+        ml = self.grid.voxel_ml or math.nan
+        return {name: total(self.fractions[i]) * ml for i, name in enumerate(self.class_names)}
+
+    def keep(self, key: str, work: Callable[[], _T]) -> _T:
+        """What `kept` has under ``key``, from ``work`` if it has nothing yet."""
+        if key not in self.kept:
+            self.kept[key] = work()
+        value: _T = self.kept[key]
+        return value
+
     def tally_in(self, region: Any) -> Tally:
         """`tally` for the voxels where ``region`` is not 0."""
         chosen = as_mask(region, self.grid, "region").view(np.uint8)
         votes = [member.labels for member in self.members.values()]
         table, counts = count_patterns([*votes, self.labels, chosen])
-        rows = table[:, -1] > 0
-        return Tally.from_table(table[rows, :-1], counts[rows], self.n_classes)
+        rows, corrected = table[:, -1] > 0, None
+        if self.corrections is not None:
+            corrected = count_where([*votes, self.labels], self.corrections * chosen)
+        return Tally.of(Patterns(table[rows, :-1], counts[rows]), corrected, self.n_classes)
 
     def metrics_in(self, region: Any) -> Mapping[str, float]:
         """`metrics` for the voxels where ``region`` is not 0."""
@@ -174,7 +269,8 @@ class Run:
         agreement = self.settings.agreement if agreement is None else agreement
         settings = dataclasses.replace(self.settings, agreement=agreement, theta=theta)
         regions = redraw_regions(self.diversity, self.regions, settings.threshold)
-        return dataclasses.replace(self, settings=settings, regions=regions)
+        kept = {key: value for key, value in self.kept.items() if key != "flags"}
+        return dataclasses.replace(self, settings=settings, regions=regions, kept=kept)
 
     def with_rule(
         self, rule: str, weights: Mapping[str, float] | Sequence[float] | None = None
@@ -201,28 +297,45 @@ class Run:
         )
         return self._recombine(members, settings)
 
+    def with_corrections(self, corrections: Array) -> Self:
+        """This result with exactly these corrections: class numbers, `ERASE`, and 0 for none."""
+        corrections = on_grid(corrections, self.grid, "corrections")
+        [values] = find_values({"corrections": corrections})
+        if wrong := set(values) - {*range(1, self.n_classes + 1), ERASE}:
+            raise ValueError(
+                f"The corrections hold the value {min(wrong)}; use class numbers from 1 to "
+                f"{self.n_classes}, or {ERASE} to take a voxel out of the mask."
+            )
+        corrections, outliers = corrections.astype(np.uint8), self.outliers
+        if outliers is not None and compute(np.logical_and(outliers, corrections).any())[0]:
+            outliers = (outliers != 0) & (corrections == 0)
+        changed = dataclasses.replace(self, corrections=corrections, outliers=outliers)
+        return dataclasses.replace(
+            changed._recombine(self.members, self.settings), diversity=self.diversity
+        )
+
     def _recombine(self, members: Mapping[str, Member], settings: Settings) -> Self:
         same = list(members.items()) == list(self.members.items())
-        uncertainty, consensus = self.uncertainty if same else None, None
+        # Without the image, the memberships' maps stay those of the run as it was saved.
+        is_stale = not same and (self.fitted is not None or not settings.classifiers)
+        uncertainty, consensus = None if is_stale else self.uncertainty, None
+        if same and settings.rule == self.settings.rule and self.fitted is None:
+            consensus = self.labels
         if self.fitted is not None and (not same or settings.rule in MEMBERSHIP_RULES):
             imported = {k: m.labels for k, m in members.items() if m.classifier is None}
             _, uncertainty, consensus = self.fitted.label(
                 list(members), imported, settings.rule, each=False
             )
-        kept = (
-            "grid",
-            "name",
-            "class_names",
-            "notes",
-            "fitted",
-            "channels",
-            "inputs",
-            "provenance",
-        )
-        about = {key: getattr(self, key) for key in kept}
-        return self.from_members(
-            members, settings, uncertainty=uncertainty, consensus=consensus, **about
-        )
+        kept = {key: value for key, value in self.kept.items() if key in _OF_THE_SCAN}
+        fractions = self.kept.get("uncorrected fractions", self.kept.get("fractions"))
+        if fractions is not None and not is_stale:
+            kept["uncorrected fractions"] = fractions
+        anew = ("labels", "diversity", "regions", "patterns", "members", "settings")
+        about = {
+            f.name: getattr(self, f.name) for f in dataclasses.fields(self) if f.name not in anew
+        }
+        about |= {"kept": kept, "uncertainty": uncertainty}
+        return self.from_members(members, settings, consensus=consensus, **about)
 
     def memberships(self, name: str) -> Array:
         """A member's memberships, float32 (classes, *axes). They are computed now, and not kept."""
@@ -234,10 +347,14 @@ class Run:
 
     def gain_field(self) -> Array:
         """The shared gain, float32: ones if none was removed. Several channels come first."""
-        return self._need_fit("gain field").gain_field()
+        return (
+            self.kept["gain"] if "gain" in self.kept else self._need_fit("gain field").gain_field()
+        )
 
     def corrected_image(self) -> Array:
         """The image divided by `gain_field` inside the mask, in the input's units."""
+        if "corrected" in self.kept:
+            return self.kept["corrected"]
         return self._need_fit("corrected image").corrected_image()
 
     def _need_fit(self, what: str) -> "FittedEnsemble":

@@ -1,0 +1,81 @@
+"""Give the members anatomy: the atlas's gains, centres and priors in place of the image's own."""
+
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+
+from napari_quorum.anatomy.brain import Brain
+from napari_quorum.core.arrays import Floats
+from napari_quorum.engine.calibrate import PENALTY, Calibration, Prepared, discount
+from napari_quorum.engine.members import Assumptions
+from napari_quorum.kernels.fields import Field
+from napari_quorum.kernels.model import Model, distances
+from napari_quorum.kernels.packed import PackedSample
+from napari_quorum.preparation.prepare import Correction, Preparation, Prior
+from napari_quorum.preparation.survey import Survey
+
+
+class BrainCalibration(Calibration):
+    """Of a scan in canonical axes. The classes are CSF, GM and WM, whatever their brightness."""
+
+    def __init__(self, found: Survey, brain: Brain) -> None:
+        if PENALTY in found.scan.covariates:
+            raise ValueError("Brain mode has the atlas as its prior; use contrast=None with yours.")
+        self._brain, self._penalties = brain, cache(brain.penalties)
+        super().__init__(found, 3)
+
+    def start(self, prepared: Prepared, m: float, n_classes: int) -> Model:
+        return self._known(prepared, "ventricles")
+
+    def settle(self, model: Model, assumptions: Assumptions, prepared: Prepared) -> Model:
+        if assumptions.centers == "fitted":
+            return model
+        known = self._known(prepared, assumptions.centers or "ventricles").centers
+        if assumptions.centers == "ventricles":
+            known[1:] = model.centers[1:]
+        return replace(model, centers=known)
+
+    def _known(self, prepared: Prepared, estimator: str) -> Model:
+        """The atlas's centres in the first channel, and those classes' means in the others."""
+        first = self._brain.centres[estimator][:, None] / prepared.preparation.correction.scale[0]
+        if len(self.scan.channels) == 1:
+            return Model.at(first)
+        values = prepared.sample.values
+        nearest = distances(first, values[:1]).argmin(axis=0)
+        weight = self._fitness(prepared.sample)[prepared.sample.counted]
+        mass = np.bincount(nearest, weight, 3) + 1e-9
+        others = [np.bincount(nearest, weight * row, 3) / mass for row in values[1:]]
+        return Model.at(np.column_stack([first, *others]))
+
+    def _zeros(self, values: Floats) -> Floats:
+        return np.array([self._brain.offset] + [0.0] * (len(values) - 1))
+
+    def _prior(self, assumptions: Assumptions, plain: Prepared) -> Prior:
+        # The penalties suit the first channel's gaps, which further channels widen.
+        centers = self._known(plain, "ventricles").centers
+        gap = np.square(centers[2] - centers[1])
+        unit = gap.sum() / max(gap[0], 1e-9) / plain.preparation.correction.scale[0] ** 2
+        weights = unit, unit * (assumptions.prior_weight or 0)
+        return Prior(self._penalties(assumptions.warp or "fine"), weights)
+
+    def _find_gain(self, gain: str) -> Correction:
+        field, n = self._brain.gains[gain], len(self.scan.channels)
+        own = Field(field.grid, np.vstack([field.nodes, *[np.ones_like(field.nodes)] * (n - 1)]))
+        correction = replace(self.correction("none"), ungains=(own,))
+        if n == 1:
+            return correction
+        is_open = correction.has_true_zero & (np.arange(n) > 0)
+        return self._refined(correction, "smooth", is_open)
+
+    def _fitness(self, sample: PackedSample) -> Floats:
+        weights = self._brain.weights
+        rows: Floats = sample.keep(weights, 1, lambda out: sample.spread(weights, 0, out))[0]
+        return rows
+
+    def _first_weights(self, sample: PackedSample, unfiltered: Preparation) -> Floats:
+        """The nuclei, the brainstem and the rim are not typical of their tissues."""
+        return sample.weight * self._fitness(sample)
+
+    def _discount_mixtures(self, prepared: Prepared) -> None:
+        discount(prepared.sample, self._known(prepared, "ventricles"))

@@ -1,0 +1,33 @@
+"""What a run in brain mode keeps of the atlas's fit."""
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Self
+
+from napari_quorum.anatomy.parcels import Parcels
+
+if TYPE_CHECKING:
+    from napari_quorum.anatomy.brain import Brain
+
+
+@dataclass(frozen=True, eq=False)
+class Anatomy:
+    """Enough to name structures and judge the fit, without the scan or the atlas."""
+
+    fit: float
+    """The share of the variance inside the brain that the warped atlas explains."""
+    outside: float
+    """The share of the atlas's brain that lies beyond the field of view."""
+    sides_known: bool
+    stripped: bool
+    """Whether the skull was gone, so that the mask holds only what was left."""
+    parcels: Parcels = field(repr=False)
+
+    @classmethod
+    def of(cls, brain: "Brain") -> Self:
+        """From a fit."""
+        figures = float(brain.fit), float(brain.outside), bool(brain.sides_known)
+        return cls(*figures, bool(brain.stripped), brain.parcels)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain values for JSON: all but the parcels."""
+        return {key: value for key, value in vars(self).items() if key != "parcels"}

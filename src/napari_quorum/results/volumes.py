@@ -1,0 +1,46 @@
+"""Volumes that need a pass over the maps, and not just the table of votes."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from napari_quorum.anatomy.structures import STRUCTURES
+from napari_quorum.core.arrays import Array, Floats
+from napari_quorum.core.blocks import map_voxels
+from napari_quorum.core.boxes import Block
+from napari_quorum.core.chunks import compute
+
+
+class StructureVolume(NamedTuple):
+    """A structure's size, and how much the members disagree inside it."""
+
+    voxels: int
+    ml: float
+    diversity: float
+    """The mean of D; NaN for a structure with no voxel."""
+
+
+def structure_volumes(
+    structures: Array, diversity: Array, voxel_ml: float
+) -> dict[str, StructureVolume]:
+    """By FreeSurfer's names."""
+    sizes, mass = compute(map_voxels(_sum_by_code, [structures, diversity], merge=sum)[1])[0]
+    return {
+        structure.name: StructureVolume(
+            n := int(sizes[code]), n * voxel_ml, float(mass[code] / n) if n else math.nan
+        )
+        for code, structure in STRUCTURES.items()
+    }
+
+
+def _sum_by_code(block: Block) -> Floats:
+    codes, diversity = block.inputs
+    diverse = diversity > 0
+    sizes = np.bincount(codes[codes > 0], minlength=256)
+    return np.array([sizes, np.bincount(codes[diverse], diversity[diverse], 256)], float)
+
+
+def total(array: Array) -> float:
+    """The sum of a map, in float64."""
+    return float(compute(array.sum(dtype=float))[0])
