@@ -40,7 +40,7 @@ def test_options_reach_the_settings_and_can_be_reused(command, scan, out):
     options += " --rule weighted --weights 1 2 3 --theta 0.3"
     command("segment", scan, "-o", out, *options.split())
     members = {"fcm": nq.FCM(m=1.8), "sfcm": nq.SFCM(m=1.8), "firm": nq.SFCM(m=1.5)}
-    same = {"members": members, "n_classes": 4, "bias_correction": False}
+    same = {"members": members, "n_classes": 4, "bias_correction": False, "contrast": None}
     assert load_settings(out / "t1") == nq.Settings(
         **same, rule="weighted", weights=[1, 2, 3], theta=0.3
     )

@@ -18,6 +18,7 @@ from PIL import Image
 import napari_quorum as nq
 from napari_quorum.charts import palette
 from napari_quorum.charts.planes import cut_planes
+from napari_quorum.io.inputs import on_grid
 from napari_quorum.io.write import write_image
 from napari_quorum.store import save
 from napari_quorum.store.record import is_result, load_settings, name_channels
@@ -50,7 +51,8 @@ def test_a_saved_run_comes_back_as_it_was(result, out, assert_same):
 
 
 def test_the_files_lie_on_the_scans_grid(result, scan, out):
-    maps = ["labels", "diversity", "regions", "uncertainty"]
+    maps = ["labels", "diversity", "regions", "uncertainty", "mask", "gain", "corrected"]
+    maps += [f"fractions/class {i}" for i in (1, 2, 3)]
     maps += ["members/fcm", "members/sfcm", "members/clic"]
     others = {"run.json", "report.png", "patterns.npz"}
     assert set(contents(result.save(out))) == {f"{name}.nii.gz" for name in maps} | others
@@ -209,18 +211,24 @@ def saved(request, result, phantom, out):
 def test_edited_labels_are_counted_and_kept(saved, result, value, dtype):
     before = nq.load_result(saved).volumes
     edited = paint(saved, value, dtype=dtype)
-    for _ in ("as edited", "as saved with the edit"):
+    for state in ("as edited", "as saved with the edit"):
         loaded = nq.load_result(saved)
         np.testing.assert_array_equal(loaded.labels, edited)
         counted = [volume.voxels for volume in loaded.volumes.values()]
         assert counted == np.bincount(edited.astype(int).ravel(), minlength=4)[1:].tolist()
         assert counted != [volume.voxels for volume in before.values()]
         assert sum("edited" in note for note in loaded.notes) == 1
-        files = contents(saved)
-        with pytest.raises(FileExistsError, match=r"labels.* was edited"):
-            result.save(saved, overwrite=True)
-        assert contents(saved) == files
-        loaded.save(saved, overwrite=True)
+        if state == "as edited":
+            files = contents(saved)
+            with pytest.raises(FileExistsError, match=r"labels.* was edited"):
+                result.save(saved, overwrite=True)
+            assert contents(saved) == files
+            loaded.save(saved, overwrite=True)
+    corrections = np.asarray(loaded.corrections)
+    kept = np.asarray(loaded.subset(["fcm"]).labels)[corrections > 0]
+    assert set(kept) == {value}
+    (aside,) = result.save(saved, overwrite=True).glob("earlier_corrections.*")
+    np.testing.assert_array_equal(on_grid(aside, loaded.grid, "corrections"), corrections)
 
 
 def test_an_edited_member_is_counted_and_kept(saved, result):

@@ -20,7 +20,7 @@ from napari_quorum.io.names import AnyPath, absolute
 from napari_quorum.io.read import is_zarr, load
 from napari_quorum.store.changes import survey
 from napari_quorum.store.maps import read_patterns
-from napari_quorum.store.place import check_edits, check_place
+from napari_quorum.store.place import check_place
 from napari_quorum.store.record import REPORT, open_record
 
 
@@ -117,7 +117,6 @@ def run_job(
         from napari_quorum.store.save import save_result
 
         check_place(folder, overwrite := overwrite or is_same, inputs)
-        check_edits(folder)
         result, truth = _segment(job, settings, progress)
         save_result(result, folder, overwrite=overwrite, progress=progress, truth=truth, job=mark)
         export(folder)

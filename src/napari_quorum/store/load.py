@@ -7,22 +7,41 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from napari_quorum.anatomy.parcels import Parcels
 from napari_quorum.classifiers import Classifier
 from napari_quorum.core.arrays import Array, is_lazy
 from napari_quorum.core.blocks import in_threads
 from napari_quorum.core.chunks import compute
 from napari_quorum.core.volume import Grid
+from napari_quorum.engine.members import Assumptions
 from napari_quorum.engine.settings import Settings
-from napari_quorum.ensemble.diversity import UNHEALTHY
-from napari_quorum.ensemble.fuse import fuse
+from napari_quorum.ensemble.diversity import CORRECTED
 from napari_quorum.io.atomic import restore
 from napari_quorum.io.errors import Unusable
 from napari_quorum.io.names import AnyPath
 from napari_quorum.io.read import clean_labels, load
+from napari_quorum.results.anatomy import Anatomy
+from napari_quorum.results.maps import ERASE
 from napari_quorum.results.run import Member, Run
-from napari_quorum.store.changes import survey
-from napari_quorum.store.maps import dtype_of, gather, read_map, read_patterns, vote_keys
-from napari_quorum.store.record import MEMBERS, RECORD, Record, folder_of, map_files, open_record
+from napari_quorum.store.changes import checksum, survey
+from napari_quorum.store.maps import (
+    MASK,
+    dtype_of,
+    gather,
+    read_arrays,
+    read_map,
+    read_patterns,
+    vote_keys,
+)
+from napari_quorum.store.record import (
+    MEMBERS,
+    PARCELS,
+    RECORD,
+    Record,
+    folder_of,
+    map_files,
+    open_record,
+)
 
 _R = TypeVar("_R", bound=Run)
 
@@ -57,9 +76,10 @@ def _read_run(folder: Path, kind: type[_R]) -> _R:
         edited, damaged = survey(folder, record)
         for cause in damaged.values():
             raise OSError(f"{cause}; restore it, or run again.")
-        reading = [partial(_read, folder, record, key, key in edited) for key in files]
-        flat = dict(zip(files, in_threads(reading), strict=True))
-        patterns = read_patterns(folder)
+        keys = [key for key in files if key != MASK]
+        reading = [partial(_read, folder, record, key, key in edited) for key in keys]
+        flat = dict(zip(keys, in_threads(reading), strict=True))
+        anatomy = record.get("anatomy")
         result = kind(
             **gather(flat),
             members={
@@ -68,35 +88,35 @@ def _read_run(folder: Path, kind: type[_R]) -> _R:
             },
             settings=settings,
             grid=Grid.from_dict(record["grid"]),
+            anatomy=anatomy
+            and Anatomy(**anatomy, parcels=Parcels(**read_arrays(folder / PARCELS))),
             name=folder.name,
             class_names=tuple(record["class_names"]),
             notes=(*record["notes"], *(_EDITED.format(files[key]) for key in edited)),
-            patterns=patterns,
+            patterns=read_patterns(folder),
             channels=tuple(record.get("channels", ())),
         )
-    # What was recorded holds for a result with these settings and patterns only.
     provenance = {key: record.get(key) for key in ("scan", "job", "truth", "evaluation")}
-    if set(edited) & set(vote_keys(result.members)):
-        result, provenance["evaluation"] = _recounted(result), None
-    provenance |= {"edited": sorted({*edited, *record.get("edited", ())})}
+    provenance["edits"] = {key: checksum(folder / files[key]) for key in edited}
+    if {*vote_keys(result.members), "corrections"} & set(edited):
+        result, provenance["evaluation"] = _recounted(result, "labels" in edited), None
+    # What was recorded holds for a result with these settings and patterns only.
     provenance |= {"settings": settings, "patterns": result.patterns}
     return replace(result, provenance=provenance)
 
 
-_EDITED = "{} was edited after the run was saved, and is counted as it is now."
+_EDITED = "{} was edited after the run was saved, and is taken as it is now."
 
 
-def _recounted(result: _R) -> _R:
-    """What follows from the labels, made anew. Labels painted outside the mask enlarge it."""
-    added = (result.labels > 0) & (result.regions == 0)
-    members = {
-        name: replace(member, labels=np.where(added, result.labels, member.labels))
-        for name, member in result.members.items()
-    }
-    votes = [member.labels for member in members.values()]
-    _, diversity, regions, patterns = fuse(votes, result.labels, result.n_classes, result.theta)
-    counted = compute(patterns)[0]
-    return replace(result, members=members, diversity=diversity, regions=regions, patterns=counted)
+def _recounted(result: _R, has_own_labels: bool) -> _R:
+    """The members vote again. Where edited labels differ from that vote, they are corrections."""
+    labels, result = result.labels, result.with_members(result.members)
+    if has_own_labels:
+        earlier = np.uint8(0) if result.corrections is None else result.corrections
+        marks = np.where(labels == 0, np.uint8(ERASE), labels)
+        result = result.with_corrections(np.where(labels == result.labels, earlier, marks))
+    result.compute_with()
+    return result
 
 
 def load_pyramids(path: AnyPath) -> dict[str, list[Array]]:
@@ -112,7 +132,7 @@ def _read(folder: Path, record: Record, key: str, is_edited: bool) -> Array:
     data, dtype = read_map(folder, record, key), dtype_of(key)
     # The kernels index tables by label, and check no bounds.
     if dtype.kind != "f" and (is_edited or not is_lazy(data)):
-        highest = {"regions": UNHEALTHY}.get(key, np.iinfo(dtype.name).max)
+        highest = {"regions": CORRECTED}.get(key, np.iinfo(dtype.name).max)
         if key in vote_keys(record["members"]):
             highest = len(record["class_names"])
         data = clean_labels(data)
@@ -135,4 +155,5 @@ def _member(labels: Array, classifier: Classifier | None, report: dict[str, Any]
         stop_reason=report["stop_reason"],
         flags=tuple(report["flags"]),
         label_values=report["label_values"] and dict(report["label_values"]),
+        assumptions=Assumptions(**own) if (own := report.get("assumptions")) else None,
     )

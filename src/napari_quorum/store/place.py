@@ -2,14 +2,16 @@
 
 import os
 import shutil
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
+from napari_quorum.classifiers import unused_name
+from napari_quorum.core.arrays import Array
 from napari_quorum.io.atomic import protect, restore
-from napari_quorum.io.names import AnyPath
+from napari_quorum.io.names import AnyPath, split_name
 from napari_quorum.results.run import Run
-from napari_quorum.store.changes import survey
-from napari_quorum.store.maps import flatten, read_map
+from napari_quorum.store.changes import checksum, survey
+from napari_quorum.store.maps import read_map
 from napari_quorum.store.record import is_result, map_files, open_record, own_files
 
 
@@ -35,30 +37,36 @@ def check_place(folder: Path, overwrite: bool, inputs: Iterable[AnyPath | None] 
         )
 
 
-def check_edits(folder: Path, result: Run | None = None) -> None:
+def check_edits(folder: Path, result: Run, maps: Mapping[str, Array]) -> None:
     """Refuse to replace a map that was edited, unless by a result that holds the edit."""
     if not is_result(folder):
         return
     with open_record(folder) as earlier:
-        edited, damaged = survey(folder, earlier)
-        files, maps = map_files(earlier), {} if result is None else flatten(result)
-        for key in sorted({*edited, *earlier.get("edited", ())} - damaged.keys()):
-            theirs, ours = read_map(folder, earlier, key), maps.get(key)
+        files, seen = map_files(earlier), result.provenance.get("edits", {})
+        for key in survey(folder, earlier).edited:
+            path, ours = folder / files[key], maps.get(key)
+            if key == "labels" and "corrections" in maps and seen.get(key) == checksum(path):
+                continue  # loading turned the edit into corrections
+            theirs = read_map(folder, earlier, key)
             if (
                 ours is None
                 or ours.shape != theirs.shape
                 or (abs(1.0 * theirs - ours) > 0.05).any()
             ):
                 raise FileExistsError(
-                    f"{folder / files[key]} was edited, and saving here would lose the edit; "
-                    "choose another folder, or first move that file away or rename it."
+                    f"{path} was edited, and saving here would lose the edit; choose another "
+                    "folder, or first move that file away or rename it."
                 )
 
 
 def keep_users_files(folder: Path, draft: Path) -> None:
-    """Copy what was added to an earlier result's folder, such as notes or a copy of the labels."""
+    """Copy what was added to an earlier result's folder, such as notes or a copy of the labels.
+
+    Corrections that the new result lacks stay too, under another name.
+    """
     with open_record(folder) as earlier:
         replaced = {folder / file for file in own_files(earlier)}
+        corrections = map_files(earlier).get("corrections", "")
     shared = {file.parent for file in replaced}
 
     def skip(parent: str, names: list[str]) -> list[str]:
@@ -69,3 +77,12 @@ def keep_users_files(folder: Path, draft: Path) -> None:
         return [name for name in names if Path(parent, name) in replaced]
 
     shutil.copytree(folder, draft, symlinks=True, ignore=skip, dirs_exist_ok=True)
+    if (
+        corrections
+        and (old := folder / corrections).exists()
+        and not any(draft.glob("corrections.*"))
+    ):
+        name = unused_name("earlier_corrections", [split_name(file)[0] for file in draft.iterdir()])
+        (shutil.copytree if old.is_dir() else shutil.copy2)(
+            old, draft / corrections.replace("corrections", name)
+        )

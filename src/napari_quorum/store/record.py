@@ -14,6 +14,7 @@ import numpy as np
 from napari_quorum.engine.settings import Settings
 from napari_quorum.io.errors import Unusable
 from napari_quorum.io.names import AnyPath, absolute, safe_names
+from napari_quorum.parameters import values_of
 
 if TYPE_CHECKING:
     from napari_quorum.analysis.evaluation import Evaluation
@@ -23,6 +24,7 @@ FORMAT, FORMAT_VERSION = "napari-quorum result", 2
 RECORD, PATTERNS, REPORT = "run.json", "patterns.npz", "report.png"
 SUFFIXES = {"nifti": ".nii.gz", "ome-zarr": ".ome.zarr"}
 """Of the maps, by the record's ``storage``."""
+PARCELS = "parcels.npz"
 MEMBERS = "members/"
 """Starts the key of a member's map."""
 _FIRST_MAPS = ("labels", "diversity", "regions", "uncertainty")
@@ -41,12 +43,25 @@ def describe(result: "Run") -> dict[str, Any]:
         "settings": result.settings.to_dict(),
         "theta": result.theta,
         "channels": name_channels(result.channels, result.name),
+        "contrast": result.contrast,
+        "anatomy": result.anatomy and result.anatomy.to_dict(),
         "class_names": result.class_names,
         "notes": result.notes,
         "metrics": result.metrics,
         "volumes": {name: volume._asdict() for name, volume in result.volumes.items()},
         "members": {name: _describe_member(member) for name, member in result.members.items()},
         "grid": result.grid.to_dict(),
+    }
+
+
+def measure(result: "Run") -> dict[str, Any]:
+    """The volumes that take a pass over the maps."""
+    structures = result.structure_volumes.items()
+    return {
+        "fraction_volumes": result.fraction_volumes,
+        "structure_volumes": {name: volume._asdict() for name, volume in structures},
+        "icv_ml": result.icv_ml,
+        "outliers_ml": result.outliers_ml,
     }
 
 
@@ -77,6 +92,7 @@ def _describe_member(member: "Member") -> dict[str, Any]:
         "sweeps": member.sweeps,
         "stop_reason": member.stop_reason,
         "flags": member.flags,
+        "assumptions": member.assumptions and values_of(member.assumptions),
         "label_values": member.label_values and list(member.label_values.items()),
     }
 
@@ -172,4 +188,5 @@ def map_files(record: Record) -> dict[str, str]:
 
 def own_files(record: Record) -> list[str]:
     """Everything that saving the run wrote, relative to its folder."""
-    return [RECORD, PATTERNS, REPORT, *map_files(record).values()]
+    parcels = [PARCELS] if record.get("anatomy") else []
+    return [RECORD, PATTERNS, REPORT, *parcels, *map_files(record).values()]

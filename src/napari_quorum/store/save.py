@@ -46,11 +46,11 @@ def save_result(
     folder, truth = absolute(folder), None if truth is None else as_volume(truth)
     scan = result.source or recall(result.provenance.get("scan"))
     inputs = [*inputs, *result.inputs, *(volume.path for volume in (scan, truth) if volume)]
-    maps, storage = flatten(result), "ome-zarr" if result.is_lazy else "nifti"
+    storage = "ome-zarr" if result.is_lazy else "nifti"
     advance = progress and partial(progress, "Saving")
     with staged(folder) as draft:
         check_place(folder, overwrite, inputs)
-        check_edits(folder, result)
+        check_edits(folder, result, maps := flatten(result))
         paths = {key: draft / file for key, file in run.file_names(maps, storage).items()}
         for path in paths.values():
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -62,12 +62,16 @@ def save_result(
             "maps": {key: checksum(paths[key]) for key in paths}
         }
         record |= _origin(result, scan, job)
+        if result.anatomy:
+            parcels: dict[str, Any] = result.anatomy.parcels.to_arrays()
+            np.savez_compressed(draft / run.PARCELS, **parcels)
         run.write_record(draft, record)
+        # Reading a streamed result back is far quicker than labelling it again.
+        record |= run.measure(written := load_run(draft, Run) if result.is_lazy else result)
         if truth := truth or (not record["evaluation"] and recall(record["truth"])):
-            # Reading a streamed result back is far quicker than labelling it again.
-            evaluation = evaluate(load_run(draft, Run) if result.is_lazy else result, truth)
+            evaluation = evaluate(written, truth)
             record |= {"truth": remember(truth), "evaluation": run.describe_evaluation(evaluation)}
-            run.write_record(draft, record)
+        run.write_record(draft, record)
         if run.is_result(folder):
             keep_users_files(folder, draft)
     return folder
@@ -77,15 +81,12 @@ def _origin(result: Run, scan: Volume | None, job: str | None) -> dict[str, Any]
     """Where a result comes from. Of a loaded one's record, it keeps what still holds."""
     known = result.provenance
     same_settings = result.settings == known.get("settings")
-    same_votes = "patterns" in known and all(
-        map(np.array_equal, result.patterns, known["patterns"])
-    )
+    same_votes = same_settings and all(map(np.array_equal, result.patterns, known["patterns"]))
     return {
         "scan": (scan and remember(scan)) or known.get("scan"),
         "job": job or (known["job"] if same_settings else None),
         "truth": known.get("truth"),
-        "evaluation": known["evaluation"] if same_settings and same_votes else None,
-        "edited": known["edited"] if same_votes else [],
+        "evaluation": known["evaluation"] if same_votes else None,
     }
 
 
