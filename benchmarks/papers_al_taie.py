@@ -10,7 +10,8 @@ from matplotlib.colors import ListedColormap
 from papers_output import show
 
 import napari_quorum as nq
-from napari_quorum.charts import palette, samples
+from napari_quorum import samples
+from napari_quorum.charts import palette
 from napari_quorum.charts.comparison import draw_comparison
 from napari_quorum.engine.settings import MEMBERSHIP_RULES, VOTE_RULES
 

@@ -60,3 +60,12 @@ def test_units_and_offsets_do_not_matter():
 def test_bad_tables_are_refused(points, options, cause):
     with pytest.raises(ValueError, match=cause):
         nq.cluster(points, **options)
+
+
+def test_centres_that_many_features_draw_together_are_flagged():
+    rng, truth = np.random.default_rng(0), np.repeat(range(3), 200)
+    points = 0.4 * rng.normal(size=(3, 50))[truth] + rng.normal(size=(600, 50))
+    assert "merged; try an m below 2, such as 1.1" in nq.cluster(points).flags[0]
+    cured = nq.cluster(points, 3, nq.FCM(m=1.1))
+    assert cured.flags == ()
+    assert cured.accuracy(truth) > 0.9

@@ -4,7 +4,7 @@ import dask
 import dask.array as da
 import numpy as np
 import pytest
-from hypothesis import example, given
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from scipy import ndimage
 
@@ -93,7 +93,35 @@ def test_chunks(image, expected, monkeypatch, chunks):
     monkeypatch.setattr(lazy, "CHUNK_VOXELS", 25_000)
     result = nq.segment(da.from_array(image, chunks), members=ALL)
     assert result.labels.npartitions > 4
+    np.testing.assert_array_equal(result.fractions, expected.fractions)
     assert_same(result, expected)
+
+
+@given(st.permutations(range(3)), st.sets(st.integers(0, 2)), st.sampled_from("CF"), st.booleans())
+@settings(max_examples=8)
+def test_any_order_of_the_axes_gives_one_result(image, expected, order, flips, layout, as_file):
+    def turned(array):
+        return np.flip(array, tuple(flips)).transpose(order)
+
+    scan = np.array(turned(image), order=layout)
+    if as_file:
+        affine = np.diag([1.0, -1, 1, 1])[[*order, 3]]
+        scan = nq.Volume(scan, nq.Grid(scan.shape, (1.0, 1.0, 1.0), affine))
+    result = nq.segment(scan, 3, members=ALL)
+    for got, wanted in zip(maps_of(result), maps_of(expected), strict=True):
+        np.testing.assert_array_equal(got, turned(wanted))
+    np.testing.assert_array_equal(result.fractions[1], turned(expected.fractions[1]))
+
+
+@pytest.mark.parametrize("shape", [(102, 102, 102), (111, 96, 100), (1030, 1031)])
+def test_so_does_that_of_an_image_too_large_to_be_surveyed_whole(shape):
+    image = (
+        samples.phantom_3d(shape).image.data
+        if shape[2:]
+        else samples.phantom_2d(1031).image.data[1:]
+    )
+    turned = nq.segment(np.ascontiguousarray(np.flip(image).T), members="clic").uncertainty
+    np.testing.assert_array_equal(np.flip(turned.T), nq.segment(image, members="clic").uncertainty)
 
 
 def test_memory_order_and_earlier_runs(image, expected):
@@ -126,13 +154,13 @@ def test_a_preview_is_a_slice_of_the_run(axis, index):
 
 
 def assert_near_a_full_fit(scan, monkeypatch, **options):
-    sampled = nq.segment(scan, members=ALL, **options)
+    sampled = nq.segment(scan, 3, members=ALL, **options)
     for name in ("OWN_SAMPLE", "_OWN_SAMPLE_BOX", "FIELD_POINTS"):
         monkeypatch.setattr(sample, name, 10**8)
     monkeypatch.setattr(survey, "MOST_VOXELS", 10**8)
     for kind in CLASSIFIERS.values():
         monkeypatch.setattr(kind, "feedback", 16 * bool(kind.feedback))
-    full, inside = nq.segment(scan, members=ALL, **options), sampled.labels > 0
+    full, inside = nq.segment(scan, 3, members=ALL, **options), sampled.labels > 0
     same = {
         name: (member.labels == full.members[name].labels)[inside].mean()
         for name, member in sampled.members.items()

@@ -178,15 +178,41 @@ def test_merged_and_empty_classes_are_flagged():
 
 
 @pytest.mark.parametrize(("contrast", "names"), [("T1", "CSF GM WM"), ("t2", "WM GM CSF")])
-def test_a_contrast_names_the_tissues(contrast, names):
-    assert list(nq.segment(samples.brain(3).image, contrast=contrast).volumes) == names.split()
+def test_without_the_atlas_a_contrast_names_the_tissues_by_brightness(contrast, names):
+    image = samples.brain(3).image.data[..., 30]
+    result = nq.segment(image, spacing=(3, 3), mask=image > 0, contrast=contrast)
+    assert list(result.volumes) == names.split()
+    assert result.structures is None
+    assert "The atlas was not used" in result.notes[0]
 
 
-def test_a_brain_with_no_csf_is_noted():
-    image, truth, _ = samples.brain(3)
-    assert nq.segment(image, contrast="T1").notes == ()
-    (note,) = nq.segment(image, mask=truth.data > 1, contrast="T1").notes
-    assert "bright for CSF" in note
+def test_a_slice_with_no_csf_is_noted():
+    image, truth = (each.data[..., 30] for each in samples.brain(3)[:2])
+    assert "bright for CSF" not in str(nq.segment(image, mask=truth > 0, contrast="T1").notes)
+    assert "bright for CSF" in nq.segment(image, mask=truth > 1, contrast="T1").notes[-1]
+
+
+def test_fractions_follow_their_equation(phantom):
+    result = nq.segment(phantom.image, members="fcm", bias_correction=False)
+    inside, centers = result.labels > 0, result.members["fcm"].centers
+    f = np.array([np.interp(phantom.image.data, centers, row) for row in np.eye(3)]) * inside
+    faces = ndimage.generate_binary_structure(3, 1) * 1.0
+    count = np.maximum(ndimage.convolve(inside * 1.0, faces, mode="constant"), 1)
+    mean = np.array([ndimage.convolve(row, faces, mode="constant") for row in f]) / count
+    expected = ((0.7 * f + 0.3 * mean) * np.sqrt(mean))[:, inside]
+    np.testing.assert_allclose(result.fractions[:, inside], expected / expected.sum(0), atol=1e-3)
+    assert result.fractions.dtype == np.float32
+    assert not result.fractions[:, ~inside].any()
+    for name, ml in result.fraction_volumes.items():
+        assert ml == pytest.approx(result.volumes[name].ml, rel=0.1)
+
+
+def test_fractions_on_brainweb(data):
+    result = nq.segment(data / "brainweb/bw_pn3_rf20_t1_brain.nii.gz", 3)
+    truth = nq.load(data / "brainweb/bw_fractions_every_2nd.nii.gz").data[..., 1] / 255
+    scored = nq.load(data / "brainweb/bw_truth.nii.gz").data > 0
+    errors = (result.fractions[1, ::2, ::2, ::2] - truth)[scored[::2, ::2, ::2]]
+    assert np.sqrt(np.mean(errors**2)) <= 0.09
 
 
 def test_progress_rises_and_can_cancel(phantom):

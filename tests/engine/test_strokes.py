@@ -9,7 +9,8 @@ from napari_quorum.classifiers import CLASSIFIERS
 @pytest.fixture(scope="module")
 def brain():
     made = samples.brain(2)
-    return made.image, made.truth.data, nq.segment(made.image).labels
+    image = nq.Volume(made.image.data, nq.Grid(made.image.data.shape))  # for plain clustering
+    return image, made.truth.data, nq.segment(image).labels
 
 
 def paint(truth, classes=(1, 2, 3), where=True, n=200):
@@ -75,10 +76,45 @@ def test_no_strokes_is_no_guidance(brain):
     np.testing.assert_array_equal(nq.segment(image, strokes=truth == 0).labels, unguided)
 
 
-def test_tissue_names_follow_the_users_numbers(brain):
+def test_without_the_atlas_tissue_names_follow_the_users_numbers(brain):
     image, truth, _ = brain
-    result = nq.segment(image, strokes=paint(np.array([0, 3, 1, 2])[truth]), contrast="T1")
+    slab, strokes = image.data[..., 40:46], paint(np.array([0, 3, 1, 2])[truth[..., 40:46]])
+    result = nq.segment(slab, spacing=(2, 2, 2), mask=slab > 0, strokes=strokes, contrast="T1")
     assert result.class_names == ("GM", "WM", "CSF")
+
+
+def test_numbers_of_ones_own_rule_out_brain_mode():
+    image, truth, _ = samples.brain(3)
+    theirs = np.array([0, 3, 1, 2])[truth.data]
+    result = nq.segment(image, strokes=paint(theirs))
+    assert result.contrast is None
+    assert accuracy(result.labels, theirs) > 0.9
+    with pytest.raises(ValueError, match="paint 1 for CSF"):
+        nq.segment(image, strokes=paint(theirs), contrast="T1")
+
+
+@pytest.mark.parametrize("contrast", [None, "T1"])
+@pytest.mark.parametrize(("n", "level"), [(60, 0.9), (10, 0.97), (400, 0.88)])
+def test_strokes_on_deep_grey_matter_change_nothing_else(contrast, n, level):
+    image, truth, _ = samples.brain(2)
+    deep = np.zeros(truth.data.shape, bool)
+    deep[38:60, 50:68, 34:44] = truth.data[38:60, 50:68, 34:44] == 2
+    image = nq.Volume(np.where(deep, image.data * level / 0.7, image.data), image.grid)
+    strokes = paint(truth.data, [2], deep, n)
+    before, after = (
+        nq.segment(image, contrast=contrast, strokes=s).labels for s in (None, strokes)
+    )
+    np.testing.assert_array_equal(after, np.where(strokes, 2, before))
+
+
+def test_the_brightest_lesion_voxels_give_a_class_of_the_lesions_size(data):
+    flair = nq.load(data / "scans/ms_patient07/flair.nii.gz")
+    lesions = nq.load(data / "scans/ms_patient07/lesions.nii.gz").data > 0
+    for n in (40, 130, 500):
+        strokes = np.zeros(lesions.shape, np.uint8)
+        strokes.flat[np.argsort(-(flair.data * lesions).ravel())[:n]] = 4
+        found = nq.segment(flair, 4, strokes=strokes).volumes["class 4"].voxels
+        assert 0.5 < found / lesions.sum() < 2
 
 
 def test_painting_on_does_not_change_a_result(brain):

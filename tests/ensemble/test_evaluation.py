@@ -182,7 +182,7 @@ def test_a_bad_truth_gets_its_cause(result, truth, words):
 
 
 def test_on_brainweb_doubt_predicts_errors(data):
-    result = nq.segment(data / "brainweb" / "bw_pn3_rf20_t1_brain.nii.gz")
+    result = nq.segment(data / "brainweb" / "bw_pn3_rf20_t1_brain.nii.gz", 3)
     evaluation = result.evaluate(data / "brainweb" / "bw_truth.nii.gz")
     assert evaluation["AUROC_uncertainty"] >= 0.94
     assert evaluation["NDA_MR"] < evaluation["HDA_MR"] < evaluation["UDA_MR"]

@@ -20,6 +20,7 @@ from napari_quorum.engine.maps import STROKES
 from napari_quorum.engine.settings import Settings
 from napari_quorum.kernels.buffers import buffer_pool
 from napari_quorum.preparation.scan import Scan, in_three_axes
+from napari_quorum.preparation.strokes import OwnNumbersError
 from napari_quorum.preparation.survey import own_frame, survey
 
 _RAREST = 1e-4
@@ -122,7 +123,12 @@ def fit_ensemble(inputs: Inputs, settings: Settings, progress: Progress) -> Fitt
     scan, lesson = dataclasses.replace(found.scan, backgrounds=calibration.scan.backgrounds), None
     if inputs.strokes is not None:
         strokes = frame.apply(in_three_axes(inputs.strokes))
-        lesson = learn_strokes(calibration, settings.shared, strokes, keep_numbers=bool(brain))
+        try:
+            lesson = learn_strokes(calibration, settings.shared, strokes, keep_numbers=bool(brain))
+        except OwnNumbersError:
+            if stated:
+                raise
+            return fit_ensemble(inputs, dataclasses.replace(settings, contrast=None), progress)
         notes += [] if lesson else ["No stroke lies inside the mask, so the run was not guided."]
         scan = scan.adding({STROKES: [inputs.strokes]})
     fits = fit_members(calibration, settings.specs(bool(brain)), lesson, progress)

@@ -33,6 +33,10 @@ def stroke_classes(painted: Floats, n_classes: int) -> Integers:
     return painted.astype(np.intp) - 1
 
 
+class OwnNumbersError(ValueError):
+    """The strokes number the tissues in a way of their own."""
+
+
 class Painted(NamedTuple):
     """The voxels under the strokes."""
 
@@ -79,9 +83,9 @@ def learn(
         return Lesson(
             np.arange(n_classes), _with_rare_classes(painted, apart, n_classes, cluster, points)
         )
-    order = _numbering(painted, centers)
+    order = _numbering(painted, centers, may_skip=not keep_numbers)
     if keep_numbers and (order != np.arange(n_classes)).any():
-        raise ValueError(
+        raise OwnNumbersError(
             "The strokes' numbers do not match the tissues under them; paint 1 for CSF, 2 for grey "
             "and 3 for white matter."
         )
@@ -126,7 +130,7 @@ def _with_rare_classes(
     return Model(centers, offsets, np.ones(n_classes), stop_reason="strokes")
 
 
-def _numbering(painted: dict[int, Floats], centers: Floats) -> Integers:
+def _numbering(painted: dict[int, Floats], centers: Floats, may_skip: bool = True) -> Integers:
     """The cluster of each class number.
 
     Strokes on the next cluster are a correction of a boundary, and rename nothing. Only strokes
@@ -142,7 +146,7 @@ def _numbering(painted: dict[int, Floats], centers: Floats) -> Integers:
     next_gap = np.sort(gaps, axis=1)[:, min(1, len(centers) - 1)]
     in_cores = (d[range(len(d)), matched] < 0.3**2 * next_gap[matched]).all()
     ranks = centers[:, 0].argsort().argsort()
-    skips = np.abs(ranks[matched] - ranks[numbers]).max() > 1
+    skips = may_skip and np.abs(ranks[matched] - ranks[numbers]).max() > 1
     if not (skips or (in_cores and len(painted) == len(centers))):
         return natural
     order = np.full(len(centers), -1)
