@@ -12,7 +12,7 @@ from napari_quorum.parameters import Parameter
 from napari_quorum.results.maps import ERASE
 from napari_quorum.results.run import Run
 
-REACH = Parameter(4.0, "How far a mark spreads, in mm; 0 is exact painting.", float, 0, 15)
+REACH = Parameter(3.0, "How far a mark spreads, in mm; 0 is exact painting.", float, 0, 15)
 
 _LIKE = 0.3
 """The difference at which a voxel is unlike a mark, as a share of the gap between two classes."""
