@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from napari_quorum.anatomy.structures import STRUCTURES
-from napari_quorum.core.arrays import Floats, Integers, Mask
+from napari_quorum.anatomy.structures import STRUCTURES, WM
+from napari_quorum.core.arrays import Floats, Integers, Labels, Mask
 from napari_quorum.core.blocks import map_blocks, memory_order
 from napari_quorum.core.boxes import Block, Box
 from napari_quorum.core.chunks import compute
@@ -19,6 +19,8 @@ _CELLS, _LEAST_CELL = 56, 2
 """Doubt is summed over cells, about this many along the image's longest side."""
 _RADIUS = 2.5
 """Of a place, in cells: about 10 mm in a head."""
+_FLUID = 0.2
+"""The weight of a dispute between CSF and GM. Experts' protocols differ all along that border."""
 
 
 class Place(NamedTuple):
@@ -27,14 +29,14 @@ class Place(NamedTuple):
     name: str
     """The structure that holds most of them, or else the classes in dispute."""
     voxel: tuple[int, ...]
-    """The index of the one nearest to their middle."""
+    """The index of the one nearest to the peak."""
     mm: tuple[float, ...] | None
     """Its scanner coordinates: right, anterior and superior."""
     voxels: int
     ml: float
     """NaN where the voxel size is not known, as is the next."""
     wrong_ml: float
-    """How much of it is wrong if each member is as likely as any to be right."""
+    """Its volume, weighted by the share of members that dissent. Places are ranked by this."""
     mean_diversity: float
     classes: tuple[str, ...]
     """The two answers with the most votes there, the leading one first."""
@@ -58,42 +60,46 @@ def find_places(result: Run, count: int = 20) -> list[Place]:
     mm = min(mm, 4.0) if result.anatomy else mm
     cell = np.maximum(np.rint(mm / spacing), 1).astype(int)
     doubt, size = _doubt_by_cell(result, cell), cell * spacing / mm
-    density = ndimage.gaussian_filter(doubt, 0.5 * _RADIUS / size, mode="constant")
-    grids, places = np.ogrid[tuple(map(slice, doubt.shape))], list[Place]()
+    density = ndimage.gaussian_filter(doubt, 0.4 * _RADIUS / size, mode="constant")
+    grids, places = np.ogrid[tuple(map(slice, doubt.shape))], list[tuple[float, Place]]()
     while len(places) < 2 * count and (density := density * (doubt > 0)).any():
         peak = np.array(np.unravel_index(density.argmax(), density.shape))
         away = sum(np.square((g - p) * s) for g, p, s in zip(grids, peak, size, strict=True))
         places.append(_describe(result, (peak + 0.5) * cell - 0.5, _RADIUS * mm / spacing))
         density[away < (2 * _RADIUS) ** 2] = 0
-    return sorted(
-        places,
-        key=lambda place: (
-            -(place.wrong_ml if place.ml > 0 else place.voxels * place.mean_diversity)
-        ),
-    )[:count]
+    return [place for _, place in sorted(places, key=lambda pair: -pair[0])[:count]]
+
+
+def _doubt(votes: Labels, labels: Labels, in_brain: bool) -> Floats:
+    """The share of the ``votes``, (members, voxels), that dissent from ``labels``."""
+    dissent = (votes != labels).astype(np.float32)
+    if in_brain:
+        dissent[(votes != WM) & (labels != WM)] *= _FLUID
+    return np.asarray(dissent.mean(axis=0))
 
 
 def _doubt_by_cell(result: Run, cell: Integers) -> Floats:
-    storage = memory_order(result.diversity)._replace(backwards=())
-    maps, cell = (
-        [storage.apply(m) for m in (result.diversity, result.regions)],
-        cell[[*storage.order]],
-    )
-    function = partial(_sum_cells, cell=cell, shape=tuple(-(-np.array(maps[0].shape) // cell)))
-    blocks = [32, 256, 256][-len(cell) :] if len(cell) == 3 else [1024, 1024]
+    storage = memory_order(result.labels)._replace(backwards=())
+    maps = [result.regions, result.labels, *(member.labels for member in result.members.values())]
+    maps, cell = list(map(storage.apply, maps)), cell[[*storage.order]]
+    shape = tuple(-(-np.array(maps[0].shape) // cell))
+    function = partial(_sum_cells, cell=cell, shape=shape, in_brain=result.anatomy is not None)
+    blocks = (32, 256, 256) if len(cell) == 3 else (1024, 1024)
     _, summed = map_blocks(function, maps, [], shape=blocks, halo=[0] * len(cell), merge=sum)
     return np.asarray(storage.undo(compute(summed)[0]))
 
 
-def _sum_cells(block: Block, cell: Integers, shape: tuple[int, ...]) -> Floats:
-    diversity, regions = block.inputs
-    at = np.nonzero((regions > 1) & (regions != CORRECTED))
+def _sum_cells(block: Block, cell: Integers, shape: tuple[int, ...], in_brain: bool) -> Floats:
+    regions, labels, *votes = block.inputs
+    at = np.unravel_index(np.flatnonzero((regions > 1) & (regions != CORRECTED)), regions.shape)
+    doubt = _doubt(np.array([own[at] for own in votes]), labels[at], in_brain)
     cells = [(along + start) // n for along, start, n in zip(at, block.origin, cell, strict=True)]
-    flat = np.ravel_multi_index(cells, shape)
-    return np.bincount(flat, diversity[at], math.prod(shape)).reshape(shape).astype(float)
+    sums = np.bincount(np.ravel_multi_index(cells, shape), doubt, math.prod(shape))
+    return sums.reshape(shape).astype(float)
 
 
-def _describe(result: Run, middle: Floats, radii: Floats) -> Place:
+def _describe(result: Run, middle: Floats, radii: Floats) -> tuple[float, Place]:
+    """The voxels likely to be wrong around ``middle``, and the place."""
     grid, names = result.grid, ("background", *result.class_names)
     ends = np.clip([np.ceil(middle - radii), np.floor(middle + radii) + 1], 0, grid.shape).astype(
         int
@@ -107,10 +113,11 @@ def _describe(result: Run, middle: Floats, radii: Floats) -> Place:
     points, cast = np.argwhere(mask) + ends[0], np.array(votes)[:, mask]
     leading = np.argsort(-np.bincount(cast.ravel(), minlength=2), kind="stable")[:2]
     classes = tuple(names[label] for label in leading)
-    offsets = (points - points.mean(axis=0)) / radii
+    offsets = (points - middle) / radii
     voxel = tuple(points[np.square(offsets).sum(axis=1).argmin()].tolist())
     ml = len(points) * (grid.voxel_ml or math.nan)
-    return Place(
+    wrong = float(_doubt(cast, labels[mask], result.anatomy is not None).sum())
+    return wrong, Place(
         name=" or ".join(classes) if codes is None else _name(codes[mask], classes),
         voxel=voxel,
         mm=None
@@ -118,7 +125,7 @@ def _describe(result: Run, middle: Floats, radii: Floats) -> Place:
         else tuple((grid.affine @ [*(*voxel, 0)[:3], 1])[:3].tolist()),
         voxels=len(points),
         ml=ml,
-        wrong_ml=ml * float((cast != labels[mask]).mean()),
+        wrong_ml=ml * wrong / len(points),
         mean_diversity=float(diversity[mask].mean(dtype=float)),
         classes=classes,
         votes={
