@@ -8,7 +8,8 @@ from scans import brainweb, is_present
 from sklearn import datasets
 
 import napari_quorum as nq
-from napari_quorum.charts import palette, samples
+from napari_quorum import samples
+from napari_quorum.charts import palette
 
 METHODS = ("FCM", "PCM", "PFCM", "HPFCM")
 TISSUES = ("CSF", "GM", "WM")

@@ -19,7 +19,7 @@ _CELLS, _LEAST_CELL = 56, 2
 """Doubt is summed over cells, about this many along the image's longest side."""
 _RADIUS = 2.5
 """Of a place, in cells: about 10 mm in a head."""
-_FLUID = 0.2
+_FLUID = 0.1
 """The weight of a dispute between CSF and GM. Experts' protocols differ all along that border."""
 
 

@@ -1,6 +1,7 @@
 """Spread a user's marks to the like voxels around them."""
 
 import copy
+import statistics
 from collections.abc import Sequence
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from napari_quorum.core.arrays import Array, Floats, Integers, Labels
 from napari_quorum.core.boxes import grow
 from napari_quorum.core.chunks import compute
+from napari_quorum.core.volume import Grid
 from napari_quorum.parameters import Parameter
 from napari_quorum.results.maps import ERASE
 from napari_quorum.results.run import Run
@@ -18,6 +20,11 @@ _LIKE = 0.3
 """The difference at which a voxel is unlike a mark, as a share of the gap between two classes."""
 _UNANIMOUS = 0.6
 """A mark where the members split reaches this share as far into where they agree."""
+
+
+def usual_reach(grid: Grid) -> float:
+    """Three voxels, in mm."""
+    return min(REACH.default * statistics.geometric_mean(grid.spacing or [1.0]), REACH.high)
 
 
 def spread_marks(result: Run, marks: Array, reach: float, image: Array | None) -> Array:

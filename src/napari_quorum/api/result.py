@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from napari_quorum.analysis.places import Place, find_places
-from napari_quorum.analysis.spreading import REACH, spread_marks
+from napari_quorum.analysis.spreading import REACH, spread_marks, usual_reach
 from napari_quorum.core.volume import Volume
 from napari_quorum.io.inputs import on_grid
 from napari_quorum.io.names import AnyPath
@@ -36,7 +36,7 @@ class Result(Run):
 
         return evaluate(self, truth, **options)
 
-    def correct(self, marks: Any, reach: float = REACH.default, *, image: Any = None) -> Self:
+    def correct(self, marks: Any, reach: float | None = None, *, image: Any = None) -> Self:
         """Another result, with corrections in the places of the marks alone.
 
         Parameters
@@ -45,11 +45,13 @@ class Result(Run):
             An array, a Volume or a path with class numbers, and 0 elsewhere. A class outside the
             mask adds to the mask, and `ERASE` takes a voxel out of it.
         reach
-            How far, up to 15 mm, each mark spreads to like voxels; 0 is exact painting.
+            How far, up to 15 mm, each mark spreads to like voxels; 0 is exact painting. By
+            default it is three voxels.
         image
             The scan, for a loaded result that cannot find its own.
         """
-        reach, marks = REACH.check("reach", reach), on_grid(marks, self.grid, "marks")
+        reach = usual_reach(self.grid) if reach is None else REACH.check("reach", reach)
+        marks = on_grid(marks, self.grid, "marks")
         if image is not None:
             image = on_grid(image, self.grid, "image")
         elif reach and (scan := self.source or self.keep("scan", self._find_scan)):
