@@ -1,51 +1,52 @@
-"""Time `nq.combine` on eight 1 mm label maps beside SimpleITK's filters.
+"""Time `nq.combine` on eight 1 mm label maps beside SimpleITK's filters. Both use every core.
 
-The maps are the default members' labels on BrainWeb. Both sides use every core.
+The maps are the default members' labels on BrainWeb, and then the same with most votes at random.
 """
+
+from functools import partial
 
 import numpy as np
 import SimpleITK as sitk
-from common import BRAINWEB, print_table, seconds
+from common import BRAINWEB, paired_seconds, print_table, seconds
 
 import napari_quorum as nq
-from napari_quorum.classifiers import DEFAULT_MEMBERS
 
 UNDECIDED = 255
 
 
+def compare(words, maps, peer, **options):
+    images, outputs = [sitk.GetImageFromArray(labels) for labels in maps], {}
+
+    def ours():
+        outputs["ours"] = nq.combine(maps, **options)
+        return outputs["ours"].metrics
+
+    def theirs():
+        outputs["theirs"] = getattr(sitk, peer)(images, UNDECIDED)
+
+    if peer == "LabelVoting":
+        time, peer_time = paired_seconds(ours, theirs, rounds=9)
+    else:
+        time, peer_time = seconds(ours, 3), seconds(theirs, 1, warm=False)
+    labels = sitk.GetArrayFromImage(outputs["theirs"])
+    same = (outputs["ours"].labels == labels)[(maps[0] > 0) & (labels != UNDECIDED)].mean()
+    return words, f"{time:.3f}", peer, f"{peer_time:.3f}", f"{peer_time / time:.1f}", f"{same:.3%}"
+
+
 def main():
-    members = nq.segment(BRAINWEB, members=DEFAULT_MEMBERS[:8]).members
-    maps = [np.ascontiguousarray(member.labels) for member in members.values()]
-    images = [sitk.GetImageFromArray(labels) for labels in maps]
-    inside = maps[0] > 0
-
-    def ours(**options):
-        result = nq.combine(maps, **options)
-        return result.labels, result.metrics
-
-    def timed(function, repeats):
-        outputs = []
-        time = seconds(lambda: outputs.append(function()), repeats, warm=False)
-        return time, sitk.GetArrayFromImage(outputs[-1])
-
-    peers = {
-        "LabelVoting": timed(lambda: sitk.LabelVoting(images, UNDECIDED), 7),
-        "MultiLabelSTAPLE": timed(lambda: sitk.MultiLabelSTAPLE(images, UNDECIDED), 1),
-    }
-    rows = []
-    for call, peer, target in (
-        ({"align": False}, "LabelVoting", 3),
-        ({"align": True}, "LabelVoting", ""),
-        ({"align": False, "rule": "weighted"}, "LabelVoting", ""),
-        ({"align": False, "rule": "staple"}, "MultiLabelSTAPLE", 10),
-    ):
-        time, (peer_time, theirs) = seconds(lambda call=call: ours(**call)), peers[peer]
-        same = (ours(**call)[0] == theirs)[inside & (theirs != UNDECIDED)].mean()
-        words = ", ".join(f"{key}={value!r}" for key, value in call.items())
-        times = f"{time:.3f}", peer, f"{peer_time:.3f}", f"{peer_time / time:.1f}"
-        rows.append([f"`{words}`", *times, target, f"{same:.3%}"])
-    header = "nq.combine", "Seconds", "Peer", "Seconds", "Times faster", "Target", "Same labels"
-    print_table(header, rows)
+    members = nq.segment(BRAINWEB, 3).members.values()
+    maps, rng = [np.ascontiguousarray(m.labels) for m in members], np.random.default_rng(0)
+    shape, staple = maps[0].shape, partial(compare, peer="MultiLabelSTAPLE", rule="staple")
+    noisy = [np.where(rng.random(shape) < 0.7, rng.integers(0, 4, shape, "u1"), m) for m in maps]
+    print_table(
+        ("nq.combine", "Seconds", "Peer", "Seconds", "Times as fast", "Same labels"),
+        [
+            compare("Default", maps, "LabelVoting"),
+            compare("`align=False`", maps, "LabelVoting", align=False),
+            staple("STAPLE", maps),
+            staple("STAPLE, with 70% of the votes at random", noisy),
+        ],
+    )
 
 
 if __name__ == "__main__":

@@ -16,7 +16,7 @@ from napari_quorum.results.run import Run
 
 REACH = Parameter(3.0, "How far a mark spreads, in mm; 0 is exact painting.", float, 0, 15)
 
-_LIKE = 0.3
+_LIKE = 0.25
 """The difference at which a voxel is unlike a mark, as a share of the gap between two classes."""
 _UNANIMOUS = 0.6
 """A mark where the members split reaches this share as far into where they agree."""

@@ -23,6 +23,7 @@ from napari_quorum.engine.settings import MAX_CLASSES, Settings
 from napari_quorum.ensemble.alignment import number_values, overlap_table, place_values, ranks
 from napari_quorum.ensemble.fuse import count_patterns
 from napari_quorum.ensemble.label_values import find_values, recode
+from napari_quorum.ensemble.patterns import Patterns
 from napari_quorum.io.inputs import as_channels, as_mask, as_volume, on_grid
 from napari_quorum.io.names import absolute
 from napari_quorum.results.run import Member
@@ -55,7 +56,7 @@ def combine(
     model = min(volumes.values(), key=lambda volume: (volume.affine is None, not volume.spacing))
     grid = as_channels(model.volume(0), spacing)[0].grid
     inside = None if mask is None else as_mask(mask, grid, "mask")
-    maps, values = _survey(volumes, grid, inside)
+    maps, values, ranked = _survey(volumes, grid, inside, [] if align else None)
     if not any(values):
         where = "" if mask is None else " inside the mask"
         raise ValueError(f"Every label map is 0 everywhere{where}, so there is nothing to combine.")
@@ -72,8 +73,8 @@ def combine(
         n_classes=n_classes, contrast=None, members=dict.fromkeys(volumes, LabelMap()), **options
     )
     c = settings.c
-    if align:
-        placed = _align(maps, values, c, inside)
+    if ranked:
+        placed = _align(ranked, values, c)
     elif len(shared) <= c:
         placed = _unaligned(values, number_values(shared, c))
     else:
@@ -108,10 +109,11 @@ def vote_with(
     volumes = _open(label_maps, taken=result.members)
     fitted = [member.labels for member in result.members.values() if member.classifier]
     inside = fitted[0] != 0 if fitted else None
-    maps, values = _survey(volumes, result.grid, inside)
+    settled = [member.labels for member in result.members.values()] if align else None
+    maps, values, ranked = _survey(volumes, result.grid, inside, settled)
     c = result.n_classes
-    if align:
-        placed = _align(maps, values, c, inside, [m.labels for m in result.members.values()])
+    if ranked:
+        placed = _align(ranked, values, c)
     else:
         known: dict[Any, int] = {}
         for member in reversed(list(result.members.values())):
@@ -167,34 +169,46 @@ def _open(label_maps: LabelMaps, taken: Iterable[str] = ()) -> dict[str, Volume]
 
 
 def _survey(
-    volumes: Mapping[str, Volume], grid: Grid, inside: Array | None
-) -> tuple[list[Array], list[list[int]]]:
-    """Each map's voxels on ``grid``, and the values that it uses."""
+    volumes: Mapping[str, Volume], grid: Grid, inside: Array | None, settled: Sequence[Array] | None
+) -> tuple[list[Array], list[list[int]], Patterns | None]:
+    """Each map's voxels on ``grid``, and the values that it uses.
+
+    To align them, give ``settled`` maps, if only none: the patterns of the values' ranks and of
+    those maps come last.
+    """
     roles = {f"label map {name!r}": volume for name, volume in volumes.items()}
-    maps = {role: on_grid(volume, grid, role) for role, volume in roles.items()}
-    return list(maps.values()), find_values(maps, inside)
+    named = {role: on_grid(volume, grid, role) for role, volume in roles.items()}
+    maps = list(named.values())
+    if settled is None or inside is not None or any(each.dtype != np.uint8 for each in maps):
+        values = find_values(named, inside)
+        if settled is None:
+            return maps, values, None
+        return (
+            maps,
+            values,
+            count_patterns([*recode(maps, list(map(ranks, values)), inside), *settled]),
+        )
+    table, counts = count_patterns([*maps, *settled])  # bytes need no pass of their own
+    values = [np.unique(column[column > 0]).tolist() for column in table.T[: len(maps)]]
+    for column, own in zip(table.T, values, strict=False):
+        column[:] = np.searchsorted([0, *own], column)
+    return maps, values, Patterns(table, counts)
 
 
 def _unaligned(values: Sequence[Sequence[int]], classes: Mapping[int, int]) -> list[_Placed]:
     return [_Placed({value: classes[value] for value in own}) for own in values]
 
 
-def _align(
-    maps: Sequence[Array],
-    values: Sequence[Sequence[int]],
-    c: int,
-    inside: Array | None,
-    settled: Sequence[Array] = (),
-) -> list[_Placed]:
+def _align(ranked: Patterns, values: Sequence[Sequence[int]], c: int) -> list[_Placed]:
     """Match each map in turn to all before it, so that one poor map cannot mislead the rest."""
     # A map with too many values goes last, as the others must show which of its values to merge.
-    order = sorted(range(len(maps)), key=lambda i: len(values[i]) > c)
-    if not settled and not any(0 < len(own) <= c for own in values):
+    (table, counts), n = ranked, len(values)
+    earlier, placed = list(table.T[n:]), {}
+    order = sorted(range(n), key=lambda i: len(values[i]) > c)
+    if not earlier and not any(0 < len(own) <= c for own in values):
         raise ValueError(
             f"Every map has more than {c} classes, so none shows which to merge; raise n_classes."
         )
-    table, counts = count_patterns([*recode(maps, list(map(ranks, values)), inside), *settled])
-    earlier, placed = list(table.T[len(maps) :]), {}
     for i in order:
         shape = (len(values[i]) + 1, c + 1)
         overlap = np.zeros(shape, np.int64)
@@ -203,7 +217,7 @@ def _align(
         classes = place_values(overlap, values[i])
         placed[i] = _Placed(classes, _flags(classes, overlap))
         earlier.append(np.array([0, *classes.values()])[table[:, i]])
-    return [placed[i] for i in range(len(maps))]
+    return [placed[i] for i in range(n)]
 
 
 def _flags(classes: Mapping[int, int], overlap: Integers) -> tuple[str, ...]:

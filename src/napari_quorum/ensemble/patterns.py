@@ -33,7 +33,9 @@ class BlockVotes(NamedTuple):
 
 def read_votes(blocks: Sequence[Labels]) -> BlockVotes:
     """Find the patterns of uint8 blocks of one shape."""
-    votes, counts, disputed, rows = _find_patterns(np.array(blocks).reshape(len(blocks), -1))
+    votes, counts, disputed, rows = _find_patterns(
+        np.array(blocks, np.uint8).reshape(len(blocks), blocks[0].size)
+    )
     return BlockVotes(Patterns(votes, counts), disputed, rows)
 
 
@@ -41,11 +43,13 @@ def merge_patterns(parts: Sequence[Patterns]) -> Patterns:
     """One sorted table from the tables of several blocks, with no row that no voxel has."""
     votes = np.concatenate([part.votes for part in parts])
     counts = np.concatenate([part.counts for part in parts])
-    votes, counts = np.ascontiguousarray(votes[counts != 0]), counts[counts != 0]
-    as_bytes = votes.view(f"V{votes.shape[1]}").ravel()
-    _, first, row = np.unique(as_bytes, return_index=True, return_inverse=True)
-    totals = np.bincount(row, counts, len(first)).astype(np.int64)
-    return Patterns(votes[first[totals != 0]], totals[totals != 0])
+    (distinct, _), disputed, rows = read_votes(list(votes.T))
+    row = votes[:, 0].astype(np.intp)
+    row[disputed] = rows
+    totals = np.bincount(row, counts, len(distinct)).astype(np.int64)
+    order = np.lexsort(distinct.T[::-1])
+    order = order[totals[order] != 0]
+    return Patterns(distinct[order], totals[order])
 
 
 @kernel
@@ -66,11 +70,14 @@ def _find_patterns(votes: Labels) -> tuple[Labels, Integers, Integers, Integers]
     n_rows = np.int64(top) + 1
     patterns = np.empty((n_rows + n_disputed, n_maps), np.uint8)
     counts = np.zeros(n_rows + n_disputed, np.int64)
+    is_few = n_rows <= 17  # then a vector pass for each label beats one scalar pass
+    for k in range(0 if is_few else n):
+        counts[first[k]] += 1
     for label in range(n_rows):
         value, count = np.uint8(label), np.int32(0)
-        for k in range(n):
+        for k in range(n if is_few else 0):
             count = np.int32(count + (first[k] == value))
-        counts[label] = count
+        counts[label] += count
         for j in range(n_maps):
             patterns[label, j] = value
 
