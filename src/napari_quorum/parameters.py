@@ -1,11 +1,14 @@
 """A parameter is declared once; validation, forms, options and saved records derive from it."""
 
 import dataclasses
+import inspect
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any
+from typing import Any, TypeVar
+
+_T = TypeVar("_T", bound=type)
 
 
 @dataclass(frozen=True)
@@ -58,7 +61,17 @@ class Parameter:
 
 
 def parameter(default: Any, help: str, *, kind: type | None = None, **limits: Any) -> Any:
-    """Declare a dataclass field; ``limits`` are the remaining fields of `Parameter`."""
+    """Declare a dataclass field, which is then checked, saved and offered in forms.
+
+    Parameters
+    ----------
+    default, help
+        Its value, and a sentence on it.
+    kind
+        Its type, where the default is None.
+    **limits
+        ``low``, ``high`` and ``above_low``, or ``choices``.
+    """
     declared = Parameter(default, help, kind or type(default), **limits)
     return dataclasses.field(default=default, metadata={"parameter": declared})
 
@@ -77,3 +90,14 @@ def validate(instance: Any, prefix: str = "") -> None:
     """Check each declared parameter of a frozen dataclass, and store it as a plain value."""
     for name, declared in parameters_of(instance).items():
         object.__setattr__(instance, name, declared.check(prefix + name, getattr(instance, name)))
+
+
+def documented(owner: _T) -> _T:
+    """Add a dataclass's declared parameters to its docstring."""
+    entries = [
+        f"{name} : {declared.allowed}; by default {declared.default!r}\n    {declared.help}"
+        for name, declared in parameters_of(owner).items()
+    ]
+    heading = inspect.cleandoc(owner.__doc__ or ""), "", "Parameters", "-" * 10
+    owner.__doc__ = "\n".join([*heading, *entries])
+    return owner

@@ -90,7 +90,17 @@ def compare(
     *,
     tolerance: float = _TOLERANCE.default,
 ) -> Comparison:
-    """Compare ensembles by name. A ``truth`` adds each Result's accuracy, but changes no rank."""
+    """Set ensembles side by side, and rank them by their diversity.
+
+    Parameters
+    ----------
+    ensembles
+        Results by name.
+    truth
+        Adds each one's accuracy, but changes no rank.
+    tolerance
+        Ratios this close to the largest count as equal.
+    """
     if not (isinstance(ensembles, Mapping) and ensembles):
         raise ValueError("Give at least one ensemble by name, as in {'all': result}.")
     summaries = {}

@@ -45,9 +45,19 @@ def combine(
 ) -> Result:
     """A full Result from label maps of one image, lazy if any of them is a Dask array.
 
-    With ``align``, classes are matched by overlap and numbered as in the first map; without it, a
-    value means the same class in every map. ``n_classes`` is by default the number that the maps
-    use. ``options`` are ``rule``, ``weights``, ``agreement`` and ``theta`` of `Settings`.
+    Parameters
+    ----------
+    label_maps
+        Arrays, Volumes or paths, in a list or by name.
+    n_classes
+        By default, as many as the maps use.
+    align
+        Whether to match classes by overlap, numbered as in the first map. Without it, a value
+        means the same class in every map.
+    spacing, mask
+        As for `segment`.
+    **options
+        ``rule``, ``weights``, ``agreement`` and ``theta`` of `Settings`.
     """
     if unknown := options.keys() - _OPTIONS:
         raise ValueError(f"Label maps take no {min(unknown)!r}; use {', '.join(_OPTIONS)}.")
@@ -96,6 +106,13 @@ def join(result: Result, label_maps: LabelMaps, *, align: bool = True) -> Result
     """``result`` with label maps as further members, matched to its classes. Nothing is refitted.
 
     Classifiers have no opinion outside their mask, so maps that join any are cut to that mask.
+
+    Parameters
+    ----------
+    result
+        The ensemble so far.
+    label_maps, align
+        As for `combine`.
     """
     if result.settings.weights:
         raise ValueError("The new maps have no weights; join first, then call with_rule.")

@@ -55,10 +55,17 @@ class Clustering:
 
 @buffer_pool()
 def cluster(points: Any, n_classes: int = 3, method: str | Classifier = "fcm") -> Clustering:
-    """Cluster an (n, features) table by "fcm", "pcm", "pfcm" or "hpfcm".
+    """Cluster a table of points.
 
-    These have the published parameters; a classifier such as ``PFCM(a=2)`` gives others. Distances
-    are Euclidean in the table's own units, so standardise features that differ in scale.
+    Parameters
+    ----------
+    points
+        (n, features). Distances are Euclidean, so standardise features that differ in scale.
+    n_classes
+        From 2 to 16.
+    method
+        "fcm", "pcm", "pfcm" or "hpfcm" with the published parameters, or a classifier such as
+        ``PFCM(a=2)``.
     """
     classifier = as_classifier(method)
     if not isinstance(classifier, FCM | PCM | HPFCM | PFCM):

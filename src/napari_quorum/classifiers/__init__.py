@@ -10,6 +10,7 @@ from napari_quorum.classifiers.base import Classifier
 from napari_quorum.classifiers.bias import BCFCM, BCFCM_WA, CLIC
 from napari_quorum.classifiers.pointwise import FCM, HPFCM, PCM, PFCM
 from napari_quorum.classifiers.spatial import FCM_S1, FRBS, HMRF, MFCM, SFCM, SKFCM
+from napari_quorum.parameters import documented
 
 __all__ = [
     "BCFCM",
@@ -33,7 +34,7 @@ __all__ = [
 ]
 
 CLASSIFIERS: dict[str, type[Classifier]] = {
-    kind.id: kind
+    kind.id: documented(kind)
     for kind in (
         FCM,
         PCM,

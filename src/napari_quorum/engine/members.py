@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, NoReturn, Self, TypeAlias
 from napari_quorum.classifiers import CLASSIFIERS, Classifier, as_classifier, unused_name
 from napari_quorum.core.volume import Volume
 from napari_quorum.io.read import can_load
-from napari_quorum.parameters import parameter, parameters_of, validate, values_of
+from napari_quorum.parameters import documented, parameter, parameters_of, validate, values_of
 
 
 @dataclass(frozen=True)
@@ -93,6 +93,7 @@ _CENTERS = {
 }
 
 
+@documented
 @dataclass(frozen=True, kw_only=True)
 class Assumptions:
     """What one member takes for granted, besides its equations. None leaves it to the run."""

@@ -19,16 +19,20 @@ from napari_quorum.engine.members import (
     restore,
 )
 from napari_quorum.ensemble.diversity import theta_for
-from napari_quorum.parameters import parameter, validate, values_of
+from napari_quorum.parameters import documented, parameter, validate, values_of
 
 VOTE_RULES = ("majority", "weighted", "staple")
 MEMBERSHIP_RULES = ("sum", "product", "max", "min", "median")
 MAX_CLASSES = 16
 
 
+@documented
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    """The options of `segment`. They are saved with a result, and can be applied to other scans."""
+    """The options of `segment`. They are saved with a result, and can be applied to other scans.
+
+    Besides the parameters below there are ``members``, and their ``assumptions`` and ``weights``.
+    """
 
     n_classes: int | None = parameter(
         None,

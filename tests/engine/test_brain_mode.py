@@ -1,0 +1,130 @@
+"""When a run takes the atlas, and what it then gives."""
+
+import dask.array as da
+import numpy as np
+import pytest
+from scipy import ndimage
+
+import napari_quorum as nq
+from napari_quorum.anatomy.structures import STRUCTURES
+
+SCAN, TRUTH, _ = nq.samples.brain(2)
+INSIDE = TRUTH.data > 0
+
+
+@pytest.fixture(scope="module")
+def result():
+    return nq.segment(SCAN)
+
+
+def like_scan(data):
+    return nq.Volume(data, SCAN.grid)
+
+
+def painted(levels):
+    image = ndimage.gaussian_filter(np.array([levels[0], *levels])[TRUTH.data], 0.4)
+    return like_scan(nq.samples.add_rician_noise(image * INSIDE, 0.02, mask=INSIDE))
+
+
+@pytest.mark.parametrize(
+    ("image", "options", "contrast"),
+    [
+        (SCAN, {}, "T1"),
+        (SCAN, {"n_classes": 3, "contrast": "t1"}, "T1"),
+        (SCAN.data, {"spacing": (2, 2, 2), "contrast": "T1"}, "T1"),
+        (SCAN, {"contrast": None}, None),
+        (SCAN, {"n_classes": 3}, None),
+        (SCAN, {"bias_correction": False}, None),
+        (SCAN.data, {"spacing": (2, 2, 2)}, None),
+        (nq.samples.phantom_3d().image, {}, None),
+    ],
+)
+def test_the_mode(image, options, contrast):
+    result = nq.segment(image, members="fcm", **options)
+    assert result.contrast == nq.choose_mode(image, **options).contrast == contrast
+    assert result.class_names[0] == ("CSF" if contrast else "class 1")
+    assert (result.structures is not None) == bool(contrast)
+    again = nq.segment(image, settings=result.settings, spacing=options.get("spacing"))
+    np.testing.assert_array_equal(again.labels, result.labels)
+
+
+@pytest.mark.parametrize(
+    ("contrast", "levels"), [("T2", (1, 0.5, 0.33)), ("FLAIR", (0.15, 1, 0.75))]
+)
+def test_tissues_are_named_by_where_they_lie(contrast, levels):
+    result = nq.segment(scan := painted(levels))
+    assert result.contrast == contrast
+    assert (result.labels == TRUTH.data)[INSIDE].mean() > 0.88
+    with pytest.raises(ValueError, match=f"look like {contrast}"):
+        nq.segment(scan, contrast="T1")
+
+
+def test_a_second_contrast_helps_a_noisy_first():
+    noisy = like_scan(nq.samples.add_rician_noise(SCAN.data, 0.12, mask=INSIDE))
+    one, two = (nq.segment(scans) for scans in (noisy, [noisy, painted((1, 0.5, 0.33))]))
+    assert two.contrast == "T1"
+    assert (two.labels == TRUTH.data)[INSIDE].mean() > (one.labels == TRUTH.data)[INSIDE].mean()
+
+
+def test_structures_and_their_volumes_follow_the_labels(result):
+    marks = (result.structures == 10) * np.uint8(3)
+    for each in (result, result.subset(["clic", "sfcm"]), result.correct(marks, 0)):
+        tissue = np.zeros(256, np.uint8)
+        tissue[list(STRUCTURES)] = [structure.tissue for structure in STRUCTURES.values()]
+        np.testing.assert_array_equal(tissue[each.structures], each.labels)
+        volume, inside = each.structure_volumes["Right-Thalamus"], each.structures == 49
+        assert volume.ml == pytest.approx(inside.sum() * 0.008)
+        assert volume.diversity == pytest.approx(each.diversity[inside].mean(), rel=1e-4)
+        assert each.icv_ml == pytest.approx(INSIDE.sum() * 0.008, rel=1e-3)
+    assert 6 < result.structure_volumes["Left-Thalamus"].ml < 15
+    assert (SCAN.affine @ [*np.argwhere(result.structures == 10).mean(axis=0), 1])[0] < -5
+
+
+def test_members_differ_for_reasons_that_they_state(result):
+    assert len({member.assumes for member in result.members.values()}) == 8
+    assert result.metrics["DR"] > 1.5 * nq.segment(SCAN, 3).metrics["DR"]
+    fresh = nq.segment(SCAN, members=["frbs", "bcfcm"])
+    np.testing.assert_array_equal(result.subset(["frbs", "bcfcm"]).uncertainty, fresh.uncertainty)
+
+
+@pytest.mark.parametrize("contrast", ["auto", None])
+def test_lesions_are_set_apart_and_drag_no_centre(contrast):
+    lesions = np.zeros(INSIDE.shape, bool)
+    lesions[25:40, 50:70, 45:58] = INSIDE[25:40, 50:70, 45:58]
+    clean = nq.segment(SCAN, contrast=contrast)
+    result = nq.segment(
+        like_scan(np.where(lesions, 1.25, SCAN.data)), contrast=contrast, lesions=lesions
+    )
+    assert result.outliers[lesions].all()
+    assert not result.labels[lesions].any()
+    assert result.outliers_ml == pytest.approx(lesions.sum() * 0.008, rel=0.02)
+    assert (result.labels == clean.labels)[INSIDE & ~lesions].mean() > 0.98
+
+
+def test_chunks_and_storage_order_change_nothing(result):
+    affine = SCAN.affine @ [
+        [0, -1, 0, SCAN.data.shape[0] - 1],
+        [0, 0, 1, 0],
+        [1, 0, 0, 0],
+        [0, 0, 0, 1],
+    ]
+    data = np.ascontiguousarray(SCAN.data[::-1].transpose(2, 0, 1))
+    lazy = nq.segment(nq.Volume(da.from_array(data, 50), nq.Grid(data.shape, (2, 2, 2), affine)))
+    assert lazy.is_lazy
+    for name in ("uncertainty", "structures"):
+        np.testing.assert_array_equal(
+            getattr(lazy, name), getattr(result, name)[::-1].transpose(2, 0, 1)
+        )
+
+
+def test_a_preview_is_a_slice_of_the_run(result):
+    np.testing.assert_array_equal(nq.preview(SCAN, 2, 40).diversity, result.diversity[..., 40:41])
+
+
+def test_finding_the_brain_can_be_cancelled():
+    def cancel(stage, share):
+        if 0 < share < 0.2:
+            raise KeyError(stage)
+
+    with pytest.raises(KeyError, match="brain"):
+        nq.segment(SCAN, progress=cancel)
