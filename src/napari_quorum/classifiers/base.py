@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 def radius_parameter(default: int) -> Any:
-    """Declare the size of a neighbourhood, 1 or 2 by ``default``. A classifier's halo follows it."""
+    """Declare the size of a neighbourhood, with a ``default`` of 1 or 2. The halo follows it."""
     help = "Neighbourhood radius in voxels: a square in 2-D, an octahedron in 3-D."
     return parameter(default, help, low=1, high=2, is_reach=True)
 

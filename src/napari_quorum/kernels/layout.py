@@ -18,6 +18,7 @@ from napari_quorum.kernels.lanes import WIDTH
 REACH = 2
 """The longest step to a neighbour along an axis."""
 
+Key = tuple[tuple[bool, ...], tuple[int, ...]]
 UPRIGHT = Reorientation((0, 1, 2))
 
 _LINE = 16
@@ -90,10 +91,16 @@ class Layout:
         stop = self.guard + math.prod(self.shape) * self.n_boxes
         return flat[..., self.guard : stop].reshape(*flat.shape[:-1], *self.shape, self.n_boxes)
 
+    @cached_property
+    def key(self) -> Key:
+        """`axes` and `strides` along the axes of the `frame`, which say where neighbours lie."""
+        (order, backwards), strides = self.frame, self.strides.tolist()
+        signed = tuple(-strides[i] if i in backwards else strides[i] for i in order)
+        return tuple(self.axes[i] for i in order), signed
+
     def steps(self, offsets: Integers) -> Integers:
         """The flat steps of (n, 3) offsets in the `frame`."""
-        order, backwards = self.frame
-        steps: Integers = offsets.dot([self.strides[i] * (-1) ** (i in backwards) for i in order])
+        steps: Integers = offsets.dot(self.key[1])
         return steps
 
     def limits(self, depth: int) -> Integers:

@@ -1,6 +1,5 @@
 """The voxels that a classifier works on, and the operations that all classifiers share."""
 
-import copy
 import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import cached_property, lru_cache
@@ -15,7 +14,7 @@ from napari_quorum.kernels import memberships as kernels
 from napari_quorum.kernels.buffers import aligned, scratch
 from napari_quorum.kernels.fields import Field, FieldGrid, gather, scatter
 from napari_quorum.kernels.lanes import WIDTH
-from napari_quorum.kernels.layout import Layout, neighbour_offsets, occupied_lines
+from napari_quorum.kernels.layout import Key, Layout, neighbour_offsets, occupied_lines
 from napari_quorum.kernels.memberships import Neighbourhood, Space
 from napari_quorum.kernels.model import Features, Model
 
@@ -24,12 +23,13 @@ _PRIOR = 1e-4
 """The weight, against a full Gaussian of voxels, that holds a field neutral far from the mask."""
 
 
-@lru_cache(64)
-def _weights(axes: tuple[bool, ...], radius: int, spacing: tuple[float, ...] | None) -> Floats:
-    offsets = neighbour_offsets(axes, radius)
-    if spacing is None:
-        return np.ones(len(offsets), np.float32)
-    return np.asarray(min(spacing) / np.linalg.norm(offsets * spacing, axis=1), np.float32)
+@lru_cache(1024)
+def _neighbours(key: Key, radius: int, spacing: tuple[float, ...] | None) -> Neighbourhood:
+    axes, strides = key
+    offsets, weights = neighbour_offsets(axes, radius), 1
+    if spacing is not None:
+        weights = min(spacing) / np.linalg.norm(offsets * spacing, axis=1)
+    return offsets @ strides, np.full(len(offsets), weights, np.float32)
 
 
 class PackedVoxels:
@@ -68,14 +68,15 @@ class PackedVoxels:
 
     def fork(self) -> Self:
         """The same voxels with no results yet, for another classifier or thread."""
-        twin = copy.copy(self)
-        twin._buffers = {}
-        return twin
+        return self._with(_buffers={})
 
     def showing(self, x: Floats, penalty: Floats | None = None) -> Self:
         """The same voxels and buffers, with other intensities."""
-        twin = copy.copy(self)
-        twin.x, twin.penalty = x, penalty
+        return self if x is self.x and penalty is self.penalty else self._with(x=x, penalty=penalty)
+
+    def _with(self, **changes: Any) -> Self:
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self), **changes)
         return twin
 
     def keep(self, key: Hashable, rows: int, fill: Callable[[Floats], object]) -> Floats:
@@ -91,10 +92,13 @@ class PackedVoxels:
 
     def checked(self, u: Any, model: Model) -> Floats:
         """Memberships from a classifier, which may be plain NumPy, as the kernels need them."""
-        if np.shape(u) != (shape := (len(model.centers), self.layout.size)):
-            raise ValueError(f"Memberships must be (classes, voxels), {shape}; got {np.shape(u)}.")
-        if any(u is own for own in self._buffers.values()):
+        c = len(model.centers)
+        if u is not None and (
+            u is self._buffers.get(("u", c)) or u is self._buffers.get(("other u", c))
+        ):
             return np.asarray(u)
+        if np.shape(u) != (shape := (c, self.layout.size)):
+            raise ValueError(f"Memberships must be (classes, voxels), {shape}; got {np.shape(u)}.")
         return np.where((self.inside > 0) & np.isfinite(u), u, 0).astype(np.float32, "C")
 
     @staticmethod
@@ -138,9 +142,7 @@ class PackedVoxels:
 
     def neighbours(self, radius: int, by_distance: bool = False) -> Neighbourhood:
         """A voxel's neighbours, each with a weight of 1 or of 1 / distance."""
-        axes = tuple(self.layout.axes[i] for i in self.layout.frame.order)
-        weights = _weights(axes, radius, self.spacing if by_distance else None)
-        return self.layout.steps(neighbour_offsets(axes, radius)), weights
+        return _neighbours(self.layout.key, radius, self.spacing if by_distance else None)
 
     def neighbour_mean(self, f: Floats, radius: int = 1) -> Floats:
         """⟨f⟩ along the last axis, in plain NumPy. A voxel with no neighbour keeps its value."""
