@@ -34,7 +34,11 @@ class FeedbackClassifier(Classifier):
         self, patch: PackedVoxels, seen: Features, model: Model, previous: Floats | None, depth: int
     ) -> Floats:
         if previous is None:  # a first guess as smooth and crisp as the outcome saves a sweep
-            smooth = patch.blend_neighbours(4.0, 1, depth, of_mean=True).z
+            smooth = patch.keep(
+                ("smooth", id(patch.x), depth),
+                len(patch.x),
+                lambda out: patch.blend_neighbours(4.0, 1, depth, of_mean=True, out=out),
+            )
             return patch.memberships(Features(smooth), model, (1 + self.m) / 2, depth)
         u = patch.room(len(previous), besides=previous)
         kernel, around, parameters = self.sweep(patch)

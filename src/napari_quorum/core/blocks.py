@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike
+from numpy.typing import DTypeLike, NDArray
 
 from napari_quorum.core.arrays import Array, is_lazy
 from napari_quorum.core.boxes import Block
@@ -44,9 +44,20 @@ def map_blocks(
     if any(map(is_lazy, inputs)):
         return map_chunks(function, inputs, dtypes, shape, halo, merge)
     outputs = [np.zeros(inputs[0].shape, dtype) for dtype in dtypes]
-    whole = Block(inputs, outputs, tuple(slice(0, n) for n in inputs[0].shape), (0,) * len(shape))
-    summaries = in_threads([partial(function, block) for block in whole.split(shape, halo)])
+    summaries = fill_blocks(function, inputs, outputs, shape, halo)
     return list(outputs), merge(summaries) if merge else None
+
+
+def fill_blocks(
+    function: Callable[[Block], Any],
+    inputs: Sequence[NDArray[Any]],
+    outputs: Sequence[NDArray[Any]],
+    shape: Sequence[int],
+    halo: Sequence[int],
+) -> list[Any]:
+    """The same in memory, into outputs that exist. Returns each block's summary."""
+    whole = Block(inputs, outputs, tuple(slice(0, n) for n in inputs[0].shape), (0,) * len(shape))
+    return in_threads([partial(function, block) for block in whole.split(shape, halo)])
 
 
 def memory_order(array: Array) -> Reorientation:

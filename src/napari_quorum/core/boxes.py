@@ -5,6 +5,7 @@ import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 from numpy.typing import NDArray
 
 Box = tuple[slice, ...]
@@ -37,6 +38,16 @@ class Block(NamedTuple):
                 )
             )
         return parts
+
+
+def bounding_box(chosen: NDArray[Any]) -> Box | None:
+    """The least box around the voxels of a 3-D mask; None if it has none."""
+    planes = np.flatnonzero(chosen.any(axis=(1, 2)))
+    if len(planes) == 0:
+        return None
+    seen_from_above = np.asarray(chosen[planes[0] : planes[-1] + 1].any(axis=0))
+    rows, columns = (np.flatnonzero(seen_from_above.any(axis=axis)) for axis in (1, 0))
+    return tuple(slice(int(at[0]), int(at[-1]) + 1) for at in (planes, rows, columns))
 
 
 def grow(box: Box, margin: Sequence[int]) -> Box:

@@ -22,7 +22,7 @@ class BrainCalibration(Calibration):
     def __init__(self, found: Survey, brain: Brain) -> None:
         if PENALTY in found.scan.covariates:
             raise ValueError("Brain mode has the atlas as its prior; use contrast=None with yours.")
-        self._brain, self._penalties = brain, cache(brain.penalties)
+        self._brain, self._penalties = brain, cache(self._against_csf)
         super().__init__(found, 3)
 
     def start(self, prepared: Prepared, m: float, n_classes: int) -> Model:
@@ -58,6 +58,11 @@ class BrainCalibration(Calibration):
         unit = gap.sum() / max(gap[0], 1e-9) / plain.preparation.correction.scale[0] ** 2
         weights = unit, unit * (assumptions.prior_weight or 0)
         return Prior(self._penalties(assumptions.warp or "fine"), weights)
+
+    def _against_csf(self, warp: str) -> Field:
+        field = self._brain.penalties(warp)
+        sets = field.nodes.reshape(2, 3, -1)
+        return Field(field.grid, (sets[:, 1:] - sets[:, :1]).reshape(4, -1))
 
     def _find_gain(self, gain: str) -> Correction:
         field, n = self._brain.gains[gain], len(self.scan.channels)

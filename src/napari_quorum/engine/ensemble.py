@@ -145,4 +145,5 @@ def _with_penalty(
         return covariates
     if len(prior := covariates["prior"]) != n_classes:
         raise ValueError(f"The prior has {len(prior)} maps for {n_classes} classes; give one each.")
-    return {**covariates, PENALTY: [-np.log(np.fmax(row, np.float32(_RAREST))) for row in prior]}
+    first, *others = (np.fmax(row, np.float32(_RAREST)) for row in prior)
+    return {**covariates, PENALTY: [np.log(first / other) for other in others]}

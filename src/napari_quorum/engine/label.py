@@ -4,16 +4,17 @@ import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from napari_quorum.classifiers.pointwise import Possibilistic
-from napari_quorum.core.arrays import Array, is_lazy
-from napari_quorum.core.blocks import map_blocks, memory_order
-from napari_quorum.core.boxes import Block, Box, grow, shift
+from napari_quorum.core.arrays import Array, Mask, is_lazy
+from napari_quorum.core.blocks import fill_blocks, map_blocks, memory_order
+from napari_quorum.core.boxes import Block, Box, bounding_box, grow, shift
 from napari_quorum.core.chunks import compute, tidy_chunks
 from napari_quorum.core.orientation import Reorientation
 from napari_quorum.core.progress import Progress
@@ -69,8 +70,9 @@ class FittedEnsemble:
         votes = partial(maps.votes, members, n_classes, soft, each)
         n_own = len(fitted) * each
         dtypes = [np.uint8] * n_own + [np.float32] + [np.uint8] * bool(soft)
-        joined = replace(self, scan=self.scan.adding({maps.LABEL_MAPS: list(imported.values())}))
-        arrays = joined._map(votes, dtypes, members, window, progress)
+        kinds = [(1, dtype) for dtype in dtypes]
+        more = {maps.LABEL_MAPS: list(imported.values())}
+        arrays = [a[0] for a in self._map(votes, kinds, members, more, window, progress)]
         own = dict(zip(fitted, arrays[:n_own], strict=each))
         return Labelling(own, arrays[n_own], arrays[-1] if soft else None)
 
@@ -91,65 +93,92 @@ class FittedEnsemble:
     def gain_field(self) -> Array:
         """1 outside the mask; several channels come first."""
         make = partial(maps.gain_less_one, self.correction)
-        return 1 + _stacked(self._map(make, [np.float32] * len(self.channels), []))
+        (gains,) = self._map(make, [(len(self.channels), np.float32)], [])
+        return 1 + (gains[0] if len(gains) == 1 else gains)
 
     def corrected_image(self) -> Array:
         """The voxels outside the mask are as they were."""
-        image = _stacked([channel.data for channel in self.channels]).astype(np.float32)
+        data = [channel.data for channel in self.channels]
+        image = (data[0] if len(data) == 1 else np.stack(data)).astype(np.float32)
         if not self.correction.zero.any():
             return image / self.gain_field()
         zero = self.correction.zero.astype(np.float32).reshape(-1, *[1] * (image.ndim - 1))
         return (image - zero) / self.gain_field() + zero
 
     def _by_class(self, make: Callable[..., Any], of: Any, members: Sequence[Fit]) -> Array:
-        dtypes = [np.float32] * len(members[0].model.centers)
-        return _stacked(self._map(partial(make, of), dtypes, members))
+        kind = len(members[0].model.centers), np.float32
+        return self._map(partial(make, of), [kind], members)[0]
 
     def _member(self, name: str) -> Fit:
         if name not in self.members:
             raise ValueError(f"No member {name!r} was fitted; use {', '.join(self.members)}.")
         return self.members[name]
 
+    @cached_property
+    def _storage(self) -> Reorientation:
+        """To the image's order in memory, which blocks follow. The frame hides that from them."""
+        return Reorientation(memory_order(self.scan.channels[0]).order)
+
+    @cached_property
+    def _inside(self) -> tuple[Box, Mask]:
+        """For an image in memory, the box around its mask and the mask within it."""
+        scan = self.scan.turned(self._storage)
+        rough = scan.inside() if scan.mask is None else scan.mask
+        box = bounding_box(rough)
+        assert box is not None
+        inside = rough[box] if scan.mask is None else scan.each(itemgetter(box)).inside()
+        return box, np.ascontiguousarray(inside)
+
     def _map(
         self,
         make: Maps,
-        dtypes: Sequence[DTypeLike],
+        kinds: Sequence[tuple[int, DTypeLike]],
         members: Sequence[Fit],
+        more: Mapping[str, Sequence[Array]] = {},
         window: Box | None = None,
         progress: Progress | None = None,
     ) -> list[Array]:
-        # Blocks follow the image's order in memory; the frame keeps that from changing a bit.
-        storage = Reorientation(memory_order(self.scan.channels[0]).order)
-        scan, place = self.scan.turned(storage), storage.order.index
+        """For each of ``kinds``, that many rows of its type as one array, (rows, *axes)."""
+        storage = self._storage
+        scan, place = self.scan.adding(more).turned(storage), storage.order.index
         frame = Reorientation(*(tuple(map(place, axes)) for axes in self.frame))
         reach = max(maps.depth_of(members), 1) + max(
             (m.preparation.halo for m in members), default=0
         )
-        halo, inputs = [reach * used for used in scan.axes], scan.arrays
-        origin, crop = [0, 0, 0], tuple(slice(0, n) for n in scan.shape)
-        if window is not None:
-            read = grow(wanted := tuple(window[i] for i in storage.order), halo)
-            inputs = list(compute(*(array[read] for array in inputs)))
-            crop = shift(wanted, origin := [part.start for part in read])
-        shape = block_shape(inputs[0].shape)
-        task = BlockTask(make, scan.blank(), scan.shape, frame, reach, origin)
-        function: Callable[[Block], None] = task
-        if progress is not None and not any(map(is_lazy, inputs)):
-            n_blocks = math.prod(
-                -(-n // most) for n, most in zip(inputs[0].shape, shape, strict=True)
-            )
-            function = partial(_reporting, task, progress, itertools.count(), n_blocks)
-        arrays, _ = map_blocks(function, tidy_chunks(inputs), dtypes, shape=shape, halo=halo)
-        planes = 0 if len(self.channels[0].grid.shape) == 2 else ...
-        return [storage.undo(array[crop])[planes] for array in arrays]
+        halo, whole = [reach * used for used in scan.axes], scan.shape
+        task = BlockTask(make, scan.blank(), whole, frame, reach, (0, 0, 0), False)
+        is_in_memory = not any(map(is_lazy, scan.arrays))
+        if window is None and not is_in_memory:
+            dtypes = [dtype for rows, dtype in kinds for _ in range(rows)]
+            inputs, shape = tidy_chunks(scan.arrays), block_shape(whole)
+            each = iter(map_blocks(task, inputs, dtypes, shape=shape, halo=halo)[0])
+            return [np.stack([self._restore(next(each)) for _ in range(rows)]) for rows, _ in kinds]
 
+        if window is None:
+            box, inside = self._inside
+            scan = replace(scan.each(itemgetter(box)), mask=inside, excluded=None)
+            size, written, kept = whole, box, tuple(slice(0, n) for n in whole)
+        else:
+            box = grow(wanted := tuple(window[i] for i in storage.order), halo)
+            scan = scan.with_arrays(compute(*(array[box] for array in scan.arrays)))
+            size, written, kept = scan.shape, (), shift(wanted, [part.start for part in box])
+        origin, shape = [part.start for part in box], block_shape(scan.shape)
+        task = replace(task, blank=scan.blank(), origin=origin, is_masked=window is None)
+        n_blocks = math.prod(-(-n // most) for n, most in zip(scan.shape, shape, strict=True))
+        function = partial(_reporting, task, progress, itertools.count(), n_blocks)
+        outputs = [np.zeros((rows, *size), dtype) for rows, dtype in kinds]
+        views = [row[written] for output in outputs for row in output]
+        fill_blocks(function, scan.arrays, views, shape, halo)
+        return [np.moveaxis(self._restore(np.moveaxis(a, 0, -1)[kept]), -1, 0) for a in outputs]
 
-def _stacked(arrays: Sequence[Array]) -> Array:
-    return arrays[0] if len(arrays) == 1 else np.stack(arrays)
+    def _restore(self, array: Array) -> Array:
+        """With the axes of the image's grid."""
+        return self._storage.undo(array)[0 if len(self.channels[0].grid.shape) == 2 else ...]
 
 
 def _reporting(
-    task: BlockTask, progress: Progress, done: Iterator[int], n_blocks: int, block: Block
+    task: BlockTask, progress: Progress | None, done: Iterator[int], n_blocks: int, block: Block
 ) -> None:
-    progress("Labelling", 0.4 + 0.55 * next(done) / n_blocks)
+    if progress is not None:
+        progress("Labelling", 0.4 + 0.55 * next(done) / n_blocks)
     task(block)

@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from napari_quorum.core.arrays import Mask
-from napari_quorum.core.boxes import Block, Box, grow, shift
+from napari_quorum.core.boxes import Block, bounding_box, grow, shift
 from napari_quorum.core.orientation import Reorientation
 from napari_quorum.kernels.buffers import buffer_pool
 from napari_quorum.kernels.layout import Layout, neighbour_axes
@@ -44,6 +43,8 @@ class BlockTask:
     """From those axes to the ones in which the members were fitted."""
     reach: int
     origin: Sequence[int]
+    is_masked: bool
+    """Whether the scan's mask is all that says which voxels are inside."""
 
     @buffer_pool()
     def __call__(self, block: Block) -> None:
@@ -51,8 +52,9 @@ class BlockTask:
             self.blank.with_arrays(block.inputs),
             neighbour_axes(self.shape, self.blank.spacing),
         )
-        chosen = scan.inside()
-        within_core = _bounding_box(chosen[block.core])
+        chosen = scan.mask if self.is_masked else scan.inside()
+        assert chosen is not None
+        within_core = bounding_box(chosen[block.core])
         if within_core is None:
             return
         core = shift(within_core, [-part.start for part in block.core])
@@ -64,12 +66,3 @@ class BlockTask:
         voxels.first = [self.shape[i] - 1 - first[i] if i in backwards else first[i] for i in order]
         for output, row in zip(block.outputs, self.maps(voxels), strict=True):
             output[within_core] = layout.boxes(row)[layout.core][..., 0]
-
-
-def _bounding_box(chosen: Mask) -> Box | None:
-    planes = np.flatnonzero(chosen.any(axis=(1, 2)))
-    if len(planes) == 0:
-        return None
-    seen_from_above = np.asarray(chosen.any(axis=0))
-    rows, columns = (np.flatnonzero(seen_from_above.any(axis=axis)) for axis in (1, 0))
-    return tuple(slice(int(at[0]), int(at[-1]) + 1) for at in (planes, rows, columns))

@@ -76,20 +76,21 @@ def _last_column(table: Array) -> Array:
 
 
 def _fuse_block(block: Block, rule: Rule, n_members: int, c: int, theta: float) -> Patterns:
+    if not any(votes.any() for votes in block.inputs):  # its zeros are right
+        return Patterns(np.zeros((1, n_members + 1), np.uint8), np.array([block.inputs[0].size]))
     (table, counts), disputed, rows = read_votes(block.inputs)
     votes = table[:, :n_members]
     inside = np.asarray(votes.any(axis=1))
     winners = np.where(inside, rule(table), np.uint8(0))
-    if len(table) > 1:  # else the block lies outside the mask, and its zeros are right
-        diversity = diversity_of(sum_votes(votes, c) / n_members, c)
-        first, (labels, _, regions) = block.inputs[0], block.outputs
-        unanimous = winners[: first.max() + 1]
-        # STAPLE can overrule a unanimous vote; for the other rules a copy is quicker.
-        labels[...] = first if (unanimous == np.arange(len(unanimous))).all() else unanimous[first]
-        np.not_equal(first, 0, out=regions.view(bool))
-        by_pattern = winners, diversity, regions_of(diversity, inside, theta)
-        for output, values in zip(block.outputs, by_pattern, strict=True):
-            output.reshape(-1)[disputed] = values[rows]
+    diversity = diversity_of(sum_votes(votes, c) / n_members, c)
+    first, (labels, _, regions) = block.inputs[0], block.outputs
+    unanimous = winners[: first.max() + 1]
+    # STAPLE can overrule a unanimous vote; for the other rules a copy is quicker.
+    labels[...] = first if (unanimous == np.arange(len(unanimous))).all() else unanimous[first]
+    np.not_equal(first, 0, out=regions.view(bool))
+    by_pattern = winners, diversity, regions_of(diversity, inside, theta)
+    for output, values in zip(block.outputs, by_pattern, strict=True):
+        output.reshape(-1)[disputed] = values[rows]
     return Patterns(np.column_stack([votes, winners]), counts)
 
 

@@ -36,16 +36,17 @@ def rescale(
 
 @kernel
 def mix_penalties(groups: Integers, rows: Floats, weights: Floats, out: Floats) -> None:
-    """out_i = Σ_r weights_r rows_(r c + i) for c classes, less the least of these."""
+    """The weighted sum of sets of rows, less its least. A set has no row for class 1."""
     for k in groups:
-        least = spread(1e30)
-        for i in range(len(out)):
+        least = spread(0)
+        for i in range(1, len(out)):
             total = spread(0)
             for r in range(len(weights)):
-                total += weights[r] * load(rows, r * len(out) + i, k)
+                total += weights[r] * load(rows, r * (len(out) - 1) + i - 1, k)
             store(out, i, k, total)
             least = minimum(least, total)
-        for i in range(len(out)):
+        store(out, 0, k, 0 - least)
+        for i in range(1, len(out)):
             store(out, i, k, load(out, i, k) - least)
 
 

@@ -80,8 +80,10 @@ class Field:
     @cached_property
     def _whole(self) -> tuple[Integers, Floats]:
         """The nodes in 16 bits, and the worth of 1 in each row."""
-        units = np.maximum(np.abs(self.nodes).max(axis=1), 1e-30).astype(np.float32) / 32767
-        return np.rint(self.nodes / units[:, None]).astype(np.int16, "C"), units
+        extreme = np.maximum(self.nodes.max(axis=1), -self.nodes.min(axis=1))
+        units = np.maximum(extreme, 1e-30).astype(np.float32) / 32767
+        scaled = self.nodes / units[:, None]
+        return np.rint(scaled, out=scaled).astype(np.int16, "C"), units / np.float32(_PARTS**3)
 
     def interpolate(
         self, frame: Reorientation, first: Sequence[int], limits: Integers, out: Floats
@@ -96,8 +98,10 @@ class Field:
             start = round(2 * (first[i] - grid.corner[i])) - grid.cell[i]
             step, stride = -2 if axis in frame.backwards else 2, math.prod(grid.shape[i + 1 :])
             axes[axis] = start, step, grid.cell[i], grid.shape[i], stride
-        for row, unit, box in zip(*self._whole, out, strict=True):
-            _interpolate(row, unit / np.float32(_PARTS**3), axes, limits, box)
+        nodes, units = self._whole
+        # Boxes in a packed row are contiguous one by one, but not together.
+        for r, box in enumerate(out):
+            _interpolate(nodes[r], units[r], axes, limits, box)
 
 
 @inline
@@ -130,29 +134,35 @@ def _interpolate(
 ) -> None:
     """One axis at a time, so that the last and largest step mixes whole planes."""
     _, height, width = out.shape
-    (low_z, n_planes), (low_y, n_lines) = _span(axes, limits, 0), _span(axes, limits, 1)
+    low_y, n_lines = _span(axes, limits, 1)
     y0, plane = limits[1, 0], (limits[1, 1] - limits[1, 0]) * width
-    across, lines = np.empty((3, width), np.uint32), np.empty(n_planes * n_lines * width, np.int32)
+    across, lines = np.empty((3, width), np.uint32), np.empty(n_lines * width, np.int32)
     for x in range(width):
         a, b, across[2, x] = _between(x, axes, 2)
         across[0, x], across[1, x] = a * axes[2, 4], b * axes[2, 4]
-    for line in range(n_planes * n_lines):
-        z, y = low_z + line // n_lines, low_y + line % n_lines
-        row, at = np.uint64(z * axes[0, 4] + y * axes[1, 4]), np.uint64(line * width)
-        for k in range(np.uint64(width)):
-            left, right = nodes[row + across[0, k]], nodes[row + across[1, k]]
-            lines[at + k] = left * _PARTS + (right - left) * np.int32(across[2, k])
-    planes = np.empty(n_planes * plane, np.int32)
-    for y in range(y0, limits[1, 1]):
-        a, b, share = _between(y, axes, 1)
-        for z in range(n_planes):
-            near, far = (z * n_lines + a - low_y) * width, (z * n_lines + b - low_y) * width
-            _mix(lines, near, far, share, None, planes, z * plane + (y - y0) * width, width)
-    flat = out.reshape(-1)
+    down = np.empty((limits[1, 1] - y0, 3), np.int64)
+    for y in range(len(down)):
+        down[y, 0], down[y, 1], down[y, 2] = _between(y0 + y, axes, 1)
+    # Only the two planes of nodes around a voxel are held, which keeps them in the cache.
+    planes, held, flat = np.empty(2 * plane, np.int32), np.full(2, -1), out.reshape(-1)
     for z in range(limits[0, 0], limits[0, 1]):
         a, b, share = _between(z, axes, 0)
-        near, far = (a - low_z) * plane, (b - low_z) * plane
-        _mix(planes, near, far, share, unit, flat, (z * height + y0) * width, plane)
+        for node in (a, b):
+            if held[node % 2] == node:
+                continue
+            held[node % 2] = node
+            for y in range(n_lines):
+                row = np.uint64(node * axes[0, 4] + (low_y + y) * axes[1, 4])
+                for k in range(np.uint64(width)):
+                    left, right = nodes[row + across[0, k]], nodes[row + across[1, k]]
+                    mixed = left * _PARTS + (right - left) * np.int32(across[2, k])
+                    lines[np.uint64(y * width) + k] = mixed
+            for y in range(len(down)):
+                near, far = (down[y, 0] - low_y) * width, (down[y, 1] - low_y) * width
+                at = node % 2 * plane + y * width
+                _mix(lines, near, far, down[y, 2], None, planes, at, width)
+        at = (z * height + y0) * width
+        _mix(planes, a % 2 * plane, b % 2 * plane, share, unit, flat, at, plane)
 
 
 @kernel

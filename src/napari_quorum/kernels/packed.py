@@ -174,9 +174,11 @@ class PackedVoxels:
         bias: Floats | None = None,
         of_mean: bool = False,
         h: float = 0.0,
+        out: Floats | None = None,
     ) -> Features:
         """The features of a distance with a neighbour term; see `features.blend_neighbours`."""
-        blend, floor = self.buffer("z", len(self.x)), self.buffer("floor", 1)
+        blend = self.buffer("z", len(self.x)) if out is None else out
+        floor = self.buffer("floor", 1)
         voxels = (
             self.groups(depth),
             self.inside,

@@ -70,10 +70,10 @@ class Correction:
 
 
 class Prior(NamedTuple):
-    """Penalties on the classes at each voxel: a weighted sum of sets with a row for each class."""
+    """Penalties on the classes at each voxel: a weighted sum of sets of rows."""
 
     sets: Field | str
-    """A field, or the name of a covariate."""
+    """A field, or the name of a covariate. A set has the other classes' less the first's."""
     weights: tuple[float, ...]
 
 
@@ -99,7 +99,7 @@ class Preparation(NamedTuple):
             return raw.showing(x)
         sets, weights = self.prior
         rows = raw.covariates[sets] if isinstance(sets, str) else _spread(raw, sets, depth)
-        penalty = raw.lasting("penalty", len(rows) // len(weights))
+        penalty = raw.lasting("penalty", 1 + len(rows) // len(weights))
         raw.features.mix_penalties(raw.groups(depth), rows, np.array(weights, np.float32), penalty)
         return raw.showing(x, penalty)
 

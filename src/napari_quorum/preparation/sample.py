@@ -166,10 +166,14 @@ def gather(scan: Scan) -> Points:
 
 
 def _gather_block(block: Block, blank: Scan) -> list[Points]:
-    scan = blank.with_arrays(block.inputs)
+    scan = blank.with_arrays(map(np.ascontiguousarray, block.inputs))
     chosen, limit = scan.inside(), np.finfo(np.float32).max
-    positions = np.array(np.nonzero(chosen), np.int32) + np.array(block.origin, np.int32)[:, None]
-    values = np.array([row[chosen] for row in scan.rows])
+    at, (_, height, width) = np.flatnonzero(chosen), chosen.shape
+    lines = (flat := at.astype(np.int32)) // np.int32(width)
+    planes = lines // np.int32(height)
+    positions = np.array([planes, lines - planes * height, flat - lines * width])
+    positions += np.array(block.origin, np.int32)[:, None]
+    values = np.array([row.ravel().take(at) for row in scan.rows])
     values = values.clip(-limit, limit) if values.dtype == np.float64 else values
     return [Points(positions, values.astype(np.float32))]
 

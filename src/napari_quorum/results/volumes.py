@@ -36,9 +36,9 @@ def structure_volumes(
 
 def _sum_by_code(block: Block) -> Floats:
     codes, diversity = block.inputs
-    diverse = diversity > 0
-    sizes = np.bincount(codes[codes > 0], minlength=256)
-    return np.array([sizes, np.bincount(codes[diverse], diversity[diverse], 256)], float)
+    inside = codes > 0
+    codes, diversity = codes[inside], diversity[inside]
+    return np.array([np.bincount(codes, weights, 256) for weights in (None, diversity)], float)
 
 
 def total(array: Array) -> float:

@@ -1,0 +1,108 @@
+"""Whether the ensemble disagrees where it is wrong, for the question "white matter or not"."""
+
+import numpy as np
+from common import BRAINWEB, BRAINWEB_TRUTH, DATA, print_table
+from real_scans import dice, freesurfer, ibsr
+from sklearn.metrics import roc_auc_score
+
+import napari_quorum as nq
+
+WM = 3
+
+
+def errors_in_ball(errors, scored, voxel, radii):
+    ends = zip(voxel, radii, errors.shape, strict=True)
+    box = tuple(slice(max(int(at - r), 0), min(int(at + r) + 1, n)) for at, r, n in ends)
+    away = sum(
+        np.square((g - at) / r) for g, at, r in zip(np.ogrid[box], voxel, radii, strict=True)
+    )
+    return np.count_nonzero(errors[box] & scored[box] & (away <= 1))
+
+
+def places_against_chance(result, errors, scored):
+    """The errors in balls of the ten top places' volumes: around them, over around random voxels."""
+    rng, voxels, found, usual = np.random.default_rng(0), np.argwhere(scored), 0, 0
+    for place in result.places(10):
+        radii = np.cbrt(750 / np.pi * place.ml) / np.array(result.grid.spacing)
+        found += errors_in_ball(errors, scored, place.voxel, radii)
+        usual += np.mean(
+            [errors_in_ball(errors, scored, at, radii) for at in rng.choice(voxels, 50)]
+        )
+    return found / usual
+
+
+def corrected(result, truth):
+    """Sixty right marks in the largest error: the voxels that they put right, and wrong."""
+    from scipy import ndimage
+
+    parts = ndimage.label(ndimage.binary_opening((result.labels == WM) & (truth == 2)))[0]
+    largest = np.flatnonzero(parts == np.bincount(parts[parts > 0]).argmax())
+    marks = np.zeros(truth.shape, np.uint8)
+    marks.flat[np.random.default_rng(0).choice(largest, 60, replace=False)] = 2
+    labels = result.correct(marks).labels
+    changed = (labels != result.labels) & (truth > 0)
+    return (labels == truth)[changed].sum(), (labels != truth)[changed].sum()
+
+
+def figures(subject, **options):
+    result, scored = nq.segment(subject.scan, **options), subject.tissues > 0
+    everywhere = (result.labels == WM) != (subject.tissues == WM)
+    truth, errors = subject.tissues[scored] == WM, everywhere[scored]
+    votes = np.array([member.labels[scored] == WM for member in result.members.values()])
+    split, share = votes.any(axis=0) & ~votes.all(axis=0), result.fractions[WM - 1][scored]
+    members, vote = [dice(own, truth) for own in votes], dice(result.labels[scored] == WM, truth)
+    volume, true_ml = list(result.volumes.values())[WM - 1], truth.sum() * result.grid.voxel_ml
+    return (
+        split[errors].mean(),
+        split.mean(),
+        roc_auc_score(errors[::5], np.minimum(share, 1 - share)[::5]),
+        vote,
+        max(members),
+        min(members),
+        volume.low_ml <= true_ml <= volume.high_ml,
+        (volume.high_ml - volume.low_ml) / true_ml,
+        places_against_chance(result, everywhere, scored),
+        *corrected(result, subject.tissues),
+    )
+
+
+ROWS = {
+    "Errors that lie where the members split": "{:.0%}",
+    "Share of the brain where they split": "{:.1%}",
+    "AUROC of min(f, 1 − f), f being WM's fraction": "{:.3f}",
+    "The vote's Dice": "{:.3f}",
+    "Each scan's best member's": "{:.3f}",
+    "Each scan's worst member's": "{:.3f}",
+    "Scans whose true volume lies in the range": "{:.0%}",
+    "Width of that range": "{:.0%}",
+    "Errors at the ten top places, over those at random ones": "{:.1f}",
+    "Voxels that sixty marks put right": "{:.0f}",
+    "Voxels that they put wrong": "{:.0f}",
+}
+
+
+def fraction_error(**options):
+    truth = nq.load(DATA / "brainweb" / "bw_fractions_every_2nd.nii.gz").data[..., 1] / 255
+    errors = nq.segment(BRAINWEB, **options).fractions[1, ::2, ::2, ::2] - truth
+    return np.sqrt(np.mean(errors[nq.load(BRAINWEB_TRUTH).data[::2, ::2, ::2] > 0] ** 2))
+
+
+def main():
+    columns = {
+        "IBSR": [figures(subject) for subject in ibsr()],
+        "FreeSurfer": [figures(subject) for subject in freesurfer()],
+        "IBSR, plain clustering": [figures(subject, contrast=None) for subject in ibsr()],
+    }
+    means = np.transpose([np.mean(column, axis=0) for column in columns.values()])
+    rows = [
+        (words, *map(form.format, row))
+        for (words, form), row in zip(ROWS.items(), means, strict=True)
+    ]
+    print_table(["", *columns], rows)
+    print(
+        f"RMSE of GM's fraction on BrainWeb, plain clustering: {fraction_error(contrast=None):.3f}"
+    )
+
+
+if __name__ == "__main__":
+    main()
