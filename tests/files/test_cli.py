@@ -36,11 +36,12 @@ def test_segment_equals_python_and_imports_no_qt(scan, out, assert_same):
 
 
 def test_options_reach_the_settings_and_can_be_reused(command, scan, out):
-    options = "--members fcm,sfcm firm=sfcm --set m=1.8 firm.m=1.5 -c 4 --no-bias-correction"
-    options += " --rule weighted --weights 1 2 3 --theta 0.3"
+    options = "--members fcm,sfcm firm=sfcm --set m=1.8 firm.m=1.5 fcm.smoothing=1 -c 4"
+    options += " --no-bias-correction --rule weighted --weights 1 2 3 --theta 0.3"
     command("segment", scan, "-o", out, *options.split())
     members = {"fcm": nq.FCM(m=1.8), "sfcm": nq.SFCM(m=1.8), "firm": nq.SFCM(m=1.5)}
     same = {"members": members, "n_classes": 4, "bias_correction": False, "contrast": None}
+    same["assumptions"] = {"fcm": {"smoothing": 1}}
     assert load_settings(out / "t1") == nq.Settings(
         **same, rule="weighted", weights=[1, 2, 3], theta=0.3
     )
@@ -53,10 +54,13 @@ def test_channels_strokes_and_label_maps(command, nifti, phantom, scan, out, ass
     truth = phantom.truth.data
     second = nifti("t2.nii", np.sqrt(phantom.image.data))
     strokes = nifti("strokes.nii", truth * (np.random.default_rng(0).random(truth.shape) < 0.02))
+    lesions = nifti("lesions.nii", truth * (np.arange(truth.shape[2]) == 9))
     rater = nifti("t1_rater.nii", truth)
-    options = ("--channel", second, "--strokes", strokes)
+    options = ("--channel", second, "--strokes", strokes, "--lesions", lesions)
     command("segment", scan, "-o", out, *options, "--members", "fcm", "r={dir}/{name}_rater.nii")
-    expected = nq.segment([scan, second], strokes=strokes, members={"fcm": "fcm", "r": rater})
+    expected = nq.segment(
+        [scan, second], strokes=strokes, lesions=lesions, members={"fcm": "fcm", "r": rater}
+    )
     assert_same(nq.load_result(out / "t1"), expected)
 
 

@@ -359,3 +359,22 @@ def test_saving_again_keeps_the_scan_and_scores_that_are_true(result, nifti, pha
 def test_channels_are_named_without_the_scan(channels, names):
     assert name_channels(channels, channels[0]) == names
     assert name_channels(tuple(names), "T2w") == names
+
+
+@pytest.mark.parametrize("role", ["mask", "strokes", "truth"])
+def test_no_input_is_replaced(role, result, scan, out):
+    own = result.save(out) / "labels.nii.gz"
+    given = {role: own}
+    truth = given.pop("truth", None)
+    with pytest.raises(FileExistsError, match="input"):
+        nq.segment(scan, members="fcm", **given).save(out, overwrite=True, truth=truth)
+
+
+def test_a_record_makes_nothing_be_imported(out, tmp_path, monkeypatch):
+    (tmp_path / "planted.py").write_text("raise SystemExit('imported')")
+    monkeypatch.syspath_prepend(tmp_path)
+    record = json.loads((shutil.copytree(VERSION_1, out) / "run.json").read_text())
+    for naming in ({"id": "planted"}, {"class": "planted.Own"}, {"id": "planted:Own"}):
+        record["settings"]["members"][0] |= naming
+        (out / "run.json").write_text(json.dumps(record))
+        assert nq.load_result(out).volumes == nq.load_result(VERSION_1).volumes

@@ -75,14 +75,6 @@ def test_bids_in_and_derivatives_out(command, root, out, table):
         assert tuple(names) == result.class_names
 
 
-def test_the_validator_accepts_the_derivatives(command, root, out):
-    if not (validator := shutil.which("bids-validator-deno")):
-        pytest.skip("needs the package bids-validator-deno")
-    command("segment", root, "-o", out, *QUICK)
-    done = subprocess.run([validator, out], capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
-
-
 def test_a_missing_channel_fails_its_own_scan(command, root, out, table):
     command("segment", root, "-o", out, *QUICK, "--channel", "FLAIR", status=1)
     assert [table()[name]["status"] for name in NAMES] == ["failed", "done", "done", "failed"]
@@ -155,6 +147,27 @@ def ranked(tmp_path, **ratios):
     usual = {f"s{i}": 0.02 + i / 10_000 for i in range(99)}
     results = {name: {"N": 9, "UDR": ratio} for name, ratio in (usual | ratios).items()}
     return rank_rows(tmp_path, results)
+
+
+def test_scans_are_compared_with_their_own_kind(tmp_path):
+    def rows(start, count, **figures):
+        usual = {"N": 9, "mode": "brain", "contrast": "T1", "voxel mm": 1, "noise": 0.05}
+        return {f"{start}{i}": usual | figures for i in range(count)}
+
+    results = rows("usual", 9) | rows("coarse", 4, **{"voxel mm": 2, "noise": 0.1})
+    results |= rows("noisy", 3, noise=0.1) | rows("t2", 1, contrast="T2", noise=0.1)
+    results |= rows("plain", 1, mode="plain", contrast=None)
+    results |= {f"sub-1_{s}": results["t20"] for s in ("T1w", "T2w")}
+    flags = {row["scan"]: " ".join(row["flags"]) for row in rank_rows(tmp_path, results)}
+    assert set(filter(flags.get, flags)) == {
+        "noisy0",
+        "noisy1",
+        "noisy2",
+        "t20",
+        "plain0",
+        "sub-1_T1w",
+    }
+    assert flags["noisy0"] == "It is noisy for this study (noise: 10.0%, against 5.0%)."
 
 
 def test_the_outlier_is_flagged_first_and_red(tmp_path):

@@ -1,10 +1,12 @@
 """The result that users hold: a run's data, with what can be done to it."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from napari_quorum.analysis.places import Place, find_places
+from napari_quorum.analysis.quality import flags_of, quality_of
 from napari_quorum.analysis.spreading import REACH, spread_marks, usual_reach
 from napari_quorum.core.volume import Volume
 from napari_quorum.io.inputs import on_grid
@@ -20,6 +22,16 @@ if TYPE_CHECKING:
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Result(Run):
     """What an ensemble made of one image. Maps have the image's axes, and are lazy if it was."""
+
+    @property
+    def quality(self) -> Mapping[str, float]:
+        """Figures of the scan and its fit, such as "SNR" and "CJV". NaN is undefined."""
+        return quality_of(self)
+
+    @property
+    def flags(self) -> tuple[str, ...]:
+        """What looks wrong with this scan by itself, a sentence each; empty if nothing does."""
+        return flags_of(self)
 
     def evaluate(self, truth: Any, **options: Any) -> "Evaluation":
         """Score the consensus and each member.

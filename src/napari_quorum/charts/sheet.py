@@ -12,18 +12,21 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.image import imsave
 
+from napari_quorum.analysis.quality import flags_of
 from napari_quorum.charts import palette
 from napari_quorum.charts.planes import Plane
 from napari_quorum.core.arrays import Array, Floats
-from napari_quorum.ensemble.diversity import HEALTHY, UNHEALTHY
+from napari_quorum.ensemble.diversity import CORRECTED, HEALTHY, UNHEALTHY
 from napari_quorum.results.run import Run
 
 _CELL, _TITLE, _PANEL, _LINE = 360, 28, 390, 21
 _TEXT, _FAINT, _WARNING, _EDGE = "#f0f0f0", "#a8adb5", "#ffc04d", "#ffe600"
+_APART = "#ff4fd8"
+_REGIONS = {k: palette.REGION_COLORS[k] for k in (HEALTHY, UNHEALTHY)} | {CORRECTED: "#00e5ff"}
 _DOUBT = {"Mild": (HEALTHY, "HDR"), "Strong": (UNHEALTHY, "UDR")}
 _FILLS = {
     "labels": ("Labels", dict(enumerate(palette.CLASS_COLORS, 1)), 0.55),
-    "regions": ("Doubt", {k: palette.REGION_COLORS[k] for k in (HEALTHY, UNHEALTHY)}, 0.8),
+    "regions": ("Doubt", _REGIONS, 0.8),
 }
 """By map: the title of its tiles, the colour of each value, and their opacity."""
 
@@ -69,12 +72,16 @@ def _window(planes: Sequence[Plane]) -> Floats:
 
 def _tile(plane: Plane, key: str, scale: float, window: Floats) -> Array:
     """RGBA pixels. They repeat voxels, as blue blended with red is on no legend."""
-    (_, colors, opacity), values, inside = _FILLS[key], plane.maps[key], plane.maps["regions"] > 0
+    (_, colors, opacity), values = _FILLS[key], plane.maps[key]
+    apart = plane.maps.get("outliers", np.zeros_like(values)) != 0
+    inside = apart | (plane.maps["labels"] > 0)
     anatomy = plane.maps.get("anatomy", 0.5 * inside)
     grey = np.nan_to_num((anatomy - window[0]) / (1.15 * np.ptp(window) or 1)).clip(0, 1)
     pixels = np.dstack([grey, grey, grey, np.ones_like(grey)])
     for value, color in colors.items():
         pixels[values == value] += opacity * (palette.rgba(color) - pixels[values == value])
+    if key == "labels":
+        pixels[apart] += opacity * (palette.rgba(_APART) - pixels[apart])
     rows, columns = (
         ((np.arange(count := max(round(length * scale), 1)) + 0.5) * n / count).astype(int)
         for length, n in zip(plane.size, values.shape, strict=True)
@@ -92,13 +99,16 @@ def _legend(result: Run) -> Iterator[tuple[str, str, str]]:
         unit, sizes = ("voxels", size[:3]) if math.isnan(size.ml) else ("mL", size[3:6])
         value, low, high = (f"{n:,.0f}" if 100 <= n < 1e7 else f"{n:.3g}" for n in sizes)
         yield f"{name}: {value} {unit} ({low}–{high})", _TEXT, color
+    if result.outliers is not None and not result.is_lazy and result.outliers_ml > 0:
+        yield f"Set apart: {result.outliers_ml:.3g} mL", _TEXT, _APART
     yield "Edge of the mask", _TEXT, _EDGE
     yield "", _TEXT, ""
     yield f"Doubt among {len(result.members)} members (share of the mask)", _FAINT, ""
     for name, (code, key) in _DOUBT.items():
-        yield f"{name} disagreement: {result.metrics[key]:.1%}", _TEXT, palette.REGION_COLORS[code]
+        yield f"{name} disagreement: {result.metrics[key]:.1%}", _TEXT, _REGIONS[code]
+    if corrected := result.metrics.get("corrected"):
+        yield f"Corrected: {corrected:,} voxels", _TEXT, _REGIONS[CORRECTED]
     yield "", _TEXT, ""
-    flags = [f"{name}: {flag}" for name, member in result.members.items() for flag in member.flags]
-    for sentences, color in ((flags[:4], _WARNING), (result.notes[:4], _FAINT)):
+    for sentences, color in ((flags_of(result)[:4], _WARNING), (result.notes[:4], _FAINT)):
         for sentence in sentences:
             yield from ((line, color, "") for line in textwrap.wrap(sentence, 48, max_lines=4))

@@ -17,7 +17,7 @@ from napari_quorum.cli.method import given, read_method
 from napari_quorum.cli.parser import COMBINE_SETTINGS
 from napari_quorum.cohort.bids import find_scans, is_bids
 from napari_quorum.cohort.jobs import PAGE, TABLE, plan_jobs
-from napari_quorum.cohort.run import Outcome, run_cohort
+from napari_quorum.cohort.run import Outcome, describe_mode, run_cohort
 from napari_quorum.io.names import absolute, files_of, split_name
 from napari_quorum.store.record import REPORT
 
@@ -33,7 +33,8 @@ def segment(options: Namespace) -> int:
         channels=options.channel,
         maps=maps,
         **given(
-            options, ("mask", "truth", "strokes", "series", "volume", "channel_axis", "spacing")
+            options,
+            ("mask", "truth", "strokes", "lesions", "series", "volume", "channel_axis", "spacing"),
         ),
     )
     counts: Counter[str] = Counter()
@@ -56,6 +57,7 @@ def segment(options: Namespace) -> int:
         counts[outcome.status] += 1
         bar.n = counts.total()
         line = f"[{counts.total()}/{len(jobs)}] {outcome.name}: {outcome.error or outcome.status}"
+        line += outcome.mode and f" ({outcome.mode})"
         if outcome.error or not options.quiet:
             bar.write(line, sys.stderr)
 
@@ -135,7 +137,8 @@ def demo(options: Namespace) -> int:
     print("Segmenting a sample. The first run also compiles the kernels.", file=sys.stderr)
     has_brain = find_spec("nilearn") is not None
     sample = samples.brain() if has_brain else samples.phantom_3d()
-    result = nq.segment(sample.image, sample.n_classes, contrast="T1" if has_brain else None)
+    result = nq.segment(sample.image, None if has_brain else sample.n_classes)
+    print(f"Done: {describe_mode(result)}.", file=sys.stderr)
     if options.out is None and not _why_no_window():
         from napari_quorum.viewer.api import launch
 
@@ -147,10 +150,9 @@ def demo(options: Namespace) -> int:
 
 
 def _announce(result: "nq.Result", folder: Path) -> None:
-    flags = [f"{name}: {flag}" for name, member in result.members.items() for flag in member.flags]
     print(
         *result.notes,
-        *flags,
+        *result.flags,
         "Members disagree on {DR:.1%} of the mask, and strongly on {UDR:.1%}.".format(
             **result.metrics
         ),

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from napari_quorum.classifiers import Classifier, as_classifier, unused_name
-from napari_quorum.engine.members import LabelMap, Voter
+from napari_quorum.engine.members import Assumptions, LabelMap, Voter
 from napari_quorum.engine.settings import Settings
 from napari_quorum.io.names import split_name
 from napari_quorum.io.read import can_load
@@ -38,8 +38,9 @@ def read_method(options: Namespace) -> tuple[Settings, dict[str, str]]:
                 f"The saved run's member {name} is a label map of its own scan; name the members "
                 "for these scans with --members."
             )
+    changes["assumptions"] = dict(settings.assumptions)
     for assignment in options.set:
-        _assign(members, assignment)
+        _assign(members, changes["assumptions"], assignment)
     return replace(settings, **changes, members=members), maps
 
 
@@ -57,7 +58,9 @@ def _read_members(words: Iterable[str]) -> tuple[dict[str, Voter], dict[str, str
     return members, maps
 
 
-def _assign(members: dict[str, Voter], assignment: str) -> None:
+def _assign(
+    members: dict[str, Voter], assumptions: dict[str, Assumptions], assignment: str
+) -> None:
     target, equals, text = assignment.partition("=")
     owner, _, parameter = target.rpartition(".")
     if not equals:
@@ -69,7 +72,8 @@ def _assign(members: dict[str, Voter], assignment: str) -> None:
     }
     if not chosen:
         raise ValueError(f"No classifier is named {owner!r} here; use {', '.join(members)}.")
-    known = dict.fromkeys(name for member in chosen.values() for name in parameters_of(member))
+    owners = (*chosen.values(), Assumptions())
+    known = dict.fromkeys(name for one in owners for name in parameters_of(one))
     if parameter not in known:
         raise ValueError(f"There is no parameter {target!r}; use {', '.join(known)}.")
     try:
@@ -79,3 +83,5 @@ def _assign(members: dict[str, Voter], assignment: str) -> None:
     for name, classifier in chosen.items():
         if parameter in parameters_of(classifier):
             members[name] = replace(classifier, **{parameter: value})
+        elif parameter in parameters_of(Assumptions):
+            assumptions[name] = replace(assumptions.get(name, Assumptions()), **{parameter: value})

@@ -8,6 +8,7 @@ from typing import Any
 
 from napari_quorum.classifiers import CLASSIFIERS, DEFAULT_MEMBERS
 from napari_quorum.cohort.bids import CONTRASTS
+from napari_quorum.engine.members import Assumptions
 from napari_quorum.engine.settings import VOTE_RULES, Settings
 from napari_quorum.parameters import parameters_of, values_of
 
@@ -15,7 +16,7 @@ COMBINE_SETTINGS = ("rule", "agreement", "theta")
 
 _SEGMENT_EXAMPLES = """\
 examples:
-  napari-quorum segment t1.nii.gz -o out --contrast T1
+  napari-quorum segment t1.nii.gz -o out
   napari-quorum segment bids -o bids/derivatives/quorum --participant-label 01 02
   napari-quorum segment sub-*/t1.nii.gz -o out --mask '{dir}/mask.nii.gz'
   napari-quorum segment t1.nii.gz -o out --members fcm sfcm firm=sfcm --set firm.q=2
@@ -97,6 +98,7 @@ def _add_segment(parser: argparse.ArgumentParser) -> None:
         "--mask": "Where to segment, or the word 'brain' to find the brain.",
         "--truth": "Labels to score the result against.",
         "--strokes": "A few voxels marked with class numbers, to guide the members.",
+        "--lesions": "Voxels to set apart, so that they count as no tissue.",
     }.items():
         files.add_argument(option, metavar="FILE", help=text, **several)
     files.add_argument(
@@ -136,7 +138,7 @@ def _add_segment(parser: argparse.ArgumentParser) -> None:
         action="extend",
         default=[],
         metavar="[NAME.]PARAMETER=VALUE",
-        help="A parameter of one member, or of all members that have it.",
+        help="A parameter or an assumption of one member, or of all members that have it.",
     )
     _add_settings(method, parameters_of(Settings))
 
@@ -210,4 +212,5 @@ def _members_help() -> str:
         values = (f"{k}={'auto' if v is None else v}" for k, v in values_of(kind()).items())
         text = f"{(kind.__doc__ or '').splitlines()[0]} {' '.join(values)}"
         lines += textwrap.wrap(text, 79, initial_indent=f"  {id:10}", subsequent_indent=" " * 12)
-    return "\n".join(lines)
+    text = f"each member also has the assumptions {', '.join(parameters_of(Assumptions))}."
+    return "\n".join([*lines, *textwrap.wrap(text, 79)])

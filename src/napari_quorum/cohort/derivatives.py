@@ -8,6 +8,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+from napari_quorum.anatomy.structures import STRUCTURES
 from napari_quorum.charts.palette import CLASS_COLORS
 from napari_quorum.cohort.bids import DESCRIPTION, BidsName, is_bids
 from napari_quorum.cohort.jobs import CHART, PAGE, TABLE
@@ -82,6 +83,15 @@ def _derivatives(record: Record, name: BidsName) -> Iterator[tuple[str, str, dic
         yield f"fractions/{tissue}", f"label-{label}_{desc()}probseg", {}, None
     yield "labels", f"{desc()}dseg", {}, tissues
     yield "mask", f"{desc('brain')}mask", {"Type": "Brain"}, None
+    structures = [
+        {"index": code, "name": structure.name, "color": f"#{bytes(structure.colour).hex()}"}
+        for code, structure in STRUCTURES.items()
+    ]
+    yield "structures", f"{desc('aseg')}dseg", {}, structures
+    yield "outliers", f"{desc('outliers')}mask", {"Type": "Lesion"}, None
+    for key in ("corrected", "corrected/scan"):
+        ending = f"desc-{name.entities.get('desc', '')}preproc_{name.suffix}"
+        yield key, ending, {"SkullStripped": bool(record.get("anatomy"))}, None
 
 
 def _copy(source: Path, stem: str, sidecar: Mapping[str, Any], table: Any) -> None:

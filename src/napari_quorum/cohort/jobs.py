@@ -33,6 +33,7 @@ class Job:
     """A file, or "brain"."""
     truth: Path | None = None
     strokes: Path | None = None
+    lesions: Path | None = None
     channels: tuple[Path, ...] = ()
     """Further contrasts."""
     maps: Mapping[str, Path] = field(default_factory=dict)
@@ -53,7 +54,7 @@ class Job:
     @property
     def files(self) -> list[Path]:
         """Every input."""
-        named = (self.scan, self.mask, self.truth, self.strokes)
+        named = (self.scan, self.mask, self.truth, self.strokes, self.lesions)
         return [p for p in (*named, *self.channels, *self.maps.values()) if isinstance(p, Path)]
 
     def fingerprint(self, settings: Settings) -> str:
@@ -72,6 +73,7 @@ def plan_jobs(
     mask: Sequence[AnyPath] = (),
     truth: Sequence[AnyPath] = (),
     strokes: Sequence[AnyPath] = (),
+    lesions: Sequence[AnyPath] = (),
     channels: Sequence[Sequence[AnyPath]] = (),
     maps: Mapping[str, AnyPath] | None = None,
     series: str | None = None,
@@ -87,6 +89,7 @@ def plan_jobs(
         ["brain"] * len(paths) if list(mask) == ["brain"] else _pair(paths, mask, "mask")
     )
     truths, brushes = _pair(paths, truth, "truth"), _pair(paths, strokes, "strokes")
+    apart = _pair(paths, lesions, "lesions")
     contrasts = [_pair_channel(paths, given) for given in channels]
     voters = {name: _pair(paths, [given], name) for name, given in (maps or {}).items()}
     fields: dict[tuple[Any, ...], dict[str, Any]] = {}
@@ -100,12 +103,20 @@ def plan_jobs(
                 source |= {"alias": folder}
                 source |= _choose_series(path, folder, listed(folder), series)
         # A glob names both halves of a pair, or every file of a series, and they are one job.
-        key = (source["scan"], masks[i], truths[i], brushes[i], *(files[i] for files in contrasts))
+        key = (
+            source["scan"],
+            masks[i],
+            truths[i],
+            brushes[i],
+            apart[i],
+            *(files[i] for files in contrasts),
+        )
         fields[key] = {
             **source,
             "mask": masks[i],
             "truth": truths[i],
             "strokes": brushes[i],
+            "lesions": apart[i],
             "channels": tuple(files[i] for files in contrasts),
             "maps": {name: files[i] for name, files in voters.items()},
         }

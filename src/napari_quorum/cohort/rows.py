@@ -1,5 +1,6 @@
 """A study's table: a row for each result, and for each scan that failed."""
 
+import math
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,7 @@ from napari_quorum.cohort.ledger import read_ledger
 from napari_quorum.results.run import Run
 from napari_quorum.store.changes import survey
 from napari_quorum.store.load import load_run
-from napari_quorum.store.record import Record, describe, open_record
+from napari_quorum.store.record import Record, describe, measure, open_record
 
 _LAST = ("flags", "notes", "rank", "verdict", "comment", "error")
 
@@ -25,7 +26,8 @@ def read_result(folder: Path) -> Row | None:
     with suppress(OSError, ValueError), open_record(folder) as record:
         try:
             if any(survey(folder, record, quickly=True)):
-                record = describe(load_run(folder, Run))
+                run = load_run(folder, Run)
+                record = {**record, **describe(run), **measure(run), "evaluation": None}
         except (OSError, ValueError) as error:
             return {"status": "damaged", "error": str(error)}
         return {"status": "done", **_figures(record)}
@@ -44,9 +46,34 @@ def _figures(record: Record) -> Row:
     if evaluation := record.get("evaluation"):
         row |= evaluation["figures"]
         row |= {f"{name} Dice": scores["Dice"] for name, scores in evaluation["classes"].items()}
+    row |= _of_format_2(record)
     members = record["members"].items()
-    row["flags"] = [f"{name}: {flag}" for name, member in members for flag in member["flags"]]
+    of_members = [f"{name}: {flag}" for name, member in members for flag in member["flags"]]
+    row["flags"] = record.get("flags", of_members)
     row["notes"] = " ".join([*record["notes"], *(evaluation["notes"] if evaluation else ())])
+    return row
+
+
+def _of_format_2(record: Record) -> Row:
+    ml = {name: volume["ml"] for name, volume in record["volumes"].items()}
+    anatomy, spacing = record.get("anatomy"), record["grid"]["spacing"]
+    row: Row = {
+        "mode": "brain" if anatomy else "plain",
+        "contrast": record["settings"]["contrast"],
+        "stripped": anatomy and anatomy["stripped"],
+        "voxel mm": spacing and math.prod(spacing) ** (1 / len(spacing)),
+        "intracranial mL": record.get("icv_ml"),
+        "total mL": None if None in ml.values() else sum(ml.values()),
+    }
+    if ml.get("GM") and ml.get("WM"):
+        row |= {"brain mL": ml["GM"] + ml["WM"], "GM/WM": ml["GM"] / ml["WM"]}
+        row["brain share"] = row["intracranial mL"] and row["brain mL"] / row["intracranial mL"]
+    row |= {f"{k} mL by fraction": ml for k, ml in record.get("fraction_volumes", {}).items()}
+    row |= record.get("quality", {})
+    # The outer CSF is a structure under the name of its tissue.
+    for name, volume in record.get("structure_volumes", {}).items():
+        name = f"Outer-{name}" if name in ml else name
+        row |= {f"{name} mL": volume["ml"], f"{name} D": volume["diversity"]}
     return row
 
 

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -18,10 +19,12 @@ from napari_quorum.io.atomic import protect, restore
 from napari_quorum.io.inputs import as_channels, on_grid
 from napari_quorum.io.names import AnyPath, absolute
 from napari_quorum.io.read import is_zarr, load
+from napari_quorum.results.run import Run
 from napari_quorum.store.changes import survey
-from napari_quorum.store.maps import read_patterns
+from napari_quorum.store.load import load_run
+from napari_quorum.store.maps import read_arrays, read_map
 from napari_quorum.store.place import check_place
-from napari_quorum.store.record import REPORT, open_record
+from napari_quorum.store.record import REPORT, map_files, open_record, own_files
 
 
 class Outcome(NamedTuple):
@@ -30,6 +33,8 @@ class Outcome(NamedTuple):
     name: str
     status: Literal["done", "skipped", "failed"]
     error: str = ""
+    mode: str = ""
+    """How a scan that was done now was segmented, in words."""
 
 
 def run_cohort(
@@ -118,11 +123,12 @@ def run_job(
 
         check_place(folder, overwrite := overwrite or is_same, inputs)
         result, truth = _segment(job, settings, progress)
+        result = _with_earlier_corrections(result, folder)
         save_result(result, folder, overwrite=overwrite, progress=progress, truth=truth, job=mark)
         export(folder)
     except Exception as error:
         return Outcome(job.name, "failed", explain(error))
-    return Outcome(job.name, "done")
+    return Outcome(job.name, "done", mode=describe_mode(result))
 
 
 def _state(folder: Path, mark: str) -> tuple[bool, bool]:
@@ -131,9 +137,34 @@ def _state(folder: Path, mark: str) -> tuple[bool, bool]:
     is_same = False
     with suppress(OSError, ValueError), open_record(folder) as record:
         if is_same := record["job"] == mark:
-            read_patterns(folder)
+            for file in own_files(record):
+                if file.endswith(".npz"):
+                    read_arrays(folder / file)
             return True, (folder / REPORT).exists() and not survey(folder, record).damaged
     return is_same, False
+
+
+def describe_mode(result: Run) -> str:
+    """Which mode a run took."""
+    if result.anatomy:
+        return f"brain mode, {result.contrast}"
+    return f"{result.contrast} tissues by intensity" if result.contrast else "plain clustering"
+
+
+def _with_earlier_corrections(result: Run, folder: Path) -> Run:
+    """What a reviewer corrected in this scan holds under other settings too."""
+    with suppress(OSError, ValueError), open_record(folder) as record:
+        is_same = result.source and record["scan"] == result.source.fingerprint
+        if not is_same or tuple(record["class_names"]) != result.class_names:
+            return result
+        edited, damaged = survey(folder, record)
+        if edited and not damaged:
+            if (earlier := load_run(folder, Run)).corrections is not None:
+                seen = {"edits": earlier.provenance["edits"]}
+                return replace(result.with_corrections(earlier.corrections), provenance=seen)
+        elif "corrections" in map_files(record):
+            return result.with_corrections(read_map(folder, record, "corrections"))
+    return result
 
 
 def _segment(job: Job, settings: Settings, progress: Progress | None) -> tuple[Any, Any]:
@@ -150,6 +181,7 @@ def _segment(job: Job, settings: Settings, progress: Progress | None) -> tuple[A
         channels,
         mask=job.mask,
         strokes=job.strokes,
+        lesions=job.lesions,
         settings=settings,
         progress=progress,
         members={**settings.members, **job.maps},

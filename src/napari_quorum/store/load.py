@@ -96,7 +96,9 @@ def _read_run(folder: Path, kind: type[_R]) -> _R:
             patterns=read_patterns(folder),
             channels=tuple(record.get("channels", ())),
         )
-    provenance = {key: record.get(key) for key in ("scan", "job", "truth", "evaluation")}
+    provenance = {key: record.get(key) for key in ("scan", "job", "truth", "evaluation", "quality")}
+    if "flags" in record:
+        result.kept["flags"] = tuple(record["flags"])
     provenance["edits"] = {key: checksum(folder / files[key]) for key in edited}
     if {*vote_keys(result.members), "corrections"} & set(edited):
         result, provenance["evaluation"] = _recounted(result, "labels" in edited), None

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from napari_quorum.analysis.evaluation import evaluate
+from napari_quorum.analysis.quality import flags_of, quality_of
 from napari_quorum.charts.planes import cut_planes
 from napari_quorum.charts.sheet import save_sheet
 from napari_quorum.core.arrays import Array
@@ -61,6 +62,7 @@ def save_result(
         record: dict[str, Any] = run.describe(result) | {
             "maps": {key: checksum(paths[key]) for key in paths}
         }
+        record |= {"quality": quality_of(result), "flags": flags_of(result)}
         record |= _origin(result, scan, job)
         if result.anatomy:
             parcels: dict[str, Any] = result.anatomy.parcels.to_arrays()

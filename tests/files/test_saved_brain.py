@@ -1,0 +1,119 @@
+"""What brain mode adds to a saved run and to a study."""
+
+import csv
+import shutil
+import subprocess
+
+import dask.array as da
+import nibabel as nib
+import numpy as np
+import pytest
+
+import napari_quorum as nq
+from napari_quorum.cohort.review import Study
+from napari_quorum.io.write import write_image
+
+SCAN, TRUTH, _ = nq.samples.brain(3)
+MEMBERS = ["mfcm", "sfcm"]
+MARKS = np.zeros_like(TRUTH.data)
+MARKS[20:26, 35:41, 30:36] = 1
+
+
+@pytest.mark.parametrize("wrap", [np.asarray, da.from_array])
+def test_everything_comes_back(wrap, out, assert_same):
+    lesions = np.roll(MARKS, 20, 0)
+    scan = nq.Volume(wrap(SCAN.data), SCAN.grid)
+    result = nq.segment(scan, lesions=lesions, members=MEMBERS).correct(MARKS, 0)
+    for folder in (out, out.with_name("again")):
+        loaded = nq.load_result((result if folder == out else nq.load_result(out)).save(folder))
+        assert_same(loaded, result)
+        assert (loaded.is_lazy, loaded.contrast) == (result.is_lazy, "T1")
+        assert loaded.maps.keys() >= {"fractions", "structures", "outliers", "corrections"}
+        np.testing.assert_equal(
+            *({k: np.asarray(a) for k, a in r.maps.items()} for r in (loaded, result))
+        )
+        np.testing.assert_array_equal(loaded.gain_field(), result.gain_field())
+        for name in ("quality", "flags", "icv_ml", "volumes"):
+            np.testing.assert_equal(getattr(loaded, name), getattr(result, name))
+        assert loaded.members["sfcm"].assumptions == result.members["sfcm"].assumptions
+    alone = loaded.subset(["sfcm"])
+    np.testing.assert_array_equal(alone.structures, result.subset(["sfcm"]).structures)
+    assert alone.quality["CJV"] == result.quality["CJV"] > 0
+
+
+def test_other_pipelines_get_plain_files_and_nothing_outside_the_mask(nifti, out):
+    mask = np.indices(SCAN.data.shape)[1] < 50
+    paths = [nifti(f"Surname_{name}.nii", SCAN.data + 1, SCAN.affine) for name in ("t1", "t2")]
+    result = nq.segment(paths, contrast=None, mask=mask, members="fcm")
+    result.save(out)
+    files = {path.relative_to(out).as_posix()[:-7]: nib.load(path) for path in out.rglob("*.gz")}
+    assert all(image.shape == mask.shape for image in files.values())
+    np.testing.assert_array_equal(files["mask"].dataobj, mask)
+    total = sum(files[f"fractions/class {i}"].get_fdata() for i in (1, 2, 3))
+    np.testing.assert_allclose(total, mask, atol=1e-5)
+    for name in ("scan", "t2"):
+        restored = files[f"corrected/{name}"].get_fdata() * files[f"gain/{name}"].get_fdata()
+        np.testing.assert_allclose(restored, (SCAN.data + 1) * mask, rtol=1e-5)
+    assert nq.load_result(out).channels == ("scan", "t2")
+    assert "Surname" not in (out / "run.json").read_text()
+
+
+@pytest.fixture
+def study(command, tmp_path, out):
+    """Runs a BIDS study of one head."""
+    write_image(tmp_path / "raw/sub-01/anat/sub-01_T1w.nii.gz", SCAN.data, SCAN.grid)
+    return lambda *more: command("segment", tmp_path / "raw", "-o", out, "--members", *more)
+
+
+def test_the_table_has_the_structures_and_the_quality(study, out, table):
+    assert "(brain mode, T1)" in study(*MEMBERS)
+    row, result = table()["sub-01_T1w"], nq.load_result(out / "sub-01_T1w")
+    expected = {
+        "CSF mL": result.volumes["CSF"].ml,
+        "GM mL by fraction": result.fraction_volumes["GM"],
+        "Left-Thalamus mL": result.structure_volumes["Left-Thalamus"].ml,
+        "intracranial mL": result.icv_ml,
+        "brain mL": np.sum(result.labels > 1) * 0.027,
+        "CJV": result.quality["CJV"],
+    }
+    assert {key: float(row[key]) for key in expected} == pytest.approx(expected)
+    assert row["flags"] == ""
+    start = out / "sub-01/anat/sub-01_"
+    np.testing.assert_array_equal(
+        nq.load(f"{start}label-GM_probseg.nii.gz").data, result.fractions[1]
+    )
+    np.testing.assert_array_equal(nq.load(f"{start}desc-brain_mask.nii.gz").data, result.labels > 0)
+    with start.with_name("sub-01_desc-aseg_dseg.tsv").open() as file:
+        codes = {int(row["index"]) for row in csv.DictReader(file, delimiter="\t")}
+    assert set(np.unique(nq.load(f"{start}desc-aseg_dseg.nii.gz").data)) - codes == {0}
+
+
+def test_the_validator_accepts_the_derivatives(study, tmp_path, out):
+    if not (validator := shutil.which("bids-validator-deno")):
+        pytest.skip("needs the package bids-validator-deno")
+    other = "raw/sub-02/ses-a/anat/sub-02_ses-a_acq-fast_run-1_T2w.nii"
+    write_image(tmp_path / other, SCAN.data, SCAN.grid)
+    study(*MEMBERS)
+    done = subprocess.run([validator, out], capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    (out / "sub-01/anat/sub-01_misnamed.nii.gz").write_bytes(b"")
+    assert subprocess.run([validator, out], capture_output=True).returncode
+
+
+@pytest.mark.parametrize("is_outside_edit", [False, True])
+def test_corrections_outlast_any_rerun(is_outside_edit, study, out, table):
+    study(*MEMBERS)
+    result, _ = (review := Study(out)).load(name := "sub-01_T1w")
+    fixed = result.correct(MARKS, 0)
+    if is_outside_edit:
+        write_image(out / name / "labels.nii.gz", fixed.labels, fixed.grid, overwrite=True)
+    else:
+        review.save(name, fixed)
+    review.judge(name, "pass")
+    assert float(table()[name]["CSF mL"]) == fixed.volumes["CSF"].ml > result.volumes["CSF"].ml
+    assert "1 skipped" in study(*MEMBERS)
+    assert "1 done" in study("fcm", "--overwrite")
+    changed = fixed.labels != result.labels
+    assert (nq.load(out / "sub-01/anat/sub-01_dseg.nii.gz").data[changed] == 1).all()
+    assert table()[name]["verdict"] == "pass"
+    assert int(table()[name]["corrected"]) >= changed.sum() > 100
