@@ -162,10 +162,11 @@ def thick(subject, axis, count):
     return _moved(subject, merge, spacing)
 
 
-def cut_short(subject, below):
-    """A field of view that ends this far under the brain's centre."""
-    first = ndimage.center_of_mass(subject.tissues > 1)[0] - below / subject.scan.spacing[0]
-    return _moved(subject, lambda array, _: array[round(first) :])
+def cut_short(subject, low, high):
+    """A field of view between two heights."""
+    middle = ndimage.center_of_mass(subject.tissues > 1)[0]
+    start, stop = (max(round(middle + mm / subject.scan.spacing[0]), 0) for mm in (low, high))
+    return _moved(subject, lambda array, _: array[start:stop])
 
 
 CASES = {
@@ -183,13 +184,15 @@ CASES = {
     "Z-scored in the brain": partial(standardised, keep_zeros=True),
     "MP2RAGE background": salt_and_pepper,
     "Noise of 6%": partial(noisy, share=0.06),
+    "Stripped, then noise": lambda subject: noisy(stripped(subject), 0.04),
     "Infant": partial(infant, zoom=0.66),
     "Coronal, filed as axial": partial(misfiled, order=(1, 0, 2), flips=(0,)),
     "Back to front": partial(misfiled, order=(0, 1, 2), flips=(1, 2)),
     "Nodding 30°": partial(tilted, degrees=(0, 0, 30)),
     "Turned 30° askew": partial(tilted, degrees=(20, -20, -10)),
     "Slices of 5 mm": partial(thick, axis=0, count=5),
-    "Cut at the midbrain": partial(cut_short, below=25),
+    "Cut at the midbrain": partial(cut_short, low=-25, high=200),
+    "Crown cut off": partial(cut_short, low=-200, high=30),
 }
 
 # CSF, GM, pallidum, thalamus, WM, vein, bone, marrow, flesh, skin and fat, eye.

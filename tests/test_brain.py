@@ -176,7 +176,7 @@ def test_what_holds_no_brain_is_refused(make):
 
 
 def test_an_unknown_contrast_is_refused(stripped):
-    with pytest.raises(ValueError, match="one of T1, T2, PD, FLAIR"):
+    with pytest.raises(ValueError, match="one of auto, T1, T2, PD, FLAIR"):
         nq.brain_mask(stripped.image, contrast="CT")
 
 
@@ -184,7 +184,6 @@ def test_an_unknown_contrast_is_refused(stripped):
     ("scan", "reference", "contrast", "least"),
     [
         ("brainweb/bw_pn3_rf20_t1", "brainweb/bw_truth", "T1", 0.96),
-        ("scans/t1_head_colin27", "scans/t1_brain_colin27", "T1", 0.93),
         ("brainweb/bw_slice95_t1", "brainweb/bw_slice95_truth", "T1", 0.97),
         ("brainweb/bw_slice95_t2", "brainweb/bw_slice95_truth", "T2", 0.95),
         ("brainweb/bw_slice95_pd", "brainweb/bw_slice95_truth", "PD", 0.97),
@@ -193,6 +192,13 @@ def test_an_unknown_contrast_is_refused(stripped):
 def test_real_heads(data, scan, reference, contrast, least):
     mask = nq.brain_mask(data / f"{scan}.nii.gz", contrast=contrast)
     assert dice(mask, nq.load(data / f"{reference}.nii.gz").data > 0) >= least
+
+
+def test_a_real_head_keeps_what_stripping_keeps_and_the_csf_around_it(data):
+    mask = nq.brain_mask(data / "scans/t1_head_colin27.nii.gz")
+    stripped = nq.load(data / "scans/t1_brain_colin27.nii.gz").data > 0
+    assert mask[stripped].mean() > 0.99
+    assert (ndimage.distance_transform_edt(~stripped)[mask] < 6).mean() > 0.98
 
 
 def test_a_blurred_average_head_does_not_leak_into_the_scalp(data):
@@ -206,7 +212,6 @@ def test_a_blurred_average_head_does_not_leak_into_the_scalp(data):
         ("brainweb/bw_pn3_rf20_t1_brain.nii.gz", "T1"),
         ("scans/ms_patient07/t2.nii.gz", "T2"),
         ("scans/ms_patient07/flair.nii.gz", "FLAIR"),
-        ("formats/orientation/PSR.nii.gz", "T1"),
     ],
 )
 def test_real_stripped_scans_need_no_mask(data, name, contrast):

@@ -19,6 +19,7 @@ from napari_quorum.anatomy.atlas import (
     CLASSES,
     COARSE_AXES,
     FILE,
+    PARTS,
     VENTRICLES_ML,
     of_tissue,
     table,
@@ -41,7 +42,7 @@ FURTHER_CODES = {
     "air": (0,),
 }
 SPINAL_CORD = 512
-UNKNOWN = len(CLASSES)
+UNKNOWN = len(CLASSES) - len(PARTS)
 
 LANDMARKS = [kind.codes for name, kind in KINDS.items() if name not in ("csf", "horn")]
 COARSE = Schedule(25, nodes=8, fluid=8, elastic=3.2, damping=0.02, tolerance=10)
@@ -68,14 +69,14 @@ def read(path):
 def to_classes(codes):
     """Indices into CLASSES. Below the lowest labelled slice, the scan had ended."""
     lookup = np.full(codes.max() + 1, UNKNOWN, np.uint8)
-    for index, name in enumerate(CLASSES):
+    for index, name in enumerate(CLASSES[:UNKNOWN]):
         known = (*(KINDS[name].codes if name in KINDS else ()), *FURTHER_CODES.get(name, ()))
         lookup[[code for code in known if code < len(lookup)]] = index
     classes = lookup[codes]
-    # The brain ends with the brainstem, but the maps' CSF follows the cord down the neck.
-    lowest = np.isin(codes, (8, 16, 47)).any(axis=(1, 2)).argmax()
-    neck = classes[:lowest]
+    # The maps' CSF follows the cord down the neck, but the skull ends under the cerebellum.
+    neck = classes[: np.isin(codes, KINDS["cerebellum"].codes).any(axis=(1, 2)).argmax()]
     neck[neck == CLASSES.index("csf")] = CLASSES.index("bone")
+    lowest = np.isin(codes, (8, 16, 47)).any(axis=(1, 2)).argmax()
     classes[lowest:][codes[lowest:] == SPINAL_CORD] = CLASSES.index("brainstem")
     classes[: codes.any(axis=(1, 2)).argmax()] = UNKNOWN
     return classes
@@ -110,7 +111,7 @@ class Subject:
         self.classes, self.landmarks = to_classes(codes), landmarks(codes)
         self.ventricles = np.count_nonzero(self.classes == CLASSES.index("ventricle")) / 1000
         axes = [Axis(0, 1, n) for n in codes.shape]
-        values = np.pad(CHANNELS, [(0, 0), (0, 1)])
+        values = np.pad(CHANNELS[:, :UNKNOWN], [(0, 0), (0, 1)])
         halved = [Axis(0.5, 2, n // 2) for n in codes.shape]
         self.channels = [Raster(row[self.classes], axes).on(halved, 1) for row in values]
 
@@ -176,6 +177,21 @@ def align(subjects):
         print(f"Round {done + 1} of {ROUNDS}", flush=True)
 
 
+def with_parts(shares, axes):
+    """Split off the `PARTS`, which the maps do not label, by what they lie next to."""
+    groups = table(["white", "pallidum", "diencephalon"], of_tissue(CSF), ["putamen"])
+    beside = Raster(np.tensordot(groups[:, :UNKNOWN], shares, 1), axes).blurred(4).values
+    white, fluid, putamen = beside
+    y = places(axes)[1]
+    cuts = {
+        "thalamus": white / (white + 2 * fluid + 0.03),
+        "putamen": (np.average(y, weights=putamen) - y) / 30 + 0.4,
+    }
+    parts = [shares[CLASSES.index(name)] * cuts[name].clip(0, 1) for name in PARTS]
+    shares[[CLASSES.index(name) for name in PARTS]] -= parts
+    return np.concatenate([shares, parts])
+
+
 def average(subjects, weights):
     """The arrays of an `Atlas`, from the labels at every mm."""
     axes = [Axis(axis.first, 1, 2 * axis.size - 1) for axis in AXES]
@@ -191,6 +207,7 @@ def average(subjects, weights):
     for name, nodes, sigma in (("fine", AXES, 0.6), ("coarse", COARSE_AXES, 1.6)):
         shares = symmetric(np.stack([Raster(c, axes).on(nodes, sigma).values for c in counts]))
         shares[CLASSES.index("flesh")] += 1e-5  # where no map reaches
+        shares = with_parts(shares, nodes)
         half = (255 * shares / shares.sum(axis=0))[..., nodes[2].size // 2 :]
         arrays[name] = np.moveaxis(half.round().astype(np.uint8), 0, -1).copy()
     return arrays

@@ -4,22 +4,26 @@ Its axes run to superior, anterior and right, in mm from a point on the midline.
 the right half, and `tools/build_atlas.py` makes it.
 """
 
-from collections.abc import Iterable
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
 
 import numpy as np
 
-from napari_quorum.anatomy.raster import Axis, Raster, cut
-from napari_quorum.anatomy.structures import KINDS
+from napari_quorum.anatomy.raster import Axis, Raster, bounds, box_of, cut, every, places
+from napari_quorum.anatomy.structures import CSF, KINDS
 from napari_quorum.core.arrays import Floats, Labels
+from napari_quorum.core.boxes import Box
 from napari_quorum.kernels.jit import kernel
 
 FILE = Path(__file__).with_name("data") / "atlas.npz"
 
 OUTER = ("vein", "bone", "marrow", "flesh", "eye", "air")
-CLASSES = (*KINDS, *OUTER)
+PARTS = {"thalamus": 1.0, "putamen": 0.85}
+"""Parts that differ in brightness from the rest of their class: the thalamus towards the internal
+capsule, and the back of the putamen. Each usually lies this far from GM to WM."""
+CLASSES = (*KINDS, *OUTER, *PARTS)
 _N_CLASSES = len(CLASSES)
 
 AXES = (Axis(-104, 2, 105), Axis(-120, 2, 121), Axis(-96, 2, 97))
@@ -29,17 +33,19 @@ VENTRICLES_ML = (8, 22, 60)
 """There is an atlas for heads with lateral ventricles of about each of these volumes. A smooth
 warp that shrank or swelled them much would drag the nuclei along."""
 
-_AT_ONCE = 8192
 
-
-def table(*groups: Iterable[str]) -> Floats:
+def table(*groups: Collection[str]) -> Floats:
     """(groups, classes): 1 where a class belongs to a group."""
-    return np.array([np.isin(CLASSES, list(group)) for group in groups], np.float32)
+    return np.array([[name in group for name in CLASSES] for group in groups], np.float32)
 
 
 def of_tissue(tissue: int) -> tuple[str, ...]:
     """The classes that are CSF, GM or WM."""
     return tuple(name for name, kind in KINDS.items() if kind.structure.tissue == tissue)
+
+
+INSIDE = tuple(KINDS)
+VENTRICLES = of_tissue(CSF)[1:]
 
 
 @dataclass(frozen=True)
@@ -70,39 +76,80 @@ class Atlas:
 
     @cached_property
     def _coarse(self) -> Floats:
-        return self.coarse.reshape(-1, _N_CLASSES).astype(np.float32) / 255
+        return self.coarse.reshape(-1, _N_CLASSES).T.astype(np.float32, order="C") / 255
 
     def paint_coarse(self, values: Floats) -> Raster:
-        """(rows, z, y, x): the mean of each row of ``values``, (rows, classes), at 4 mm."""
-        half = np.asarray(values, np.float32) @ self._coarse.T
-        return Raster(_both_sides(half.reshape(-1, *self.coarse.shape[:3])), COARSE_AXES)
-
-    def paint(self, values: Floats, z: slice, y: slice, reach: int) -> Raster:
-        """One row of values at 2 mm, in a box that has ``reach`` nodes on each side."""
-        weights = np.asarray(values / 255, np.float32)
-        half = np.stack(
-            [np.einsum("yxk,k->yx", plane[y, : reach + 1], weights) for plane in self.fine[z]]
+        """The mean, at 4 mm, of a value for each class; or of rows of such values."""
+        rows = np.asarray(values, np.float32)
+        half = np.einsum("...k,kn->...n", rows, self._coarse)
+        return Raster(
+            _both_sides(half.reshape(*rows.shape[:-1], *self.coarse.shape[:3])), COARSE_AXES
         )
-        middle = AXES[2].size // 2
-        box = z, y, slice(middle - reach, middle + reach + 1)
-        return Raster(_both_sides(half), cut(AXES, box))
 
-    def at(self, points: Floats, values: Floats | None = None, coarse: bool = False) -> Floats:
-        """(classes, n) shares at ``points``, (3, n), or the means of rows of ``values`` there."""
-        rows = np.asarray(np.eye(_N_CLASSES) if values is None else values, np.float32) / 255
-        atlas, step = (self.coarse, 4) if coarse else (self.fine, 2)
+    def paint(self, values: Floats, guide: Raster) -> Raster:
+        """The same at 2 mm, in the box where a `nearness` is not 0."""
+        z, y, x = (slice(2 * s.start, 2 * s.stop) for s in bounds(guide.values > 0.02, (2, 2, 2)))
+        middle, weights = AXES[2].size // 2, np.asarray(values / 255, np.float32)
+        part = self.fine[z, y, : middle - x.start + 1]
+        half = np.stack(
+            [np.einsum("yxk,k->yx", plane.astype(np.float32), weights) for plane in part]
+        )
+        return Raster(
+            _both_sides(half), cut(AXES, (z, y, slice(x.start, 2 * middle - x.start + 1)))
+        )
+
+    def nearness(self, names: tuple[str, ...], sigma: float) -> Raster:
+        """The share of some classes under a Gaussian of σ mm."""
+        return _nearness(self, names, sigma)
+
+    def at(self, points: Floats, coarse: bool = False) -> Floats:
+        """(classes, n): the shares at ``points``, (3, n)."""
+        atlas, step = (self.coarse, COARSE_AXES[0].step) if coarse else (self.fine, AXES[0].step)
         first = np.array([[AXES[0].first], [AXES[1].first], [0]], np.float32)
         last = np.array(atlas.shape[:3], np.float32)[:, None] - np.float32(1.001)
-        nodes = (np.asarray(points, np.float32) - first) / np.float32(step)
+        nodes = np.ascontiguousarray((points - first) / step, np.float32)
         np.abs(nodes[2], out=nodes[2])
-        nodes = np.ascontiguousarray(nodes.clip(0, last, out=nodes))
-        out = np.empty((len(rows), nodes.shape[1]), np.float32)
-        for start in range(0, out.shape[1], _AT_ONCE):
-            part = out[:, start : start + _AT_ONCE]
-            shares = np.empty((part.shape[1], _N_CLASSES), np.float32)
-            _shares(atlas, nodes, start, shares)
-            np.matmul(rows, shares.T, out=part)
-        return out
+        shares = np.empty((nodes.shape[1], _N_CLASSES), np.float32)
+        _shares(atlas, np.fmin(np.fmax(nodes, 0), last), shares)
+        return shares.T
+
+
+@dataclass(frozen=True, eq=False)
+class Warp:
+    """From a scan's mm to the atlas's: an affine map, and shifts that are added to it."""
+
+    affine: Floats
+    coarse: Raster | None = None
+    fine: Raster | None = None
+    """In a box of the scan's cells, around the ventricles and the deep structures."""
+
+    def points(self, axes: Sequence[Axis]) -> Floats:
+        """(3, z, y, x): where nodes lie in the atlas, by all but the fine shifts."""
+        if self.coarse is None:
+            return places(axes, self.affine)
+        nodes = self.coarse.axes
+        return Raster(places(nodes, self.affine) + self.coarse.values, nodes).on(axes).values
+
+    def refine(self, points: Floats, axes: Sequence[Axis]) -> None:
+        """Add the fine shifts to the `points` of the scan's cells."""
+        if self.fine is not None:
+            z, y, x = self.fine_box(axes)
+            points[:, z, y, x] += self.fine.values
+
+    def fine_box(self, axes: Sequence[Axis]) -> Box:
+        """The cells that the fine shifts cover."""
+        return box_of(axes, self.fine.axes if self.fine else axes)
+
+    def box_around(self, nearness: Raster, level: float, axes: Sequence[Axis]) -> Box:
+        """The box of a scan's nodes at which a `nearness` passes a level."""
+        rough = every(axes, 6)
+        near = nearness.at(self.points(rough))[0]
+        return box_of(axes, cut(rough, bounds(near >= min(level, near.max()), (1, 1, 1))))
+
+
+@cache
+def _nearness(atlas: Atlas, names: tuple[str, ...], sigma: float) -> Raster:
+    return atlas.paint_coarse(table(names)[0]).blurred(sigma)
 
 
 @cache
@@ -115,14 +162,15 @@ def _both_sides(half: Floats) -> Floats:
 
 
 @kernel
-def _shares(atlas: Labels, nodes: Floats, start: int, out: Floats) -> None:
-    one = np.float32(1)
+def _shares(atlas: Labels, nodes: Floats, out: Floats) -> None:
+    one, unit = np.float32(1), np.float32(1 / 255)
     for n in range(len(out)):
-        z, y, x = nodes[0, start + n], nodes[1, start + n], nodes[2, start + n]
+        z, y, x = nodes[0, n], nodes[1, n], nodes[2, n]
         i, j, k = np.uint32(z), np.uint32(y), np.uint32(x)
         u, v, w = z - np.float32(i), y - np.float32(j), x - np.float32(k)
         p, q, r = np.uint32(i + 1), np.uint32(j + 1), np.uint32(k + 1)
-        a, b, c, d = (one - u) * (one - v), (one - u) * v, u * (one - v), u * v
+        low, high = (one - u) * unit, u * unit
+        a, b, c, d = low * (one - v), low * v, high * (one - v), high * v
         for m in range(_N_CLASSES):
             near = a * atlas[i, j, k, m] + b * atlas[i, q, k, m]
             near += c * atlas[p, j, k, m] + d * atlas[p, q, k, m]

@@ -6,48 +6,30 @@ from pathlib import Path
 
 import numpy as np
 
-from napari_quorum.anatomy import cranium, tissues
-from napari_quorum.anatomy.atlas import CLASSES, FILE, Atlas
-from napari_quorum.anatomy.contrast import CONTRASTS, possible_contrasts
-from napari_quorum.anatomy.parcels import Parcels
-from napari_quorum.anatomy.penalties import penalties_at
-from napari_quorum.anatomy.pose import Pose, find_pose
-from napari_quorum.anatomy.raster import Axis, Raster, bounds, box_of, cut, every, places
-from napari_quorum.anatomy.registration import (
-    WARPS,
-    Likeness,
-    Warp,
-    nearness,
-    tissue_levels,
-    warp_coarsely,
-    warp_finely,
-)
-from napari_quorum.anatomy.structures import KINDS
-from napari_quorum.anatomy.survey import NoBrainError, Survey
+from napari_quorum.anatomy import cranium
+from napari_quorum.anatomy.atlas import CLASSES, FILE, INSIDE, Atlas, Warp
+from napari_quorum.anatomy.contrast import CONTRAST, possible_contrasts
+from napari_quorum.anatomy.cranium import Outline, ceiling_of, inside_skull
+from napari_quorum.anatomy.likeness import Likeness, mix, tissue_levels
+from napari_quorum.anatomy.parcels import Parcels, likeliest
+from napari_quorum.anatomy.penalties import Penalties, penalties_of
+from napari_quorum.anatomy.pose import Pose, find_pose, is_stripped
+from napari_quorum.anatomy.raster import Raster, blocks_of, cut
+from napari_quorum.anatomy.registration import warp_coarsely, warp_finely
+from napari_quorum.anatomy.survey import NoBrainError, Survey, noise_ceiling
+from napari_quorum.anatomy.tissues import PLAIN, Mixture, fit_centres, fit_gains
 from napari_quorum.core.arrays import Array, Floats, Integers
-from napari_quorum.core.boxes import Box
+from napari_quorum.core.blocks import in_threads
 from napari_quorum.core.progress import Progress
 from napari_quorum.core.volume import Volume
-from napari_quorum.kernels.fields import Field, FieldGrid
-from napari_quorum.parameters import Parameter
+from napari_quorum.kernels.fields import Field
 
-_CONTRAST = Parameter("auto", "The scan's MR contrast.", str, choices=("auto", *CONTRASTS))
-
-_LEAST_POSE_FIT, _LEAST_FIT = 0.15, 0.35
+_LEAST_POSE_FIT, _LEAST_FIT = 0.14, 0.33
 _MOST_OUTSIDE = 0.45
 _MOST_TURN = 55
+"""In degrees. A head that lies further from its header's axes is taken to be misfiled."""
 
-
-@dataclass(frozen=True, eq=False)
-class _Priors:
-    """What `Brain.penalties` is worked out from."""
-
-    atlas: tuple[Path, int]
-    warp: Warp
-    axes: tuple[Axis, ...]
-    grid: FieldGrid
-    cells: Integers
-    brightness: Floats
+_AT_ONCE = 2**15
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,29 +56,15 @@ class Brain:
     gains: dict[str, Field] = field(repr=False)
     """1 / gain, "smooth" and "fine"."""
     centres: dict[str, Floats]
-    """Corrected intensities. "atlas" holds the means of pure voxels under the atlas, and
-    "ventricles" takes CSF's from the ventricles' core instead."""
+    """Corrected intensities. "ventricles" holds those of pure tissue, with CSF's from the purest
+    part of the ventricles; "atlas" holds means under the atlas, mixed voxels included."""
     spreads: Floats
     """Each tissue's standard deviation."""
     weights: Field = field(repr=False)
     """From 0 to 1: how fit a place is to estimate the centres."""
     parcels: Parcels = field(repr=False)
-    _priors: _Priors = field(repr=False)
-
-    def penalties(self, warp: str = "fine") -> Field:
-        """To add to the squared distances from the centres: 3 firm rows, then 3 cortical ones."""
-        if warp not in WARPS:
-            raise ValueError(f"warp must be one of {', '.join(WARPS)}, not {warp!r}.")
-        priors = self._priors
-        points = priors.warp.points(priors.axes, warp).reshape(3, -1)
-        nodes = np.zeros((6, points.shape[1]), np.float32)
-        nodes[:, priors.cells] = penalties_at(
-            Atlas.load(*priors.atlas),
-            points.take(priors.cells, axis=1),
-            priors.brightness,
-            self.centres["ventricles"],
-        )
-        return Field(priors.grid, nodes)
+    penalties: Penalties = field(repr=False)
+    """Call it with one of `WARPS`."""
 
     def structures(self, tissues: Array, origin: tuple[int, ...] = (0, 0, 0)) -> Array:
         """`Parcels.structures`."""
@@ -117,97 +85,73 @@ def find_brain(
     Raises NoBrainError where the atlas does not apply, and a plain ValueError where the scan
     contradicts a stated ``contrast``.
     """
-    contrast = _CONTRAST.check("contrast", contrast)
-
-    def reached(share: float) -> object:
-        return progress("Finding the brain", share)
-
+    contrast = CONTRAST.check("contrast", contrast)
+    reached = partial(progress, "Finding the brain")
     reached(0)
     survey = Survey.of(scan, mask, lesions)
     atlas, rough = Atlas.load(atlas_file), survey.rough()
     pose = find_pose(atlas, rough, partial(reached, 0.1))
-    _check(pose)
-    stripped = _is_stripped(atlas, rough, pose, survey.usual)
+    if pose.fit < _LEAST_POSE_FIT:
+        raise NoBrainError("the atlas of the human brain fits nothing in it")
+    if pose.outside > _MOST_OUTSIDE:
+        raise NoBrainError("it covers too little of a brain")
+    stripped = is_stripped(atlas, rough, pose, survey.usual)
 
     # From here on a mm is the atlas's, so that a small head is treated as a large one is.
-    survey, forward = survey.zoomed(1 / pose.scale), pose.affine / pose.scale
-    warp = Warp(np.linalg.inv(np.vstack([forward, (0, 0, 0, 1)]))[:3])
-    box = _around_brain(atlas, warp, survey.axes, 0.01)
-    cells = survey.means(survey.sample, box)
-    known = Raster(np.ones_like(cells.values), cells.axes)
-    if survey.lesions is not None:
-        known.values[...] = survey.means(survey.lesions, box).values == 0
-    size, warp, likeness = warp_coarsely(atlas_file, cells, known, warp, partial(reached, 0.3))
-    atlas = Atlas.load(atlas_file, size)
+    survey = survey.zoomed(1 / pose.scale)
+    warp = Warp(np.linalg.inv(np.vstack([pose.affine / pose.scale, (0, 0, 0, 1)]))[:3])
+    survey = survey.cut(warp.box_around(atlas.nearness(INSIDE, 6), 0.04, survey.axes))
+    cells, known = survey.means(survey.sample), survey.share_without(survey.lesions)
+    atlas, warp, likeness = warp_coarsely(atlas, cells, known, warp, partial(reached, 0.3))
     contrast = _contrast(scan.name, contrast, likeness, pose, stripped)
 
-    # The brain's own box, and in it the cells that may be brain.
-    inner = _around_brain(atlas, warp, cells.axes, 0.15)
-    box = tuple(slice(b.start + s.start, b.start + s.stop) for b, s in zip(box, inner, strict=True))
-    cells, known = cells.cut(inner), known.cut(inner)
-    axes, nodes = cells.axes, _whole_cells(cells.axes, 6)
-    if survey.mask is not None:
-        known.values[...] *= survey.means(survey.mask, box).values > 0.9
-    sparse = cut(axes, [slice(None, None, 2)] * 3)
-    near = Raster(nearness(atlas, tuple(KINDS), 3).at(warp.points(sparse))[0], sparse).on(axes)
-    chosen = np.flatnonzero(near.values > 0.05)
-    reached(0.55)
-
-    few = np.flatnonzero((near.values > 0.5) & (known.values > 0.5) & (cells.values != 0))[::3]
-    if len(few) < 1000:
-        raise NoBrainError("too little of it lies in the mask")
-    where = places(axes).reshape(3, -1).take(few, axis=1)
-    priors = atlas.at(warp.points(axes).reshape(3, -1).take(few, axis=1), tissues.PLAIN)
-    first = tissues.first_mixture(tissue_levels(likeness.brightness))
-    log_gains, mixture = tissues.fit_gains(
-        cells.values.take(few), where, priors, first, likeness.log_gain, nodes
-    )
-    gain = np.exp(log_gains["smooth"].on(axes).values)
-    corrected = Raster(cells.values / gain, axes)
-
-    even = Raster(cells.values * np.exp(-log_gains["smooth"].on(axes).values), axes)
-    warp, brightness = warp_finely(
-        atlas, even, known, warp, likeness.brightness, partial(reached, 0.7)
-    )
-    reached(0.85)
-    points = warp.points(axes)
-    shares = atlas.at(points.reshape(3, -1).take(chosen, axis=1))
-
-    def spread(values: Floats) -> Floats:
-        dense = np.zeros(cells.values.size, np.float32)
-        dense[chosen] = values
-        return dense.reshape(cells.values.shape)
-
-    voxels = survey.scaled(survey.one_each(survey.sample, box)) / gain
-    pure = tissues.fit_centres(voxels.take(few), priors, mixture)
-    core = (spread(shares[CLASSES.index("ventricle")]) > 0.8) & (known.values > 0.5)
-    fluid = tissues.pure_fluid(voxels[core], pure)
-
-    chance = cranium.inside_skull(
-        corrected.values.take(chosen), shares, mixture, likeness.brightness
-    )
-    inside = Raster(spread(chance), axes).blurred(cranium.T["sigma"]).values
-    ceiling = cranium.ceiling_of(corrected, inside, pure) * gain * survey.unit + survey.zero
-    depth = inside - np.float32(cranium.T["level"])
-    grid = survey.grid(axes)
-    rows = Field(grid, np.stack([depth, ceiling], dtype=np.float32).reshape(2, -1))
-    floor = None if stripped else -np.inf
-    drawn, outliers = cranium.draw(
-        scan.grid.to_canonical(scan.data),
-        rows,
-        floor,
-        survey.fill if stripped else None,
-        mask,
-        lesions,
+    reached(0.5)
+    box = warp.box_around(atlas.nearness(INSIDE, 3), 0.2, survey.axes)
+    survey, cells, known = survey.cut(box), cells.cut(box), known.cut(box)
+    region = _Region(atlas, warp, survey, cells, known)
+    (log_gains, centres, spreads), (warp, brightness) = in_threads(
+        [
+            partial(region.fit_tissues, likeness),
+            partial(warp_finely, atlas, cells, known, warp, likeness),
+        ]
     )
 
-    notes = []
-    if pose.turn > _MOST_TURN and scan.grid.sides_known:
-        notes.append(
-            f"The head lies {pose.turn:.0f}° from where the header puts it, "
-            "so left and right may be swapped."
+    reached(0.75)
+    gain = np.exp(log_gains["smooth"].on(cells.axes).values)
+    corrected = Raster(cells.values / gain, cells.axes)
+    warp.refine(region.points, cells.axes)
+    pure, unit = centres["ventricles"], survey.unit
+    spread = float(spreads[1:].mean() * unit)
+
+    def describe(part: Integers) -> tuple[Array, ...]:
+        shares = atlas.at(region.points.reshape(3, -1).take(part, axis=1))
+        return (
+            inside_skull(corrected.values.take(part), shares, pure),
+            (5 * mix(PLAIN.sum(axis=0), shares) - 3.5).clip(0, 1),
+            penalties_of(shares, brightness * unit, pure * unit, spread),
+            likeliest(shares, region.by_ventricle.take(part)),
         )
-    plain = (tissues.PLAIN.sum(axis=0, keepdims=True) @ shares)[0]
+
+    parts = np.array_split(region.chosen, len(region.chosen) // _AT_ONCE + 1)
+    described = zip(*in_threads([partial(describe, part) for part in parts]), strict=True)
+    inside, plain, penalties, kinds = (np.concatenate(rows, axis=-1) for rows in described)
+
+    reached(0.9)
+    grid = survey.grid(cells.axes)
+    chance = Raster(np.maximum(region.spread(inside), region.core), cells.axes)
+    inside = chance.blurred(cranium.T["sigma"]).values
+    ceiling = gain * ceiling_of(corrected, inside, pure, spreads) * unit + survey.zero
+    depth = region.near - 0.05 + region.core if stripped else 1 + inside - cranium.T["level"]
+    rows = Field(grid, np.array([depth, ceiling], np.float32).reshape(2, -1))
+    outline = Outline(rows, None, None)
+    if stripped:
+        outline = Outline(rows, survey.background, region.floor(float(pure.min())))
+    (drawn, outliers), parcels = in_threads(
+        [
+            partial(outline.draw, scan.grid.to_canonical(scan.data), mask, lesions),
+            partial(Parcels.of, grid, region.chosen, kinds, region.points[2]),
+        ]
+    )
     reached(1)
     return Brain(
         contrast=contrast,
@@ -215,62 +159,109 @@ def find_brain(
         sides_known=scan.grid.sides_known and pose.turn <= _MOST_TURN,
         fit=likeness.fit,
         outside=pose.outside,
-        notes=tuple(notes),
+        notes=_notes(scan, pose),
         mask=drawn,
         outliers=outliers,
         offset=survey.zero,
         gains={
-            n: Field(survey.grid(nodes), np.exp(-g.values).reshape(1, -1))
-            for n, g in log_gains.items()
+            name: Field(survey.grid(log_gain.axes), np.exp(-log_gain.values).reshape(1, -1))
+            for name, log_gain in log_gains.items()
         },
-        centres={
-            "ventricles": np.r_[fluid, pure.centres[1:]] * survey.unit,
-            "atlas": pure.centres * survey.unit,
-        },
-        spreads=pure.spreads * survey.unit,
-        weights=Field(grid, (spread((5 * plain - 3.5).clip(0, 1)) * known.values).reshape(1, -1)),
-        parcels=Parcels.of(grid, chosen, shares, points[2]),
-        _priors=_Priors(
-            (atlas_file, size), warp, axes, grid, chosen.astype(np.int32), brightness * survey.unit
+        centres={name: values * unit for name, values in centres.items()},
+        spreads=spreads * unit,
+        weights=Field(grid, (region.spread(plain) * region.usable).reshape(1, -1)),
+        parcels=parcels,
+        penalties=Penalties(
+            (atlas.path, atlas.ventricles),
+            warp,
+            cells.axes,
+            grid,
+            region.chosen,
+            penalties,
+            brightness * unit,
+            pure * unit,
+            spread,
         ),
     )
 
 
-def _check(pose: Pose) -> None:
-    if pose.fit < _LEAST_POSE_FIT:
-        raise NoBrainError("the atlas of the human brain fits nothing in it")
-    if pose.outside > _MOST_OUTSIDE:
-        raise NoBrainError("it covers too little of a brain")
+class _Region:
+    """The cells of a box that may be brain, and where they lie in the atlas."""
 
+    def __init__(
+        self, atlas: Atlas, warp: Warp, survey: Survey, cells: Raster, known: Raster
+    ) -> None:
+        self.atlas, self.survey, self.cells = atlas, survey, cells
+        self.points = warp.points(cells.axes)
+        sparse = cut(cells.axes, [slice(None, None, 2)] * 3)
+        rough = self.points[:, ::2, ::2, ::2]
+        nearness = (
+            atlas.nearness(INSIDE, 3),
+            atlas.nearness((*INSIDE, "vein"), 4),
+            atlas.nearness(("ventricle",), 5),
+        )
+        shares = Raster(np.stack([each.at(rough)[0] for each in nearness]), sparse).on(cells.axes)
+        self.near, self.core = shares.values[0], (20 * shares.values[1] - 18.5).clip(0, 1)
+        self.by_ventricle = shares.values[2]
+        self.chosen = np.flatnonzero(self.near > 0.05)
+        self.usable = (known.values > 0.5) & (cells.values != 0)
+        if survey.mask is not None:
+            self.usable &= survey.means(survey.mask).values > 0.9
 
-def _is_stripped(atlas: Atlas, image: Raster, pose: Pose, usual: float) -> bool:
-    """Whether there is next to nothing where the scalp and the face should be."""
-    flesh, near = nearness(atlas, ("flesh",), 1), nearness(atlas, tuple(KINDS), 12)
-    points = places(flesh.axes, pose.affine)[:, (flesh.values > 0.8) & (near.values > 0.03)]
-    ends = np.array([axis.places[[0, -1]] for axis in image.axes])
-    points = points[:, ((points >= ends[:, :1]) & (points <= ends[:, 1:])).all(axis=0)]
-    return points.size == 0 or bool(np.quantile(image.at(points)[0], 0.7) < 0.15 * usual)
+    def spread(self, values: Floats) -> Floats:
+        """The whole box, from values of the chosen cells."""
+        box = np.zeros(self.near.size, np.float32)
+        box[self.chosen] = values
+        return box.reshape(self.near.shape)
 
+    def fit_tissues(
+        self, likeness: Likeness
+    ) -> tuple[dict[str, Raster], dict[str, Floats], Floats]:
+        """The logarithms of the gains, the centres and the spreads."""
+        axes, points = self.cells.axes, self.points.reshape(3, -1)
+        few = np.flatnonzero((self.near > 0.5) & self.usable)
+        if len(few) < 1000:
+            raise NoBrainError("too little of it lies in the mask")
+        ventricles = self.atlas.nearness(("ventricle",), 0)
+        few = few[:: len(few) // 60_000 + 1]
+        index = np.unravel_index(few, self.near.shape)
+        where = np.array([a.places[i] for a, i in zip(axes, index, strict=True)], np.float32)
+        priors = PLAIN @ self.atlas.at(points.take(few, axis=1))
+        log_gains, mixture = fit_gains(
+            self.cells.values.take(few),
+            where,
+            priors,
+            Mixture.about(tissue_levels(likeness.brightness)),
+            likeness.log_gain.on(blocks_of(axes, [max(round(6 / a.step), 1) for a in axes])),
+        )
+        inverse = np.exp(-log_gains["smooth"].at(where)[0])
+        voxels = self.survey.scaled(self.survey.one_each(self.survey.sample)[index]) * inverse
+        core = ventricles.at(points.take(few, axis=1))[0] > 0.6
+        fluid = (self.cells.values.take(few) * inverse)[core]
+        return log_gains, *fit_centres(voxels, priors, fluid, mixture)
 
-def _around_brain(atlas: Atlas, warp: Warp, axes: tuple[Axis, ...], level: float) -> Box:
-    """The box of the nodes that have at least ``level`` of brain within about 6 mm."""
-    rough = every(axes, 6)
-    near = nearness(atlas, tuple(KINDS), 6).at(warp.points(rough))[0] > level
-    return box_of(axes, cut(rough, bounds(near, (1, 1, 1) if level > 0.1 else (0, 0, 0))))
+    def floor(self, darkest: float) -> float | None:
+        """The value that a stripped brain's rim passes, and noise, ghosts and ringing do not.
 
-
-def _whole_cells(axes: tuple[Axis, ...], mm: float) -> tuple[Axis, ...]:
-    """Nodes about ``mm`` apart, in the middles of blocks of cells."""
-    counts = [max(round(mm / axis.step), 1) for axis in axes]
-    return tuple(
-        Axis(axis.first + (n - 1) / 2 * axis.step, n * axis.step, -(-axis.size // n))
-        for axis, n in zip(axes, counts, strict=True)
-    )
+        It is None where the background is clean. ``darkest`` is the darkest tissue's centre.
+        """
+        survey, background = self.survey, self.survey.background
+        values = survey.one_each(survey.sample).astype(np.float32)
+        signal = np.isfinite(values)
+        floor = survey.zero + 0.5 * darkest * survey.unit
+        if background is not None:
+            signal &= background.excludes(values)
+            stray = signal & ((self.near < 0.01) | ((self.near < 0.5) & (values < floor)))
+            if not background.tolerance and stray.sum() < 0.05 * signal.sum():
+                return None
+        far = values[signal & (self.near < 0.01)]
+        return max(floor, noise_ceiling(far)) if len(far) > 0.02 * values.size else floor
 
 
 def _contrast(name: str, stated: str, likeness: Likeness, pose: Pose, stripped: bool) -> str:
+    """The scan's contrast, which is the stated one if that is possible."""
     levels = tissue_levels(likeness.brightness)
-    if likeness.fit < _LEAST_FIT:
+    if likeness.fit < _LEAST_FIT or min(levels[1:]) <= 0:
         raise NoBrainError("the atlas of the human brain fits it poorly")
     if not stripped and likeness.brightness[CLASSES.index("bone")] > 1.05 * max(levels):
         raise NoBrainError("its skull is brighter than its brain, as in CT")
@@ -281,3 +272,12 @@ def _contrast(name: str, stated: str, likeness: Likeness, pose: Pose, stripped: 
             f"State {possible[0]} as the contrast, or leave it to be recognised."
         )
     return possible[0] if stated == "auto" else stated
+
+
+def _notes(scan: Volume, pose: Pose) -> tuple[str, ...]:
+    if pose.turn <= _MOST_TURN or not scan.grid.sides_known:
+        return ()
+    return (
+        f"The head lies {pose.turn:.0f}° from where the header puts it, "
+        "so left and right may be swapped.",
+    )

@@ -9,23 +9,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from napari_quorum.anatomy.survey import NoBrainError, blanked, every_nth, spacing_of, strides_of
 from napari_quorum.core.arrays import Array, Floats, Mask
 from napari_quorum.core.blocks import map_blocks
 from napari_quorum.core.boxes import Block
 from napari_quorum.core.chunks import compute
 from napari_quorum.core.volume import Volume
-
-_WIDEST_SCAN = 520
-"""In mm. No scanner images a head in a wider field."""
-
-_LARGEST_SAMPLE = 400**3
-"""In voxels of about 1 mm. It holds the memory that a lazy volume needs to about 1 GB."""
+from napari_quorum.preparation.background import Background
 
 _BLOCK = (64, 256, 256)
-
-
-class NoBrainError(ValueError):
-    """The scan holds nothing like a brain. The argument says why, as a clause."""
 
 
 @dataclass(frozen=True)
@@ -41,29 +33,28 @@ class Coarse:
     """The scan's own values about 1 mm apart, in three canonical axes."""
     steps: tuple[int, ...]
     """The strides that give `sample`."""
-    fill: float | None
-    """The one value, or NaN, with which a program has blanked part of the scan."""
+    background: Background | None
+    signal: Mask
+    """Which voxels of `sample` are finite, and no part of the background."""
 
     @classmethod
     def of(cls, volume: Volume) -> "Coarse":
         """Read ``volume`` once. Without a spacing its voxels are taken to be 1 mm."""
-        scan, spacing = volume.grid.to_canonical(volume.data), _spacing(volume)
+        scan, spacing = volume.grid.to_canonical(volume.data), spacing_of(volume)
         if sum(n > 1 for n in scan.shape) < 2:
             raise NoBrainError("it is a single row of voxels")
-        steps = tuple(max(round(1 / size), 1) for size in spacing)
-        sample = scan[tuple(slice(None, None, step) for step in steps)]
-        width = max(np.multiply(scan.shape, spacing))
-        if width > _WIDEST_SCAN or sample.size > _LARGEST_SAMPLE:
-            raise NoBrainError(f"it is {width:.0f} mm wide, far more than a head")
-        sample = np.ascontiguousarray(compute(sample)[0], np.float32)
-        fill = _fill_value(sample)
+        steps = strides_of(volume)
+        sample = np.ascontiguousarray(compute(every_nth(scan, steps))[0], np.float32)
+        background, signal = blanked(sample)
         voxel = 1.0 if 1 in sample.shape else 2.0
-        image = _normalize(sample, fill)
+        image = _normalize(sample, signal, background.level if background else None)
         for axis, length in enumerate(sample.shape):
             ratio = voxel / (spacing[axis] * steps[axis])
             count = 1 if length == 1 else max(round(length / ratio), 2)
             image = _along(axis, _weights(count, length, ratio), image)
-        return cls(volume, np.ascontiguousarray(image.squeeze()), voxel, sample, steps, fill)
+        return cls(
+            volume, np.ascontiguousarray(image.squeeze()), voxel, sample, steps, background, signal
+        )
 
     def on_sample(self, mask: Mask) -> Mask:
         """A mask of `image`, drawn on `sample`."""
@@ -84,30 +75,11 @@ class Coarse:
 
     def _weights_back(self, shape: Sequence[int]) -> list[Floats]:
         lengths = self.source.grid.to_canonical(self.source.data).shape
-        axes = zip(lengths, shape, _spacing(self.source), strict=True)
+        axes = zip(lengths, shape, spacing_of(self.source), strict=True)
         return [_weights(n, coarse, size / self.voxel) for n, coarse, size in axes]
 
 
-def is_signal(values: Array, fill: float | None) -> Array:
-    """Which of ``values`` are finite and not ``fill``."""
-    finite = np.isfinite(values)
-    return finite if fill is None else finite & (values.astype(np.float32, copy=False) != fill)
-
-
-def _spacing(volume: Volume) -> list[float]:
-    # Rounded, as a header stored in another axis order can differ in its last digits.
-    return [float(f"{size:.4g}") for size in volume.grid.canonical_spacing or (1, 1, 1)]
-
-
-def _fill_value(sample: Floats) -> float | None:
-    """The value of most of the outer voxels, where there is one."""
-    faces = [sample.take([0, -1], axis).ravel() for axis, n in enumerate(sample.shape) if n > 1]
-    values, counts = np.unique(np.concatenate(faces), return_counts=True)
-    return float(values[counts.argmax()]) if counts.max() > 0.3 * counts.sum() else None
-
-
-def _normalize(sample: Floats, fill: float | None) -> Floats:
-    signal = is_signal(sample, fill)
+def _normalize(sample: Floats, signal: Mask, fill: float | None) -> Floats:
     values = sample[signal]
     if values.size == 0:
         raise NoBrainError("it is blank")

@@ -2,7 +2,10 @@
 
 from collections.abc import Sequence
 
+from napari_quorum.parameters import Parameter
+
 CONTRASTS = ("T1", "T2", "PD", "FLAIR")
+CONTRAST = Parameter("auto", "The scan's MR contrast.", str, choices=("auto", *CONTRASTS))
 
 INFANT_SCALE = 0.86
 """Of the atlas's length: a head of about 950 mL, at an age when WM may be darker than GM on T1."""

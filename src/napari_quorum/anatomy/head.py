@@ -9,8 +9,8 @@ from skimage.filters import threshold_otsu
 from skimage.segmentation import watershed
 from skimage.transform import resize
 
-from napari_quorum.anatomy.coarse import NoBrainError
 from napari_quorum.anatomy.morphology import dilate, erode, main_parts, wrap
+from napari_quorum.anatomy.survey import NoBrainError
 from napari_quorum.core.arrays import Floats, Mask
 
 

@@ -1,67 +1,88 @@
-"""Decide between a whole head, a stripped brain and neither, and give the mask for each."""
+"""A brain's mask: by the atlas, or by intensities alone where the atlas cannot apply."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
-from napari_quorum.anatomy.coarse import Coarse, NoBrainError, is_signal
+from napari_quorum.anatomy.brain import find_brain
+from napari_quorum.anatomy.coarse import Coarse
+from napari_quorum.anatomy.contrast import CONTRAST
 from napari_quorum.anatomy.head import WINDOWS, Head
 from napari_quorum.anatomy.morphology import dilate
+from napari_quorum.anatomy.survey import NoBrainError, is_thin, noise_ceiling
 from napari_quorum.core.arrays import Array
 from napari_quorum.core.volume import Volume
 from napari_quorum.io.inputs import as_channels
-from napari_quorum.parameters import Parameter
-
-_CONTRAST = Parameter("T1", "The scan's MR contrast.", str, choices=tuple(WINDOWS))
 
 
-def brain_mask(scan: Any, *, spacing: Sequence[float] | None = None, contrast: str = "T1") -> Array:
+def brain_mask(
+    scan: Any, *, spacing: Sequence[float] | None = None, contrast: str = "auto"
+) -> Array:
     """The brain and its CSF, as a bool array in the scan's axes, which is lazy if the scan is.
 
     ``scan`` is a path, a Volume or an array; an array without ``spacing`` is taken to have 1 mm
-    voxels. A scan that is already stripped keeps all its voxels but the background. Where there
-    is no plausible brain, this raises ValueError.
+    voxels. A scan that is already stripped keeps all its voxels but the background. A slice or a
+    slab is taken for T1 unless ``contrast`` says otherwise. Where there is no plausible brain, this
+    raises ValueError.
     """
     volume = as_channels(scan, spacing)[0]
+    with suppress(NoBrainError):
+        return volume.grid.from_canonical(find_brain(volume, contrast).mask)
     mask = mask_for_contrast(volume, contrast)
-    return is_signal(volume.data, 0) if mask is None else mask
+    return np.isfinite(volume.data) & (volume.data != 0) if mask is None else mask
 
 
 def mask_for_contrast(volume: Volume, contrast: str) -> Array | None:
-    """`brain_mask`, or None for a stripped scan whose background is exactly 0 or NaN."""
-    contrast = _CONTRAST.check("contrast", contrast)
+    """The mask by intensities, or None for a stripped scan whose background is 0 or NaN."""
+    contrast = CONTRAST.check("contrast", contrast)
     try:
         coarse = Coarse.of(volume)
-        head = Head(coarse.image, coarse.voxel)
+        # A few slices can show too little to know a brain by, so a stated contrast is believed.
+        believed = contrast != "auto" and is_thin(volume) and coarse.background is not None
+        try:
+            head = Head(coarse.image, coarse.voxel)
+        except NoBrainError:
+            if believed:
+                return _signal(coarse)
+            raise
         if head.has_skull():
-            brain = head.brain(WINDOWS[contrast])
+            brain = head.brain(WINDOWS.get(contrast, WINDOWS["T1"]))
             head.check_size(brain)
             head.check_enclosed(brain)
             return coarse.on_source(brain)
-        head.check_size(head.outline)
-        head.check_folds()
-        if coarse.fill is None:
+        if not believed:
+            head.check_size(head.outline)
+            head.check_folds()
+        if coarse.background is None:
             head.check_alone()
     except NoBrainError as cause:
         remedy = "give a mask"
         if volume.spacing is None:
             remedy += ", or the spacing if its voxels are not 1 mm"
+        kind = "" if contrast == "auto" else f"{contrast} "
         raise ValueError(
-            f"No {contrast} brain was found in {volume.name!r}, as {cause}; {remedy}."
+            f"No {kind}brain was found in {volume.name!r}, as {cause}; {remedy}."
         ) from None
     return _without_background(coarse, head)
 
 
+def _signal(coarse: Coarse) -> Array | None:
+    """All but a flat background, or None where that is exactly 0 or NaN."""
+    data, background = coarse.source.data, coarse.background
+    if background is None or not (background.tolerance or abs(background.level) > 0):
+        return None
+    return np.isfinite(data) & background.excludes(data)
+
+
 def _without_background(coarse: Coarse, head: Head) -> Array | None:
     """The mask of a stripped scan, which loses no voxel that differs from the background."""
-    data, near = coarse.source.data, dilate(head.outline, 6 * head.mm)
-    signal = is_signal(coarse.sample, coarse.fill)
-    stray = coarse.sample[signal & ~coarse.on_sample(near)]
-    if coarse.fill is not None and stray.size < 0.1 * np.count_nonzero(signal):
-        return is_signal(data, coarse.fill) if abs(coarse.fill) > 0 else None
+    near = dilate(head.outline, 6 * head.mm)
+    stray = coarse.sample[coarse.signal & ~coarse.on_sample(near)]
+    if coarse.background is not None and stray.size < 0.1 * np.count_nonzero(coarse.signal):
+        return _signal(coarse)
     if stray.size == 0:
         return coarse.on_source(head.outline)
-    middle, top = np.percentile(stray[:: stray.size // 100_000 + 1], [50, 99])
-    above_noise = data > middle + 2.5 * (top - middle)
+    above_noise = coarse.source.data > noise_ceiling(stray)
     return coarse.on_source(head.deeper_than(3)) | (coarse.on_source(near) & above_noise)

@@ -17,6 +17,7 @@ from napari_quorum.kernels.jit import kernel
 # A voxel's tissue can be one that the atlas does not expect there. It then goes to a neighbour.
 _NEIGHBOURS = {
     "csf": {
+        "white": 0.005,
         "cortex": 0.1,
         "cerebellum": 0.1,
         "brainstem": 0.02,
@@ -24,7 +25,7 @@ _NEIGHBOURS = {
         "putamen": 0.02,
         "pallidum": 0.02,
     },
-    "ventricle": {"white": 0.01, "caudate": 0.1, "thalamus": 0.02},
+    "ventricle": {"caudate": 0.1, "thalamus": 0.02},
     "horn": {"hippocampus": 0.02, "amygdala": 0.02},
     "fourth": {"arbor": 0.02},
     "cortex": {"white": 0.02},
@@ -34,6 +35,31 @@ _NEIGHBOURS = {
     "arbor": {"cerebellum": 0.1},
     "brainstem": {"fourth": 0.02},
 }
+
+
+_SCORES = np.array(
+    [[{name: 1, **_NEIGHBOURS.get(name, {})}.get(other, 0) for other in CLASSES] for name in KINDS],
+    np.float32,
+)
+
+
+def likeliest(shares: Floats, by_ventricle: Floats) -> Labels:
+    """(2, 3, n) from the classes' shares: each tissue's likeliest kind, and its lead in 255ths.
+
+    ``by_ventricle`` is a wide blur of the ventricles, which claims the CSF of swollen ones.
+    """
+    scores = dict(zip(KINDS, _SCORES @ shares, strict=True))
+    scores["ventricle"] += 0.1 * by_ventricle
+    kinds, leads = found = np.zeros((2, 3, shares.shape[1]), np.uint8)
+    for tissue, kind, lead in zip((CSF, GM, WM), kinds, leads, strict=True):
+        first, *others = (scores[name] for name in of_tissue(tissue))
+        best, second = first + 1e-4, np.zeros_like(first)
+        for index, score in enumerate(others, 1):
+            np.maximum(kind, (score > best).view(np.uint8) * np.uint8(index), out=kind)
+            np.maximum(second, np.minimum(score, best), out=second)
+            np.maximum(best, score, out=best)
+        lead[:] = 1 + 254 * (best - second) / (best + second)
+    return found
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,37 +75,19 @@ class Parcels:
     """As in a `FieldGrid`, in canonical voxels."""
 
     @classmethod
-    def of(cls, grid: FieldGrid, cells: Integers, shares: Floats, right: Floats) -> Self:
-        """From the classes' ``shares`` in some flat ``cells``, and each cell's mm to the right."""
-        codes = np.empty((3, right.size), np.uint8)
-        leads = np.ones_like(codes)
-        side, offside = (right.ravel() > 0).view(np.uint8), np.abs(right.ravel()[cells])
-        for tissue in (CSF, GM, WM):
-            names = of_tissue(tissue)
-            rows = np.zeros((len(names), len(CLASSES)), np.float32)
-            for row, name in zip(rows, names, strict=True):
-                for other, share in {name: 1, **_NEIGHBOURS.get(name, {})}.items():
-                    row[CLASSES.index(other)] = share
-            scores = rows @ shares
-            best, second = scores[0] + 1e-4, np.zeros_like(scores[0])
-            which = np.zeros(len(cells), np.uint8)
-            for index, score in enumerate(scores[1:], 1):
-                np.maximum(which, (score > best) * np.uint8(index), out=which)
-                np.maximum(second, np.minimum(score, best), out=second)
-                np.maximum(best, score, out=best)
-            kinds = 1 * side
-            kinds[cells] += 2 * which
-            pairs = [KINDS[name].codes[end] for name in names for end in (0, -1)]
-            codes[tissue - 1] = np.array(pairs, np.uint8).take(kinds)
-            lead = (best - second) / (best + second)
-            leads[tissue - 1, cells] = 1 + 254 * np.minimum(lead, 0.1 + offside / 2)
+    def of(cls, grid: FieldGrid, cells: Integers, found: Labels, right: Floats) -> Self:
+        """From what is `likeliest` in some flat ``cells``, and each cell's mm to the right."""
+        side = (right.ravel() > 0).view(np.uint8)
+        codes, leads = np.empty((3, side.size), np.uint8), np.ones((3, side.size), np.uint8)
+        off_midline = np.minimum(25 + 127 * np.abs(right.take(cells)), 255).astype(np.uint8)
+        for tissue, (kind, lead) in enumerate(zip(*found, strict=True)):
+            pairs = [KINDS[name].codes[end] for name in of_tissue(tissue + 1) for end in (0, -1)]
+            codes[tissue] = pairs[0] + np.uint8(pairs[1] - pairs[0]) * side
+            codes[tissue][cells] = np.array(pairs, np.uint8).take(2 * kind + side.take(cells))
+            leads[tissue][cells] = np.minimum(lead, off_midline)
         shape = (3, *grid.shape)
-        return cls(
-            codes.reshape(shape),
-            leads.reshape(shape),
-            np.array(grid.corner, float),
-            np.array(grid.cell, float),
-        )
+        frame = np.array(grid.corner, float), np.array(grid.cell, float)
+        return cls(codes.reshape(shape), leads.reshape(shape), *frame)
 
     def to_arrays(self) -> dict[str, NDArray[Any]]:
         """Plain arrays to save. ``Parcels(**arrays)`` undoes this."""

@@ -1,5 +1,6 @@
 """Small regular grids: blurring, resizing, and values between the nodes."""
 
+import math
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -26,7 +27,7 @@ class Axis(NamedTuple):
     def every(self, mm: float) -> "Axis":
         """Nodes about ``mm`` apart over the same stretch, and no closer than these."""
         step = max(mm, self.step)
-        count = max(round((self.size - 1) * self.step / step) + 1, 2)
+        count = max(math.ceil((self.size - 1) * self.step / step - 1e-6) + 1, 2)
         spare = (self.size - 1) * self.step - (count - 1) * step
         return Axis(self.first + spare / 2, step, count)
 
@@ -56,11 +57,6 @@ class Raster(NamedTuple):
         z, y, x = box
         return Raster(self.values[..., z, y, x], cut(self.axes, box))
 
-    def around(self, guide: "Raster", level: float) -> "Raster":
-        """The box in which another raster, of any spacing, passes a level."""
-        found = guide.values >= min(level, guide.values.max())
-        return self.cut(box_of(self.axes, cut(guide.axes, bounds(found, (1, 1, 1)))))
-
     def at(self, points: Floats) -> Floats:
         """(4, ...): the value at ``points``, (3, ...), then its slope along each axis.
 
@@ -84,11 +80,20 @@ def cut(axes: Sequence[Axis], box: Sequence[slice]) -> tuple[Axis, ...]:
 
 
 def box_of(axes: Sequence[Axis], others: Sequence[Axis]) -> tuple[slice, ...]:
-    """The nodes of ``axes`` that lie within the stretch of ``others``."""
-    ends = (np.searchsorted(a.places, b.places[[0, -1]]) for a, b in zip(axes, others, strict=True))
+    """The nodes of ``axes``, at least two on each, from the nearest to either end of ``others``."""
+    box = []
+    for axis, other in zip(axes, others, strict=True):
+        start, last = np.rint((other.places[[0, -1]] - axis.first) / axis.step).astype(int).tolist()
+        start = min(max(start, 0), axis.size - 2)
+        box.append(slice(start, min(max(last, start + 1) + 1, axis.size)))
+    return tuple(box)
+
+
+def blocks_of(axes: Sequence[Axis], counts: Sequence[int]) -> tuple[Axis, ...]:
+    """The middles of blocks of nodes."""
     return tuple(
-        slice(min(int(start), axis.size - 2), min(max(int(stop), int(start) + 1) + 1, axis.size))
-        for (start, stop), axis in zip(ends, axes, strict=True)
+        Axis(axis.first + (n - 1) / 2 * axis.step, n * axis.step, max(-(-axis.size // n), 2))
+        for axis, n in zip(axes, counts, strict=True)
     )
 
 
@@ -108,6 +113,21 @@ def bounds(mask: NDArray[np.bool_], margin: Sequence[int] = (0, 0, 0)) -> tuple[
         slice(max(int(index[0]) - more, 0), min(int(index[-1]) + 1 + more, length))
         for index, more, length in zip(found, margin, mask.shape, strict=True)
     )
+
+
+def smooth_fit(sums: Raster, sigma: float, passes: int) -> Floats:
+    """A smooth field through weighted values; ``sums`` holds w x, then w.
+
+    One weighted blur flattens a peak and the slope at the rim. Each further pass adds the blur of
+    what is still left.
+    """
+    total, weight = sums.values
+    reach = Raster(weight, sums.axes).blurred(sigma).values
+    reach += 2e-3 * reach.max() + 1e-20
+    field: Floats = np.full_like(total, total.sum() / (weight.sum() + 1e-20))
+    for _ in range(passes):
+        field += Raster(total - weight * field, sums.axes).blurred(sigma).values / reach
+    return field
 
 
 def along_each(matrices: Sequence[Floats], array: NDArray[Any]) -> Floats:

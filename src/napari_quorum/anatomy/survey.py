@@ -9,12 +9,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from napari_quorum.anatomy.raster import Axis, Raster, cut
+from napari_quorum.anatomy.speckle import without_speckle
 from napari_quorum.core.arrays import Array, Floats, Mask
 from napari_quorum.core.blocks import in_threads
 from napari_quorum.core.boxes import Box
 from napari_quorum.core.chunks import compute
 from napari_quorum.core.volume import Volume
 from napari_quorum.kernels.fields import FieldGrid
+from napari_quorum.preparation.background import Background, find_background
 
 _WIDEST_SCAN = 520
 """In mm. No scanner images a head in a wider field."""
@@ -46,18 +48,23 @@ def strides_of(volume: Volume) -> tuple[int, ...]:
     return steps
 
 
-def fill_value(sample: NDArray[Any]) -> float | None:
-    """The value, or NaN, of most of the outer voxels, where there is one."""
-    faces = [np.moveaxis(sample, axis, 0)[:: n - 1] for axis, n in enumerate(sample.shape) if n > 1]
-    outer = np.concatenate([face.astype(np.float32).ravel() for face in faces])
-    values, counts = np.unique(outer, return_counts=True)
-    return float(values[counts.argmax()]) if counts.max() > 0.3 * counts.sum() else None
+def is_thin(volume: Volume) -> bool:
+    """Whether a scan is a slice, or a slab too thin to show which part of a brain it holds."""
+    shape = volume.grid.to_canonical(volume.data).shape
+    return min(shape) < 8 or bool(min(np.multiply(shape, spacing_of(volume))) < 60)
 
 
-def is_signal(values: Array, fill: float | None) -> Array:
-    """Which of ``values`` are finite and not ``fill``."""
+def blanked(values: Floats) -> tuple[Background | None, Mask]:
+    """What a program has blanked part of a scan with, NaN included, and which values are not it."""
     finite = np.isfinite(values)
-    return finite if fill is None else finite & (values.astype(np.float32, copy=False) != fill)
+    background = find_background(values) or (Background(np.nan) if finite.mean() < 0.95 else None)
+    return background, finite if background is None else finite & background.excludes(values)
+
+
+def noise_ceiling(noise: Floats) -> float:
+    """The value that a background all but never passes, from some of its voxels."""
+    middle, top = np.percentile(noise[:: noise.size // 100_000 + 1], [50, 99])
+    return float(middle + 2.5 * (top - middle))
 
 
 def every_nth(array: Array, steps: tuple[int, ...]) -> Array:
@@ -78,8 +85,8 @@ class Survey:
     """In voxels of the sample."""
     axes: tuple[Axis, ...]
     """The centres of the cells."""
-    fill: float | None
-    """The one value, or NaN, with which a program has blanked part of the scan."""
+    background: Background | None
+    """What a program has blanked part of the scan with."""
     zero: float
     unit: float
     """What 0 and a step of 1 are in the scan's units."""
@@ -92,31 +99,35 @@ class Survey:
         scan, spacing = volume.grid.to_canonical(volume.data), spacing_of(volume)
         if min(scan.shape) == 1:
             raise NoBrainError("it is a single slice")
-        if (width := min(np.multiply(scan.shape, spacing))) < 60 or min(scan.shape) < 8:
-            raise NoBrainError(f"it is only {min(scan.shape)} voxels, or {width:.3g} mm, across")
+        if is_thin(volume):
+            raise NoBrainError("it is under 60 mm or 8 voxels across")
         steps = strides_of(volume)
         sample, mask, lesions = compute(
             *(None if array is None else every_nth(array, steps) for array in (scan, mask, lesions))
         )
+        mask, lesions = (None if a is None else np.asarray(a, bool) for a in (mask, lesions))
         apart = np.multiply(spacing, steps).tolist()
         cell = tuple(max(round(2 / mm), 1) for mm in apart)
         axes = tuple(
             Axis((n - 1) / 2 * mm, n * mm, length // n)
             for n, mm, length in zip(cell, apart, sample.shape, strict=True)
         )
-        fill = fill_value(every_nth(sample, cell))
         few = tuple(2 * n + 1 for n in cell)
-        values = every_nth(sample, few).astype(np.float32)
-        signal = is_signal(values, fill)
+        values = np.ascontiguousarray(every_nth(sample, few), np.float32)
+        background, signal = blanked(values)
         if lesions is not None:
             signal &= ~every_nth(lesions, few)
-        return cls(sample, mask, lesions, steps, cell, axes, fill, *_scale(values[signal], fill))
+        scale = _scale(values[signal], background.level if background else 0)
+        zero, unit, usual = scale
+        quiet = without_speckle(sample, zero, unit * usual)
+        sample = sample if quiet is None else quiet
+        return cls(sample, mask, lesions, steps, cell, axes, background, *scale)
 
     def scaled(self, values: NDArray[Any]) -> Floats:
         """Voxels on the survey's scale. What is blank is 0, and what is hot is of no note."""
         out = values.astype(np.float32)
-        if self.fill is not None and self.fill != self.zero:
-            np.copyto(out, self.zero, where=out == self.fill)
+        if self.background is not None and self.background.level != self.zero:
+            np.copyto(out, self.zero, where=~self.background.excludes(out))
         out -= np.float32(self.zero)
         out *= np.float32(1 / self.unit)
         if not -1 < out.min() <= out.max() < _HOT:
@@ -124,41 +135,44 @@ class Survey:
             np.copyto(out, self.usual, where=out >= _HOT)
         return out
 
-    def voxels(self, array: NDArray[Any], box: Box) -> NDArray[Any]:
-        """The part of an array like the sample that lies in a box of cells."""
-        return array[
-            tuple(slice(s.start * n, s.stop * n) for s, n in zip(box, self.cell, strict=True))
-        ]
+    def cut(self, box: Box) -> Self:
+        """A box of the cells."""
+        voxels = tuple(slice(s.start * n, s.stop * n) for s, n in zip(box, self.cell, strict=True))
+        mask, lesions = (None if a is None else a[voxels] for a in (self.mask, self.lesions))
+        axes = cut(self.axes, box)
+        return replace(self, sample=self.sample[voxels], mask=mask, lesions=lesions, axes=axes)
 
-    def one_each(self, array: NDArray[Any], box: Box) -> NDArray[Any]:
-        """One voxel from each cell of a box."""
-        middle = tuple(slice(n // 2, None, n) for n in self.cell)
-        return self.voxels(array, box)[middle]
+    def one_each(self, array: NDArray[Any]) -> NDArray[Any]:
+        """One voxel from each cell, of an array like the sample."""
+        pairs = zip(self.cell, self.axes, strict=True)
+        return array[tuple(slice(n // 2, n * axis.size, n) for n, axis in pairs)]
 
     def rough(self) -> Raster:
         """The whole scan at about 4 mm, from one voxel in each cell."""
-        box = tuple(slice(0, axis.size) for axis in self.axes)
-        values = np.ascontiguousarray(self.scaled(self.one_each(self.sample, box)))
+        values = np.ascontiguousarray(self.scaled(self.one_each(self.sample)))
         if self.lesions is not None:
-            values[self.one_each(self.lesions, box)] = self.usual
+            values[self.one_each(self.lesions)] = self.usual
         axes = tuple(
             axis._replace(first=n // 2 * axis.step / n)
             for axis, n in zip(self.axes, self.cell, strict=True)
         )
         return Raster(values, axes).on([axis.every(4) for axis in axes], 1.6)
 
-    def means(self, array: NDArray[Any], box: Box) -> Raster:
-        """The mean of each cell of a box: of the sample, scaled, or of a mask like it."""
-        axes = cut(self.axes, box)
-        out = np.empty([axis.size for axis in axes], np.float32)
-        voxels = self.voxels(array, box)
+    def share_without(self, mask: Mask | None) -> Raster:
+        """1 for the cells that a mask like the sample does not touch, and else 0."""
+        clear = np.ones([axis.size for axis in self.axes], np.float32)
+        return Raster(clear if mask is None else clear * (self.means(mask).values == 0), self.axes)
+
+    def means(self, voxels: NDArray[Any]) -> Raster:
+        """The mean of each cell of a `cut`: of the sample, scaled, or of a mask like it."""
+        out = np.empty([axis.size for axis in self.axes], np.float32)
         # In slabs that lie together in memory. Each cell's sum has one order, however it is stored.
         along = int(np.argmax(np.abs(voxels.strides)))
 
         def slab(start: int) -> None:
             lead, n = (slice(None),) * along, self.cell[along]
             part = voxels[(*lead, slice(start * n, (start + 8) * n))]
-            part = part.astype(np.float32) if array.dtype == bool else self.scaled(part)
+            part = part.astype(np.float32) if voxels is not self.sample else self.scaled(part)
             for axis, n in enumerate(self.cell):
                 first, *rest = (part[(*(slice(None),) * axis, slice(i, None, n))] for i in range(n))
                 part = sum(rest, first)
@@ -166,7 +180,7 @@ class Survey:
 
         in_threads([partial(slab, start) for start in range(0, out.shape[along], 8)])
         out /= math.prod(self.cell)
-        return Raster(out, axes)
+        return Raster(out, self.axes)
 
     def zoomed(self, factor: float) -> Self:
         """The same, with every length multiplied."""
@@ -183,7 +197,7 @@ class Survey:
         return FieldGrid(tuple(corner), tuple(cell), tuple(axis.size for axis in axes))
 
 
-def _scale(values: Floats, fill: float | None) -> tuple[float, float, float]:
+def _scale(values: Floats, fill: float) -> tuple[float, float, float]:
     """The zero, the unit and the usual value of a scan, from voxels that are not blank."""
     if values.size < 100:
         raise NoBrainError("it is blank")
@@ -193,7 +207,7 @@ def _scale(values: Floats, fill: float | None) -> tuple[float, float, float]:
         raise NoBrainError("it is uniform")
     span = high - low
     # A gain multiplies what lies above the level of no signal, which z-scoring has moved.
-    near = (level for level in (0, fill) if level is not None and -0.1 < (low - level) / span < 2)
+    near = (level for level in (0, fill) if -0.1 < (low - level) / span < 2)
     zero = min(near, key=lambda level: abs(low - level), default=low)
     bright = values[np.searchsorted(values, zero + 0.15 * (high - zero)) :]
     usual, top = (float(bright[int(share * len(bright))]) - zero for share in (0.5, 0.95))

@@ -1,27 +1,30 @@
-"""The tissues' brightnesses and the gain, from a mixture under the warped atlas."""
+"""The tissues' brightnesses and the coil's gain, from a mixture under the warped atlas."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from napari_quorum.anatomy.atlas import of_tissue, table
-from napari_quorum.anatomy.gain import smooth_fit
-from napari_quorum.anatomy.raster import Axis, Raster
+from napari_quorum.anatomy.raster import Axis, Raster, smooth_fit
 from napari_quorum.anatomy.structures import CSF
 from napari_quorum.core.arrays import Floats
 
 T: dict[str, Any] = {
     "floor": 0.05,
     "mixed": 0.3,
-    "gw": 1.0,
+    "gw": 1.5,
     "s0": 24.0,
-    "p0": 4,
+    "p0": 3,
+    "slope": 120,
+    "pmax": 18,
     "s1": 9.0,
-    "p1": 1,
-    "rounds": 4,
-    "q": 0.25,
-    "cfloor": 0.05,
+    "rounds": 2,
+    "q": 0.1,
     "cmixed": 0.3,
+    "amixed": 0.02,
+    "reg": 0.1,
+    "cfloor": 0.05,
 }
 
 PLAIN = table(
@@ -31,109 +34,109 @@ PLAIN = table(
 
 
 class Mixture(NamedTuple):
-    """CSF, GM and WM."""
+    """CSF, GM and WM. CSF's centre is given, as most of the outer CSF is mixed with its walls."""
 
     centres: Floats
     spreads: Floats
 
-    def shares(self, values: Floats, priors: Floats, mixed: float) -> Floats:
-        """(3, n): how surely each value is pure tissue of each kind, and not mixed or foreign."""
-        centres, spreads = (row.astype(np.float32)[:, None] for row in self)
-        density = np.exp(np.maximum(-0.5 * ((values - centres) / spreads) ** 2, -30))
-        density *= priors / (2.5 * spreads)
-        return np.asarray(density / (density.sum(axis=0) + np.float32(mixed / np.ptp(centres))))
+    @classmethod
+    def about(cls, levels: list[float]) -> "Mixture":
+        """A wide mixture about rough brightnesses."""
+        gap = max(abs(levels[2] - levels[1]), 0.1 * max(levels[1:]))
+        return cls(np.array(levels), np.array([0.15 * np.ptp(levels), 0.4 * gap, 0.3 * gap]))
 
-    def refitted(self, values: Floats, shares: Floats) -> "Mixture":
-        """The means and spreads under ``shares``."""
+    def step(
+        self, values: Floats, priors: Floats, mixed: float, floor: float
+    ) -> tuple[Floats, "Mixture"]:
+        """One round of EM: (3, n) how surely each value is pure tissue, and the next mixture.
+
+        ``priors`` are the shares of `PLAIN` tissue. ``mixed`` is the weight of a flat density that
+        takes up mixed voxels and those of no tissue.
+        """
+        centres, spreads = (row.astype(np.float32)[:, None] for row in self)
+        offsets, span = values - centres, float(np.ptp(centres))
+        shares = np.exp(np.maximum(np.square(offsets) * (-0.5 / spreads**2), -30))
+        shares *= (priors + floor) / (2.5 * spreads)
+        shares *= np.square(priors.sum(axis=0)) / (shares.sum(axis=0) + mixed / span)
         total = shares.sum(axis=1) + 1e-6
-        offsets = values - self.centres.astype(np.float32)[:, None]
         move = np.einsum("kn,kn->k", shares, offsets) / total
         variance = np.einsum("kn,kn,kn->k", shares, offsets, offsets) / total - move**2
-        centres = self.centres + move
-        span = np.ptp(centres)
-        return Mixture(centres, np.sqrt(variance.clip((0.02 * span) ** 2, (0.2 * span) ** 2)))
+        spreads = np.sqrt(variance.clip((0.02 * span) ** 2, (0.2 * span) ** 2))
+        return shares, Mixture(self.centres + move, spreads)
 
-
-def first_mixture(levels: list[float]) -> Mixture:
-    """A wide mixture about rough brightnesses."""
-    gap = max(abs(levels[2] - levels[1]), 0.1 * max(levels[1:]))
-    return Mixture(np.array(levels), np.array([0.15 * np.ptp(levels), 0.4 * gap, 0.3 * gap]))
+    def fitted(self, values: Floats, priors: Floats, mixed: float) -> "Mixture":
+        """The mixture after a few rounds."""
+        mixture = self
+        for _ in range(4):
+            _, mixture = mixture.step(values, priors, mixed, T["cfloor"])
+        return mixture
 
 
 def fit_gains(
-    values: Floats,
-    points: Floats,
-    priors: Floats,
-    mixture: Mixture,
-    start: Raster,
-    nodes: tuple[Axis, ...],
+    values: Floats, points: Floats, priors: Floats, mixture: Mixture, start: Raster
 ) -> tuple[dict[str, Raster], Mixture]:
-    """The logarithm of a smooth and of a fine gain, from cells at ``points``, by EM.
+    """The logarithms of a smooth and of a fine gain, at the nodes of ``start``.
 
-    ``priors`` are the shares of `PLAIN` tissue. CSF is too dark or too varied to have a say.
+    ``values`` are cells at ``points``. Each tells how far it lies from GM or WM, as surely as it
+    is pure. CSF is too dark or too varied to have a say.
     """
-    index = [
-        np.rint((p - a.first) / a.step).astype(np.intp) for p, a in zip(points, nodes, strict=True)
-    ]
-    shape = tuple(axis.size for axis in nodes)
-    node = np.ravel_multi_index(index, shape, mode="clip")
-    logs, plain = np.log(np.maximum(values, 1e-3)), priors.sum(axis=0).clip(0, 1) ** 2
-    priors = priors + np.float32(T["floor"])
+    nodes, shape = start.axes, start.values.shape
+    node = _nearest(points, nodes)
+    logs = np.log(np.maximum(values, 1e-3))
 
-    def improve(
-        log_gain: Raster, mixture: Mixture, sigma: float, passes: int
-    ) -> tuple[Raster, Mixture]:
-        seen = log_gain.at(points)[0]
-        corrected = np.exp(logs - seen)
-        shares = mixture.shares(corrected, priors, T["mixed"]) * plain
-        mixture = mixture.refitted(corrected, shares)
-        centres = np.maximum(mixture.centres[1:], 1e-3)
-        grey, white = (
-            shares[1:] * np.asarray((centres / mixture.spreads[1:]) ** 2, np.float32)[:, None]
-        )
-        grey *= T["gw"]
-        weight = grey + white
-        left = (
-            weight * (logs - seen)
-            - grey * float(np.log(centres[0]))
-            - white * float(np.log(centres[1]))
-        )
+    def misfit(log_gain: Floats, mixture: Mixture) -> tuple[Floats, Floats, Mixture]:
+        """At each node, the weighted sum of the gains that its cells ask for, and the weight."""
+        left = logs - Raster(log_gain, nodes).at(points)[0]
+        (_, grey, white), mixture = mixture.step(np.exp(left), priors, T["mixed"], T["floor"])
+        centres = np.maximum(mixture.centres, 1e-3)
+        _, of_grey, of_white = ((centres / mixture.spreads) ** 2).tolist()
+        grey, white = T["gw"] * of_grey * grey, of_white * white
+        left = grey * (left - math.log(centres[1])) + white * (left - math.log(centres[2]))
         total, weight = (
-            np.bincount(node, row, np.prod(shape)).reshape(shape) for row in (left, weight)
+            np.bincount(node, row, math.prod(shape)).reshape(shape).astype(np.float32)
+            for row in (left, grey + white)
         )
-        sums = np.array([total + weight * log_gain.values, weight], np.float32)
-        if passes > 1:
-            field = smooth_fit(Raster(sums, nodes), sigma, passes)
-            return Raster(
-                field - np.average(field, weights=weight + 1e-9).astype(np.float32), nodes
-            ), mixture
-        sums[0] -= sums[1] * gains["smooth"].values
-        total, weight = Raster(sums, nodes).blurred(sigma).values
-        return Raster(
-            gains["smooth"].values + total / (weight + 0.1 * weight.max() + 1e-9), nodes
-        ), mixture
+        return total + weight * log_gain, weight, mixture
 
-    log_gain, gains = start.on(nodes), {}
+    smooth = start.values
     for _ in range(T["rounds"]):
-        log_gain, mixture = improve(log_gain, mixture, T["s0"], T["p0"])
-    gains["smooth"] = log_gain
+        total, weight, mixture = misfit(smooth, mixture)
+        # A strong gain has strong detail. In a weak one, detail would be anatomy.
+        strength = np.sqrt(np.cov(smooth.ravel(), aweights=weight.ravel() + 1e-9))
+        passes = int(np.clip(T["slope"] * strength, T["p0"], T["pmax"]))
+        smooth = smooth_fit(Raster(np.stack([total, weight]), nodes), T["s0"], passes)
+        smooth -= np.average(smooth, weights=weight + 1e-9)
+    fine = smooth
     for _ in range(2):
-        log_gain, _ = improve(log_gain, mixture, T["s1"], 1)
-    return gains | {"fine": log_gain}, mixture
+        total, weight, _ = misfit(fine, mixture)
+        sums = Raster(np.stack([total - weight * smooth, weight]), nodes).blurred(T["s1"]).values
+        fine = smooth + sums[0] / (sums[1] + T["reg"] * sums[1].max() + 1e-9)
+    return {"smooth": Raster(smooth, nodes), "fine": Raster(fine, nodes)}, mixture
 
 
-def fit_centres(values: Floats, priors: Floats, mixture: Mixture) -> Mixture:
-    """The mixture of single voxels, which are purer and noisier than cells."""
-    plain = priors.sum(axis=0).clip(0, 1) ** 2
-    priors = priors + np.float32(T["cfloor"])
-    for _ in range(4):
-        mixture = mixture.refitted(values, mixture.shares(values, priors, T["cmixed"]) * plain)
-    return mixture
+def _nearest(points: Floats, axes: tuple[Axis, ...]) -> np.ndarray:
+    pairs = zip(points, axes, strict=True)
+    index = [np.rint((along - axis.first) / axis.step).astype(np.intp) for along, axis in pairs]
+    return np.asarray(np.ravel_multi_index(index, [axis.size for axis in axes], mode="clip"))
 
 
-def pure_fluid(values: Floats, mixture: Mixture) -> float:
-    """CSF's brightness from voxels of the ventricles: the quartile that is least like tissue."""
-    csf, grey, _ = mixture.centres
-    if len(values) < 20:
-        return float(csf)
-    return float(np.quantile(values, T["q"] if csf < grey else 1 - T["q"]))
+def fit_centres(
+    voxels: Floats, priors: Floats, ventricles: Floats, mixture: Mixture
+) -> tuple[dict[str, Floats], Floats]:
+    """The centres by two estimators, and the spreads.
+
+    ``voxels`` are purer than cells. ``ventricles`` are the cells that the atlas puts there.
+    """
+    modes = mixture.fitted(voxels, priors, T["cmixed"])
+    means = mixture.fitted(voxels, priors, T["amixed"])
+    fluid = [modes.centres[0]] * 2
+    if len(ventricles) >= 20:
+        shares = np.array([T["q"], 0.4])
+        fluid = np.quantile(
+            ventricles, shares if fluid[0] < modes.centres[1] else 1 - shares
+        ).tolist()
+    centres = {
+        "ventricles": np.array([fluid[0], *modes.centres[1:]]),
+        "atlas": np.array([fluid[1], *means.centres[1:]]),
+    }
+    return centres, modes.spreads

@@ -46,12 +46,12 @@ def is_noisy(values: NDArray[Any]) -> bool:
 def find_background(image: NDArray[Any], valid: Mask | None = None) -> Background | None:
     """The background of an image or of a strided view of one, judged by its ``valid`` voxels.
 
-    It is a level, 0 or that of the image's edges, that many neighbouring voxels share far more
+    It is a level, that of the image's edges or 0, that many neighbouring voxels share far more
     closely than a scanner or a camera could. Air is noisy, and so is no background.
     """
     valid = np.isfinite(image) if valid is None else valid
     with np.errstate(over="ignore", invalid="ignore"):
-        for level in dict.fromkeys([0.0, _edge_level(image)]):
+        for level in dict.fromkeys([_edge_level(image), 0.0]):
             distance = np.where(valid, np.abs(image.astype(np.float32) - np.float32(level)), 0)
             if (found := _around(level, distance, valid)) is not None:
                 return found

@@ -1,0 +1,114 @@
+"""Brain mode against the truths: tissues, structures and the mask, on clean and on hard scans.
+
+    python benchmarks/anatomy.py [clean] [hard] [contrasts]
+
+The painted heads of `contrasts` are scored with the atlas that QUORUM_ATLAS names, which is built
+with `tools/build_atlas.py FOLDER --leave-out 01 08 13 --output FILE`.
+"""
+
+import os
+import sys
+from functools import partial
+from pathlib import Path
+from unittest import mock
+
+import hard_scans
+import numpy as np
+import real_scans
+from common import DATA, print_table
+from real_scans import NUCLEI, dice
+
+import napari_quorum as nq
+from napari_quorum.anatomy.brain import find_brain
+from napari_quorum.anatomy.structures import KINDS
+
+SCORED = ("ventricle", "hippocampus", "thalamus", "caudate", "putamen", "pallidum", "brainstem")
+DEEP = (*NUCLEI, 26, 58, 28, 60, 16)
+
+
+def score(subject):
+    """A default run's figures. Tissues are scored inside the truth, and structures everywhere."""
+    result = nq.segment(subject.scan)
+    if result.contrast is None:
+        return {}, result
+    labels, structures = np.asarray(result.labels), np.asarray(result.structures)
+    inside = subject.tissues > 0
+    ours, true = labels[inside], subject.tissues[inside]
+    figures = {"GM": dice(ours == 2, true == 2), "WM": dice(ours == 3, true == 3)}
+    figures["Held"] = np.mean(ours > 0)
+    figures["Mask"] = dice((labels > 0) | np.asarray(result.outliers), inside)
+    figures["Accuracy"] = np.mean((ours == true)[(ours > 0) & ~np.isin(structures[inside], DEEP)])
+    if subject.structures is not None:
+        figures["Nuclei as GM"] = np.mean(labels[np.isin(subject.structures, NUCLEI)] == 2)
+        either = (structures > 0) | (subject.structures > 0)
+        ours, true = structures[either], subject.structures[either]
+        for name in SCORED:
+            codes = KINDS[name].codes
+            figures[name.title()] = dice(np.isin(ours, codes), np.isin(true, codes))
+        figures["Structures"] = np.mean([figures[name.title()] for name in SCORED])
+    return figures, result
+
+
+def cells(scores, names):
+    """The mean of each figure, as text."""
+    return [
+        f"{np.mean([each[name] for each in scores]):.3f}"
+        if all(name in each for each in scores)
+        else ""
+        for name in names
+    ]
+
+
+def clean():
+    sets = {
+        "IBSR": real_scans.ibsr,
+        "FreeSurfer": real_scans.freesurfer,
+        "IXI": real_scans.ixi,
+        "BrainWeb": real_scans.brainweb,
+    }
+    scores = {title: [score(subject)[0] for subject in read()] for title, read in sets.items()}
+    for names, titles in (
+        (["GM", "WM", "Held", "Nuclei as GM"], list(sets)),
+        ([*map(str.title, SCORED), "Structures"], ["FreeSurfer", "IXI"]),
+        (["Accuracy", "Mask"], ["BrainWeb"]),
+    ):
+        print_table(["Scans", *names], [[title, *cells(scores[title], names)] for title in titles])
+
+
+def hard():
+    heads = [next(real_scans.brainweb()), next(real_scans.freesurfer())]
+    heads, rows = [hard_scans.upright(head) for head in heads], []
+    for title, spoil in hard_scans.CASES.items():
+        rows.append([title])
+        for head in heads:
+            figures, result = score(spoil(head))
+            stray = "" if result.contrast is None else np.count_nonzero(result.outliers)
+            ml = stray and stray * result.grid.voxel_ml
+            rows[-1] += [*cells([figures], ["GM", "WM"]), f"{ml or 0:.0f}"]
+    columns = [f"{head.name} {name}" for head in heads for name in ("GM", "WM", "outliers, mL")]
+    print_table(["Case", *columns], rows)
+
+
+def contrasts():
+    rows = []
+    for name in ("t1", "t2", "flair"):
+        result = nq.segment(DATA / f"scans/ms_patient07/{name}.nii.gz")
+        rows.append([name, result.contrast, *(f"{v.ml:.0f}" for v in result.volumes.values())])
+    print_table(["One patient's", "Seen as", "CSF, mL", "GM, mL", "WM, mL"], rows)
+
+    if "QUORUM_ATLAS" not in os.environ:
+        print("Left out: the painted heads, as QUORUM_ATLAS is not set.")
+        return
+    find = partial(find_brain, atlas_file=Path(os.environ["QUORUM_ATLAS"]))
+    names, rows = ["GM", "WM", "Structures", "Mask"], []
+    with mock.patch("napari_quorum.engine.ensemble.find_brain", find):
+        for contrast in hard_scans.PAINTS:
+            runs = [score(hard_scans.painted(number, contrast)) for number in ("01", "08", "13")]
+            seen = ", ".join(sorted({str(result.contrast) for _, result in runs}))
+            rows.append([contrast, seen, *cells([figures for figures, _ in runs], names)])
+    print_table(["Painted as", "Seen as", *names], rows)
+
+
+if __name__ == "__main__":
+    for part in sys.argv[1:] or ["clean", "hard", "contrasts"]:
+        {"clean": clean, "hard": hard, "contrasts": contrasts}[part]()
