@@ -1,6 +1,7 @@
 """What brain mode adds to a saved run and to a study."""
 
 import csv
+import gc
 import shutil
 import subprocess
 
@@ -10,8 +11,11 @@ import numpy as np
 import pytest
 
 import napari_quorum as nq
+from napari_quorum.cohort.jobs import plan_jobs
 from napari_quorum.cohort.review import Study
+from napari_quorum.cohort.run import run_cohort
 from napari_quorum.io.write import write_image
+from napari_quorum.preparation.scan import Scan
 
 SCAN, TRUTH, _ = nq.samples.brain(3)
 MEMBERS = ["mfcm", "sfcm"]
@@ -117,3 +121,17 @@ def test_corrections_outlast_any_rerun(is_outside_edit, study, out, table):
     assert (nq.load(out / "sub-01/anat/sub-01_dseg.nii.gz").data[changed] == 1).all()
     assert table()[name]["verdict"] == "pass"
     assert int(table()[name]["corrected"]) >= changed.sum() > 100
+
+
+def test_memory_does_not_grow_with_the_scans(nifti, out):
+    def count_volumes(outcome):
+        assert outcome.status == "done"
+        held.append(sum(type(one) in (nq.Volume, Scan) for one in gc.get_objects()))
+
+    jobs, held = plan_jobs([nifti(f"{i}.nii", SCAN.data, SCAN.affine) for i in range(3)]), []
+    gc.disable()  # as it nearly is, among few objects that are large
+    try:
+        run_cohort(jobs, out, nq.Settings(members=["fcm"]), on_outcome=count_volumes)
+    finally:
+        gc.enable()
+    assert held[0] == held[2]

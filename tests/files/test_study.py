@@ -167,7 +167,7 @@ def test_scans_are_compared_with_their_own_kind(tmp_path):
         "plain0",
         "sub-1_T1w",
     }
-    assert flags["noisy0"] == "It is noisy for this study (noise: 10.0%, against 5.0%)."
+    assert flags["noisy0"] == "It is noisy: noise 10.0%, against the study's 5.0%."
 
 
 def test_the_outlier_is_flagged_first_and_red(tmp_path):

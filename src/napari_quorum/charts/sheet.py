@@ -26,7 +26,7 @@ _REGIONS = {k: palette.REGION_COLORS[k] for k in (HEALTHY, UNHEALTHY)} | {CORREC
 _DOUBT = {"Mild": (HEALTHY, "HDR"), "Strong": (UNHEALTHY, "UDR")}
 _FILLS = {
     "labels": ("Labels", dict(enumerate(palette.CLASS_COLORS, 1)), 0.55),
-    "regions": ("Doubt", _REGIONS, 0.8),
+    "regions": ("Doubt", _REGIONS, 0.55),
 }
 """By map: the title of its tiles, the colour of each value, and their opacity."""
 

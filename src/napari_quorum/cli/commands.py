@@ -1,5 +1,6 @@
 """What each command does. Only ``view`` and ``demo`` import napari, and only to open it."""
 
+import csv
 import os
 import sys
 from argparse import Namespace
@@ -73,7 +74,9 @@ def segment(options: Namespace) -> int:
         )
     if not options.quiet:
         summary = ", ".join(f"{count} {status}" for status, count in counts.items())
-        print(f"{summary}; see {Path(options.out, PAGE)} and {TABLE}")
+        with absolute(Path(options.out, TABLE)).open(encoding="utf-8-sig", newline="") as table:
+            flagged = sum(bool(row["flags"]) for row in csv.DictReader(table))
+        print(f"{summary}; {flagged} flagged; see {Path(options.out, PAGE)} and {TABLE}")
     return 1 if counts["failed"] else 0
 
 

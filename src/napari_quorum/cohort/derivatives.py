@@ -19,6 +19,14 @@ from napari_quorum.store.record import Record, map_files, open_record
 
 _PROGRAM = "napari-quorum"
 _IGNORED = ("/sub-*_*", TABLE, CHART, PAGE, LEDGER)
+_TITLES = {
+    "labels": "The ensemble's consensus, with any corrections",
+    "fractions": "The tissue's share of each voxel",
+    "mask": "The voxels that were segmented or set apart",
+    "structures": "Structures, under FreeSurfer's codes",
+    "outliers": "Voxels that fit no tissue, or were given as lesions",
+    "corrected": "The scan without its gain, inside the mask",
+}
 _STANDARD = {"GM": (1, "Gray Matter"), "WM": (2, "White Matter"), "CSF": (3, "Cerebrospinal Fluid")}
 """BIDS's own index and name of each tissue."""
 
@@ -63,7 +71,8 @@ def export(run: Path) -> None:
         files = map_files(record) if record["storage"] == "nifti" else {}
         for key, ending, sidecar, table in _derivatives(record, name):
             if key in files:
-                _copy(run / files[key], f"{start}_{ending}", sidecar, table)
+                about = {"Description": _TITLES[key.partition("/")[0]], "SpatialReference": "orig"}
+                _copy(run / files[key], f"{start}_{ending}", about | sidecar, table)
 
 
 def _derivatives(record: Record, name: BidsName) -> Iterator[tuple[str, str, dict[str, Any], Any]]:

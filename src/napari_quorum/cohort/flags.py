@@ -31,14 +31,14 @@ class Check(NamedTuple):
 _SIZE, _SHARES = "Its size is unusual", "Its tissues are out of proportion"
 CHECKS = {
     "intracranial mL": Check("intracranial mL", ",.0f", 1.35, _SIZE, _SIZE),
-    "brain share": Check("brain / intracranial", ".0%", 1.12, "Its mask may be tight", _SHARES),
-    "GM/WM": Check("GM / WM", ".2f", 1.3, _SHARES, _SHARES),
+    "brain share": Check("brain share", ".0%", 1.12, "Its mask may be tight", _SHARES),
+    "GM/WM": Check("GM/WM", ".2f", 1.3, _SHARES, _SHARES),
     "UDR": Check("strong disagreement", ".1%", 1.5, "The members disagree unusually often"),
     "CJV": Check("CJV", ".2f", 1.18, "Its tissues are hard to tell apart"),
     "noise": Check("noise", ".1%", 1.6, "It is noisy", "It looks smoothed"),
     "sharpness": Check("sharpness", ".3f", 1.2, low="It is blurred"),
     "ghosting": Check("ghosting", ".1%", 0.015, "It may show motion"),
-    "atlas_fit": Check("atlas fit", ".2f", 0.04, low="The atlas fits it less well"),
+    "atlas_fit": Check("atlas fit", ".2f", 0.04, low="The atlas fits it badly"),
     "cut_edge": Check("WM at the mask's edge", ".1%", 0.015, "Part of the brain may be cut off"),
 }
 
@@ -66,8 +66,9 @@ def compare_with_cohort(rows: Mapping[str, Row]) -> dict[str, tuple[list[str], f
                     worst[name] = max(worst[name], departure := abs(value - middle) / limit)
                     if departure > 1:
                         flags[name].append(
-                            f"{meaning} for this study ({check.title}: "
-                            f"{rows[name][key]:{check.form}}, against {median:{check.form}})."
+                            f"{meaning}: {check.title} "
+                            f"{rows[name][key]:{check.form}}, against the study's "
+                            f"{median:{check.form}}."
                         )
     return {name: (flags[name], worst[name]) for name in rows}
 

@@ -63,7 +63,7 @@ def _columns(rows: list[Row]) -> list[Column]:
         unit = "mL" if any(row.get(f"{name} mL") for row in rows) else "voxels"
         columns[f"{name} {unit}"] = f"{name}, {unit}", ".3g"
     columns |= {key: (check.title, check.form) for key, check in CHECKS.items()}
-    columns |= {key: (key, ".3g") for key in ("SNR", "CNR")}
+    columns |= {key: (key, ".2f") for key in ("SNR", "CNR")}
     columns |= {key: (key, ".3f") for key in keys if key.endswith(" Dice")}
     return [Column(key, t[0].upper() + t[1:], form) for key, (t, form) in columns.items()]
 

@@ -1,5 +1,6 @@
 """Run a cohort's jobs, here or on the workers of a Dask cluster."""
 
+import gc
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -122,6 +123,7 @@ def run_job(
         from napari_quorum.store.save import save_result
 
         check_place(folder, overwrite := overwrite or is_same, inputs)
+        gc.collect()  # the last scan's cycles hold whole volumes, which the collector cannot tell
         result, truth = _segment(job, settings, progress)
         result = _with_earlier_corrections(result, folder)
         save_result(result, folder, overwrite=overwrite, progress=progress, truth=truth, job=mark)
