@@ -20,7 +20,7 @@ def errors_in_ball(errors, scored, voxel, radii):
 
 
 def places_against_chance(result, errors, scored):
-    """The errors in balls of the ten top places' volumes: around them, over around random voxels."""
+    """The errors in balls as large as the ten top places: around them, over around any voxel."""
     rng, voxels, found, usual = np.random.default_rng(0), np.argwhere(scored), 0, 0
     for place in result.places(10):
         radii = np.cbrt(750 / np.pi * place.ml) / np.array(result.grid.spacing)

@@ -38,6 +38,7 @@ print(sorted(names))
 
 def test_a_later_process_compiles_nothing():
     warm_up()
+    nq.combine([np.eye(2, dtype="u1")] * 2, rule="staple")
     assert subprocess.check_output([sys.executable, "-c", VARIED_RUNS], text=True).strip() == "[]"
 
 

@@ -4,6 +4,7 @@ import inspect
 import itertools
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,7 @@ def read_inputs(
     mask: Any = None,
     strokes: Any = None,
     lesions: Any = None,
+    align_channels: bool = False,
     covariates: Mapping[str, Any] | None = None,
 ) -> tuple[Inputs, tuple[Path, ...]]:
     """The arguments of `segment` as arrays, and the files among them."""
@@ -29,6 +31,9 @@ def read_inputs(
     is_bare = not any(
         isinstance(one, str | os.PathLike | Volume) or hasattr(one, "dataobj") for one in images[:1]
     )
+    if align_channels and images:
+        first, *others = map(as_volume, images)
+        images = [first, *(_aligned(other, first) for other in others)]
     channels = as_channels(images, spacing, channel_axis)
     grid, wants_brain = channels[0].grid, isinstance(mask, str) and mask == "brain"
     rows = {name: _rows(given, grid) for name, given in (covariates or {}).items()}
@@ -52,6 +57,16 @@ def read_inputs(
 
 INPUTS = tuple(inspect.signature(read_inputs).parameters)[1:]
 """The options that `read_inputs` takes."""
+
+
+def _aligned(channel: Volume, scan: Volume) -> Volume:
+    try:
+        line_up(channel, scan.grid, "channel")
+    except ValueError:
+        from napari_quorum.anatomy.align import align_rigidly
+
+        return replace(channel, data=align_rigidly(channel, scan), grid=scan.grid, coarser=())
+    return channel
 
 
 def _rows(covariate: Any, grid: Grid) -> list[Any]:

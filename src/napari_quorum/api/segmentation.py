@@ -30,6 +30,7 @@ def segment(
     channel_axis: int | None = None,
     strokes: Any = None,
     lesions: Any = None,
+    align_channels: bool = False,
     covariates: Mapping[str, Any] | None = None,
     settings: Settings | None = None,
     progress: Progress | None = None,
@@ -55,6 +56,8 @@ def segment(
         Like a mask, with class numbers where the user has painted them and 0 elsewhere.
     lesions
         Like a mask: voxels to set apart. They get the label 0, and have no say in any fit.
+    align_channels
+        Whether to align further channels on other grids to the first, rigidly.
     covariates
         Further images by name, each one image or a list, for classifiers of your own. "prior", a
         probability map for each class, guides the built-in ones too.
@@ -75,6 +78,7 @@ def segment(
         mask=mask,
         strokes=strokes,
         lesions=lesions,
+        align_channels=align_channels,
         covariates=covariates,
     )
     result = _run(inputs, files, _of_classifiers(settings), progress or _quietly)

@@ -1,7 +1,7 @@
 """Give the members anatomy: the atlas's gains, centres and priors in place of the image's own."""
 
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 
@@ -22,7 +22,7 @@ class BrainCalibration(Calibration):
     def __init__(self, found: Survey, brain: Brain) -> None:
         if PENALTY in found.scan.covariates:
             raise ValueError("Brain mode has the atlas as its prior; use contrast=None with yours.")
-        self._brain, self._penalties = brain, cache(self._against_csf)
+        self._brain, self._penalties = brain, cache(partial(_against_csf, brain))
         super().__init__(found, 3)
 
     def start(self, prepared: Prepared, m: float, n_classes: int) -> Model:
@@ -59,11 +59,6 @@ class BrainCalibration(Calibration):
         weights = unit, unit * (assumptions.prior_weight or 0)
         return Prior(self._penalties(assumptions.warp or "fine"), weights)
 
-    def _against_csf(self, warp: str) -> Field:
-        field = self._brain.penalties(warp)
-        sets = field.nodes.reshape(2, 3, -1)
-        return Field(field.grid, (sets[:, 1:] - sets[:, :1]).reshape(4, -1))
-
     def _find_gain(self, gain: str) -> Correction:
         field, n = self._brain.gains[gain], len(self.scan.channels)
         own = Field(field.grid, np.vstack([field.nodes, *[np.ones_like(field.nodes)] * (n - 1)]))
@@ -84,3 +79,9 @@ class BrainCalibration(Calibration):
 
     def _discount_mixtures(self, prepared: Prepared) -> None:
         discount(prepared.sample, self._known(prepared, "ventricles"))
+
+
+def _against_csf(brain: Brain, warp: str) -> Field:
+    field = brain.penalties(warp)
+    sets = field.nodes.reshape(2, 3, -1)
+    return Field(field.grid, (sets[:, 1:] - sets[:, :1]).reshape(4, -1))

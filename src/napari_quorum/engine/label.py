@@ -96,14 +96,14 @@ class FittedEnsemble:
         (gains,) = self._map(make, [(len(self.channels), np.float32)], [])
         return 1 + (gains[0] if len(gains) == 1 else gains)
 
-    def corrected_image(self) -> Array:
-        """The voxels outside the mask are as they were."""
+    def corrected_image(self, gain: Array) -> Array:
+        """Divided by the `gain_field`. The voxels outside the mask are as they were."""
         data = [channel.data for channel in self.channels]
         image = (data[0] if len(data) == 1 else np.stack(data)).astype(np.float32)
         if not self.correction.zero.any():
-            return image / self.gain_field()
+            return image / gain
         zero = self.correction.zero.astype(np.float32).reshape(-1, *[1] * (image.ndim - 1))
-        return (image - zero) / self.gain_field() + zero
+        return (image - zero) / gain + zero
 
     def _by_class(self, make: Callable[..., Any], of: Any, members: Sequence[Fit]) -> Array:
         kind = len(members[0].model.centers), np.float32

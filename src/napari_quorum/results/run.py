@@ -355,7 +355,7 @@ class Run:
         """The image divided by `gain_field` inside the mask, in the input's units."""
         if "corrected" in self.kept:
             return self.kept["corrected"]
-        return self._need_fit("corrected image").corrected_image()
+        return self._need_fit("corrected image").corrected_image(self.gain_field())
 
     def _need_fit(self, what: str) -> "FittedEnsemble":
         if self.fitted is None:
