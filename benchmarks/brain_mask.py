@@ -1,7 +1,7 @@
-"""The brain mask's Dice and time, and the tissue volumes that follow from it."""
+"""The brain mask's Dice: by the atlas on heads, and by intensities on single slices."""
 
 import numpy as np
-from common import BRAINWEB_HEAD, BRAINWEB_TRUTH, DATA, kmeans, print_table, seconds
+from common import BRAINWEB_HEAD, BRAINWEB_TRUTH, DATA, print_table
 
 import napari_quorum as nq
 from napari_quorum import samples
@@ -11,8 +11,6 @@ def heads(scan, truth):
     """(title, image, spacing, contrast, reference)"""
     brain, mm = truth > 0, (1, 1, 1)
     yield "BrainWeb T1", scan, mm, "T1", brain
-    colin = (nq.load(DATA / f"scans/t1_{part}_colin27.nii.gz").data for part in ("head", "brain"))
-    yield "Colin27 T1", next(colin), mm, "T1", next(colin) > 0
 
     sigma = 0.085 * np.median(scan[truth == 3])
     worse = samples.add_rician_noise(samples.add_gain(scan, 0.4, mask=brain), sigma)
@@ -32,20 +30,8 @@ def main():
     rows = []
     for title, image, spacing, contrast, reference in heads(head.data, truth):
         mask = nq.brain_mask(image, spacing=spacing, contrast=contrast)
-        rows.append([title, f"{2 * (mask & reference).sum() / (mask.sum() + reference.sum()):.3f}"])
+        rows.append([title, f"{2 * (mask & reference).sum() / (mask.sum() + reference.sum()):.4f}"])
     print_table(["Scan", "Dice"], rows)
-
-    rows = []
-    for label, (name, volume) in enumerate(nq.segment(head, contrast="T1").volumes.items(), 1):
-        true = np.count_nonzero(truth == label) * head.grid.voxel_ml
-        rows.append([name, f"{volume.ml:.0f}", f"{true:.0f}", f"{volume.ml / true - 1:+.1%}"])
-    print_table(["Tissue", "mL", "True mL", "Error"], rows)
-
-    ours = seconds(lambda: nq.brain_mask(head), 3)
-    peer = seconds(lambda: kmeans(head.data[truth > 0]), 3)
-    print_table(
-        ["Call", "Seconds", "× KMeans"], [["brain_mask", f"{ours:.2f}", f"{ours / peer:.2f}"]]
-    )
 
 
 if __name__ == "__main__":

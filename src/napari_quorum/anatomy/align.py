@@ -8,8 +8,9 @@ from napari_quorum.anatomy.survey import spacing_of
 from napari_quorum.core.arrays import Floats
 from napari_quorum.core.volume import Volume
 
-_LEVELS = ((5.0, 10.0), (2.5, 6.0), (1.2, 4.0))
-"""In mm: the blur, and how far apart the fixed scan is read."""
+_LEVELS = ((5.0, 10.0), (2.5, 6.0), (0.0, 3.0))
+"""In mm: the blur, and how far apart the fixed scan is read. Any blur mixes tissues into
+values that suggest others, so the last level has none."""
 _BINS = 16
 _LEAST_FIT = 0.3
 
@@ -35,7 +36,7 @@ def align_rigidly(moving: Volume, fixed: Volume) -> Floats:
         points, shares = _probes(guide, sigma, apart, centre)
         for _ in range(30):
             before, maps = maps, step(blurred, points, shares, maps, "rigid")
-            if np.abs((maps - before) * REACH).max() < 0.01 * sigma:
+            if np.abs((maps - before) * REACH).max() < 0.02 + 0.01 * sigma:
                 break
         fits = [_fit(blurred, points, shares, each) for each in maps]
         maps = maps[[np.argmax(fits)]]

@@ -1,23 +1,23 @@
 """Find the brain in a scan: its contrast, mask, gain, tissues and structures."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from napari_quorum.anatomy import cranium
 from napari_quorum.anatomy.atlas import CLASSES, FILE, INSIDE, Atlas, Warp
 from napari_quorum.anatomy.contrast import CONTRAST, possible_contrasts
-from napari_quorum.anatomy.cranium import Outline, ceiling_of, inside_skull
+from napari_quorum.anatomy.cranium import Outline, inside_skull
 from napari_quorum.anatomy.likeness import Likeness, mix, tissue_levels
 from napari_quorum.anatomy.parcels import Parcels, likeliest
-from napari_quorum.anatomy.penalties import Penalties, penalties_of
+from napari_quorum.anatomy.penalties import Levels, Penalties, penalties_of
 from napari_quorum.anatomy.pose import Pose, find_pose, is_stripped
-from napari_quorum.anatomy.raster import Raster, blocks_of, cut
+from napari_quorum.anatomy.region import Region
 from napari_quorum.anatomy.registration import warp_coarsely, warp_finely
-from napari_quorum.anatomy.survey import NoBrainError, Survey, noise_ceiling
-from napari_quorum.anatomy.tissues import PLAIN, Mixture, fit_centres, fit_gains
+from napari_quorum.anatomy.survey import NoBrainError, Survey
+from napari_quorum.anatomy.tissues import PLAIN, fit_tissues
 from napari_quorum.core.arrays import Array, Floats, Integers
 from napari_quorum.core.blocks import in_threads
 from napari_quorum.core.progress import Progress
@@ -30,6 +30,7 @@ _MOST_TURN = 55
 """In degrees. A head that lies further from its header's axes is taken to be misfiled."""
 
 _AT_ONCE = 2**15
+"""Cells whose shares fit a processor's cache."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,14 +89,8 @@ def find_brain(
     contrast = CONTRAST.check("contrast", contrast)
     reached = partial(progress, "Finding the brain")
     reached(0)
-    survey = Survey.of(scan, mask, lesions)
-    atlas, rough = Atlas.load(atlas_file), survey.rough()
-    pose = find_pose(atlas, rough, partial(reached, 0.1))
-    if pose.fit < _LEAST_POSE_FIT:
-        raise NoBrainError("the atlas of the human brain fits nothing in it")
-    if pose.outside > _MOST_OUTSIDE:
-        raise NoBrainError("it covers too little of a brain")
-    stripped = is_stripped(atlas, rough, pose, survey.usual)
+    survey, atlas = Survey.of(scan, mask, lesions), Atlas.load(atlas_file)
+    pose, stripped = _place(atlas, survey, partial(reached, 0.1))
 
     # From here on a mm is the atlas's, so that a small head is treated as a large one is.
     survey = survey.zoomed(1 / pose.scale)
@@ -108,48 +103,31 @@ def find_brain(
     reached(0.5)
     box = warp.box_around(atlas.nearness(INSIDE, 3), 0.2, survey.axes)
     survey, cells, known = survey.cut(box), cells.cut(box), known.cut(box)
-    region = _Region(atlas, warp, survey, cells, known)
-    (log_gains, centres, spreads), (warp, brightness) = in_threads(
+    region = Region.of(atlas, warp, survey, cells, known)
+    tissues, (warp, brightness) = in_threads(
         [
-            partial(region.fit_tissues, likeness),
+            partial(fit_tissues, atlas, region, likeness),
             partial(warp_finely, atlas, cells, known, warp, likeness),
         ]
     )
+    warp.refine(region.points, cells.axes)
 
     reached(0.75)
-    gain = np.exp(log_gains["smooth"].on(cells.axes).values)
-    corrected = Raster(cells.values / gain, cells.axes)
-    warp.refine(region.points, cells.axes)
-    pure, unit = centres["ventricles"], survey.unit
-    spread = float(spreads[1:].mean() * unit)
-
-    def describe(part: Integers) -> tuple[Array, ...]:
-        shares = atlas.at(region.points.reshape(3, -1).take(part, axis=1))
-        return (
-            inside_skull(corrected.values.take(part), shares, pure),
-            (5 * mix(PLAIN.sum(axis=0), shares) - 3.5).clip(0, 1),
-            penalties_of(shares, brightness * unit, pure * unit, spread),
-            likeliest(shares, region.by_ventricle.take(part)),
-        )
-
-    parts = np.array_split(region.chosen, len(region.chosen) // _AT_ONCE + 1)
-    described = zip(*in_threads([partial(describe, part) for part in parts]), strict=True)
-    inside, plain, penalties, kinds = (np.concatenate(rows, axis=-1) for rows in described)
+    gain, unit = np.exp(tissues.log_gains["smooth"].on(cells.axes).values), survey.unit
+    centres = {name: values * unit for name, values in tissues.centres.items()}
+    levels = Levels(
+        centres["ventricles"], float(tissues.spreads[1:].mean() * unit), brightness * unit
+    )
+    chances, plain, penalties, kinds = _describe(atlas, region, cells.values / gain * unit, levels)
 
     reached(0.9)
-    grid = survey.grid(cells.axes)
-    chance = Raster(np.maximum(region.spread(inside), region.core), cells.axes)
-    inside = chance.blurred(cranium.T["sigma"]).values
-    ceiling = gain * ceiling_of(corrected, inside, pure, spreads) * unit + survey.zero
-    depth = region.near - 0.05 + region.core if stripped else 1 + inside - cranium.T["level"]
-    rows = Field(grid, np.array([depth, ceiling], np.float32).reshape(2, -1))
-    outline = Outline(rows, None, None)
-    if stripped:
-        outline = Outline(rows, survey.background, region.floor(float(pure.min())))
+    grid, canonical = survey.grid(cells.axes), scan.grid.to_canonical(scan.data)
     (drawn, outliers), parcels = in_threads(
         [
-            partial(outline.draw, scan.grid.to_canonical(scan.data), mask, lesions),
-            partial(Parcels.of, grid, region.chosen, kinds, region.points[2]),
+            lambda: Outline.of(region, tissues, gain, chances, stripped).draw(
+                canonical, mask, lesions
+            ),
+            lambda: Parcels.of(grid, region.chosen, kinds, region.points[2]),
         ]
     )
     reached(1)
@@ -165,97 +143,44 @@ def find_brain(
         offset=survey.zero,
         gains={
             name: Field(survey.grid(log_gain.axes), np.exp(-log_gain.values).reshape(1, -1))
-            for name, log_gain in log_gains.items()
+            for name, log_gain in tissues.log_gains.items()
         },
-        centres={name: values * unit for name, values in centres.items()},
-        spreads=spreads * unit,
+        centres=centres,
+        spreads=tissues.spreads * unit,
         weights=Field(grid, (region.spread(plain) * region.usable).reshape(1, -1)),
         parcels=parcels,
         penalties=Penalties(
-            (atlas.path, atlas.ventricles),
-            warp,
-            cells.axes,
-            grid,
-            region.chosen,
-            penalties,
-            brightness * unit,
-            pure * unit,
-            spread,
+            (atlas.path, atlas.ventricles), warp, cells.axes, grid, region.chosen, penalties, levels
         ),
     )
 
 
-class _Region:
-    """The cells of a box that may be brain, and where they lie in the atlas."""
+def _place(atlas: Atlas, survey: Survey, tick: Callable[[], object]) -> tuple[Pose, bool]:
+    """The atlas's pose, and whether the scan is stripped."""
+    rough = survey.rough()
+    pose = find_pose(atlas, rough, tick)
+    if pose.fit < _LEAST_POSE_FIT:
+        raise NoBrainError("the atlas of the human brain fits nothing in it")
+    if pose.outside > _MOST_OUTSIDE:
+        raise NoBrainError("it covers too little of a brain")
+    return pose, is_stripped(atlas, rough, pose, survey.usual)
 
-    def __init__(
-        self, atlas: Atlas, warp: Warp, survey: Survey, cells: Raster, known: Raster
-    ) -> None:
-        self.atlas, self.survey, self.cells = atlas, survey, cells
-        self.points = warp.points(cells.axes)
-        sparse = cut(cells.axes, [slice(None, None, 2)] * 3)
-        rough = self.points[:, ::2, ::2, ::2]
-        nearness = (
-            atlas.nearness(INSIDE, 3),
-            atlas.nearness((*INSIDE, "vein"), 4),
-            atlas.nearness(("ventricle",), 5),
+
+def _describe(atlas: Atlas, region: Region, corrected: Floats, levels: Levels) -> list[Array]:
+    """Of each chosen cell: its chance of lying inside, its weight, penalties and structures."""
+
+    def describe(cells: Integers) -> tuple[Array, ...]:
+        shares = atlas.at(region.points_of(cells))
+        return (
+            inside_skull(corrected.take(cells), shares, levels.centres),
+            (5 * mix(PLAIN.sum(axis=0), shares) - 3.5).clip(0, 1),
+            penalties_of(shares, levels),
+            likeliest(shares, region.by_ventricle.take(cells)),
         )
-        shares = Raster(np.stack([each.at(rough)[0] for each in nearness]), sparse).on(cells.axes)
-        self.near, self.core = shares.values[0], (20 * shares.values[1] - 18.5).clip(0, 1)
-        self.by_ventricle = shares.values[2]
-        self.chosen = np.flatnonzero(self.near > 0.05)
-        self.usable = (known.values > 0.5) & (cells.values != 0)
-        if survey.mask is not None:
-            self.usable &= survey.means(survey.mask).values > 0.9
 
-    def spread(self, values: Floats) -> Floats:
-        """The whole box, from values of the chosen cells."""
-        box = np.zeros(self.near.size, np.float32)
-        box[self.chosen] = values
-        return box.reshape(self.near.shape)
-
-    def fit_tissues(
-        self, likeness: Likeness
-    ) -> tuple[dict[str, Raster], dict[str, Floats], Floats]:
-        """The logarithms of the gains, the centres and the spreads."""
-        axes, points = self.cells.axes, self.points.reshape(3, -1)
-        few = np.flatnonzero((self.near > 0.5) & self.usable)
-        if len(few) < 1000:
-            raise NoBrainError("too little of it lies in the mask")
-        ventricles = self.atlas.nearness(("ventricle",), 0)
-        few = few[:: len(few) // 60_000 + 1]
-        index = np.unravel_index(few, self.near.shape)
-        where = np.array([a.places[i] for a, i in zip(axes, index, strict=True)], np.float32)
-        priors = PLAIN @ self.atlas.at(points.take(few, axis=1))
-        log_gains, mixture = fit_gains(
-            self.cells.values.take(few),
-            where,
-            priors,
-            Mixture.about(tissue_levels(likeness.brightness)),
-            likeness.log_gain.on(blocks_of(axes, [max(round(6 / a.step), 1) for a in axes])),
-        )
-        inverse = np.exp(-log_gains["smooth"].at(where)[0])
-        voxels = self.survey.scaled(self.survey.one_each(self.survey.sample)[index]) * inverse
-        core = ventricles.at(points.take(few, axis=1))[0] > 0.6
-        fluid = (self.cells.values.take(few) * inverse)[core]
-        return log_gains, *fit_centres(voxels, priors, fluid, mixture)
-
-    def floor(self, darkest: float) -> float | None:
-        """The value that a stripped brain's rim passes, and noise, ghosts and ringing do not.
-
-        It is None where the background is clean. ``darkest`` is the darkest tissue's centre.
-        """
-        survey, background = self.survey, self.survey.background
-        values = survey.one_each(survey.sample).astype(np.float32)
-        signal = np.isfinite(values)
-        floor = survey.zero + 0.5 * darkest * survey.unit
-        if background is not None:
-            signal &= background.excludes(values)
-            stray = signal & ((self.near < 0.01) | ((self.near < 0.5) & (values < floor)))
-            if not background.tolerance and stray.sum() < 0.05 * signal.sum():
-                return None
-        far = values[signal & (self.near < 0.01)]
-        return max(floor, noise_ceiling(far)) if len(far) > 0.02 * values.size else floor
+    parts = np.array_split(region.chosen, len(region.chosen) // _AT_ONCE + 1)
+    described = in_threads([partial(describe, cells) for cells in parts])
+    return [np.concatenate(rows, axis=-1) for rows in zip(*described, strict=True)]
 
 
 def _contrast(name: str, stated: str, likeness: Likeness, pose: Pose, stripped: bool) -> str:

@@ -7,7 +7,7 @@ by s. All are bounded, so that a cavity or a swollen ventricle is still CSF.
 import math
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,93 +19,62 @@ from napari_quorum.kernels.fields import Field, FieldGrid
 
 WARPS = ("affine", "coarse", "fine")
 
-T: dict[str, Any] = {
-    "kw": 0.7,
-    "kc": 1.0,
-    "ew": 0.03,
-    "ec": 0.05,
-    "bw": -0.02,
-    "bc": -0.04,
-    "kn": 0.7,
-    "bn": 0.3,
-    "local": 1.0,
-    "en": 0.01,
-    "tau": 0.03,
-    "wall": 1.0,
-    "rimw": 1.0,
-    "rimc": 0.5,
-    "rimt": 0.05,
-    "rimg": 0.01,
-    "kb": 0.02,
-    "bb": 0.05,
-    "stem": 3.0,
-    "pall": 2.0,
-    "thal": 1.0,
-    "put": 1.0,
-    "caud": 1.0,
-    "kh": 0.15,
-    "bh": 0.0,
-    "pial": 0.16,
-    "near": 20.0,
-    "lo": -0.7,
-    "hi": 2.0,
-}
+_NUCLEI = ("accumbens", "caudate", "putamen", "pallidum", "thalamus", "diencephalon")
+_GROUPS = table(*map(of_tissue, (CSF, GM, WM)), _NUCLEI, ["brainstem"], OUTER)
+# The pallidum is small, and shows no edge against WM, so a warp leaves its prior too faint.
+_GROUPS[3, CLASSES.index("pallidum")] = 2
 
-NUCLEI = ("accumbens", "caudate", "putamen", "pallidum", "thalamus", "diencephalon")
 
-_GROUPS = table(
-    *map(of_tissue, (CSF, GM, WM)),
-    NUCLEI,
-    ["brainstem"],
-    OUTER,
-    ["cerebellum"],
-    ["hippocampus", "amygdala"],
-)
+class Levels(NamedTuple):
+    """A scan's corrected intensities."""
+
+    centres: Floats
+    """Of CSF, GM and WM."""
+    spread: float
+    """Of GM and WM."""
+    classes: Floats
+    """The brightness of each class of the atlas."""
 
 
 def _log_odds(a: Floats, b: Floats, floor: float) -> Floats:
     return np.log((a + floor) / (b + floor))
 
 
-def penalties_of(shares: Floats, brightness: Floats, centres: Floats, spread: float) -> Floats:
+def penalties_of(shares: Floats, levels: Levels) -> Floats:
     """(6, n) from the classes' shares: the firm penalties of CSF, GM and WM, then the cortical."""
-    csf_level, grey_level, white_level = centres.tolist()
+    csf_level, grey_level, white_level = levels.centres.tolist()
     gap = white_level - grey_level
     # Where each class lies on a scale from GM, 0, to WM, 1.
-    whiteness = 1 + (brightness - brightness[CLASSES.index("white")]) / (gap or 1e-6)
-    groups = _GROUPS.copy()
-    groups[3] *= 1 + (np.array([T["pall"], T["thal"], T["put"], T["caud"]]) - 1) @ table(
-        ["pallidum"], ["thalamus"], ["putamen"], ["caudate"]
-    )
-    rows = np.vstack([groups, groups[3] * whiteness.clip(-0.5, 1.2)], dtype=np.float32)
-    csf, grey, white, nuclei, stem, outer, cerebellum, limbic, tint = rows @ shares
-    to_white, to_fluid = 2 * gap**2, 2 * (grey_level - csf_level) ** 2
+    whiteness = 1 + (levels.classes - levels.classes[CLASSES.index("white")]) / (gap or 1e-6)
+    rows = np.vstack([_GROUPS, _GROUPS[3] * whiteness.clip(-0.5, 1.2)], dtype=np.float32)
+    csf, grey, white, nuclei, stem, outer, tint = rows @ shares
     csf += outer
+    # Either moves its threshold with GM by a whole gap.
+    to_white, to_fluid = 2 * gap**2, 2 * (grey_level - csf_level) ** 2
     out = np.zeros((6, len(csf)), np.float32)
 
+    # In a nucleus the threshold starts halfway from its own brightness to WM's, and then follows
+    # the atlas. The brainstem is WM, and dura, marrow and fat are not.
     deep = np.minimum(nuclei / (grey + 0.02), 1)
-    shift = (
-        T["local"] * tint / (2 * nuclei + 1e-4)
-        + T["kn"] * _log_odds(nuclei, white, T["en"])
-        + T["bn"]
-    )
-    odds = _log_odds(grey, white, T["ew"])
-    folded = cerebellum * (T["kb"] * odds + T["bb"]) + limbic * (T["kh"] * odds + T["bh"])
-    rim = np.minimum(3 * outer + T["rimc"] * csf, 1) * np.maximum(1 - white / T["rimt"], 0)
-    out[2] = to_white * (
-        deep * shift.clip(T["lo"], T["hi"]) + folded / (grey + 0.02) + 2 * T["rimw"] * rim
-    )
-    out[1] = T["stem"] * gap**2 * stem / (stem + grey + 0.05) * np.minimum(2 * stem, 1)
-    out[1:3] += T["rimg"] * to_fluid * outer
-    out[5] = (1 - deep) * (2 * spread**2 * T["kw"] * odds + to_white * T["bw"])
-    out[3] = 2 * spread**2 * T["kc"] * _log_odds(grey + white, csf, T["ec"]) + to_fluid * T["bc"]
+    shift = tint / (2 * nuclei + 1e-4) + 0.9 * _log_odds(nuclei, white, 0.01) + 0.3
+    rim = np.minimum(3 * outer + 0.1 * csf, 1) * np.maximum(1 - white / 0.03, 0)
+    out[2] = to_white * np.minimum(deep * shift.clip(-0.7, 2.5) + 4 * rim, 4)
+    out[1] = 1.5 * to_white * stem / (stem + grey + 0.05) * np.minimum(2 * stem, 1)
 
-    # Where the darkest and the brightest tissue meet, their mixture looks like the third.
-    low, middle, high = np.argsort(centres, kind="stable")
-    between = float((centres[middle] - centres[low]) * (centres[high] - centres[middle]))
-    absent = 1 - (white / T["pial"] if middle == 2 else grey / T["tau"])
+    # Where the darkest and the brightest tissue meet, their mixture looks like the third: like GM
+    # at a ventricle's wall, or on FLAIR like WM on the cortex.
+    low, middle, high = np.argsort(levels.centres, kind="stable").tolist()
     if middle:
-        out[middle] += T["wall"] * between * np.maximum(absent, 0) * np.minimum(T["near"] * csf, 1)
+        between = np.prod(np.diff(levels.centres[[low, middle, high]])).item()
+        absent = 1 - (grey / 0.03 if middle == 1 else white / 0.12)
+        out[middle] += between * np.maximum(absent, 0) * np.minimum(20 * csf, 1)
+
+    # −2σ² log prior, and a lean to what is thin. The purest CSF lies far beyond that of the sulci,
+    # most of all where it is bright.
+    variance = 2 * levels.spread**2
+    lean = 0.05 if csf_level < grey_level else 0.22
+    out[3] = variance * _log_odds(grey + white, csf, 0.1) - lean * to_fluid
+    out[5] = (1 - deep) * (0.7 * variance * _log_odds(grey, white, 0.005) - 0.02 * to_white)
     return out
 
 
@@ -120,9 +89,7 @@ class Penalties:
     cells: Integers
     """The flat indices of those that may be brain."""
     fine: Floats
-    brightness: Floats
-    centres: Floats
-    spread: float
+    levels: Levels
 
     def __call__(self, warp: str = "fine") -> Field:
         """To add to the squared distances from the centres: 3 firm rows, then 3 cortical ones."""
@@ -146,4 +113,4 @@ class Penalties:
 
     def _at(self, points: Floats) -> Floats:
         shares = Atlas.load(*self.atlas).at(points.reshape(3, -1))
-        return penalties_of(shares, self.brightness, self.centres, self.spread)
+        return penalties_of(shares, self.levels)

@@ -2,6 +2,7 @@ import dask.array as da
 import nibabel as nib
 import numpy as np
 import pytest
+from anatomy.heads import LEVELS, dice, head, inside
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import ndimage
@@ -10,44 +11,6 @@ import napari_quorum as nq
 from napari_quorum import samples
 from napari_quorum.anatomy.mask import mask_for_contrast
 from napari_quorum.anatomy.morphology import dilate, erode, wrap
-
-# Air, CSF, GM, WM, bone and scalp.
-LEVELS = {
-    "T1": [0, 0.3, 0.7, 1.0, 0.1, 1.1],
-    "T2": [0, 1.0, 0.45, 0.3, 0.05, 0.4],
-    "PD": [0, 1.0, 0.95, 0.8, 0.1, 0.85],
-    "FLAIR": [0, 0.15, 1.0, 0.8, 0.08, 1.0],
-}
-
-
-def dice(a, b):
-    return 2 * np.count_nonzero(a & b) / (np.count_nonzero(a) + np.count_nonzero(b))
-
-
-@pytest.fixture(scope="module")
-def tissues():
-    """The sample brain at 2 mm in a skull and a scalp, which a few bridges join to it."""
-    tissues = np.pad(samples.brain(2).truth.data, 4)
-    distance = 2 * ndimage.distance_transform_edt(tissues == 0)
-    tissues[(distance > 0) & (distance < 14)] = 5
-    tissues[(distance > 0) & (distance < 7)] = 4
-    bridges = tissues[::20, ::20]
-    bridges[(bridges == 4) | (bridges == 1)] = 2
-    return tissues
-
-
-@pytest.fixture(scope="module")
-def stripped():
-    return samples.brain(2)
-
-
-def head(tissues, contrast="T1"):
-    image = ndimage.gaussian_filter(np.take(LEVELS[contrast], tissues), 0.4)
-    return samples.add_rician_noise(samples.add_gain(image, 0.3, mask=tissues), 0.03)
-
-
-def inside(tissues):
-    return (tissues > 0) & (tissues < 4)
 
 
 @given(
@@ -134,6 +97,13 @@ def test_a_stripped_scan_with_a_zero_background_needs_no_mask(stripped):
     assert mask_for_contrast(stripped.image, "t1") is None
 
 
+@pytest.mark.parametrize("cut", [np.s_[:, :, 72], np.s_[:, :, 66:74], np.s_[14:17], np.s_[:, 20]])
+def test_a_stripped_slice_or_slab_is_believed_to_be_a_brain_of_a_stated_contrast(stripped, cut):
+    image = stripped.image.data[cut]
+    mask = nq.brain_mask(image, spacing=[2] * image.ndim, contrast="T1")
+    assert np.array_equal(mask, stripped.truth.data[cut] > 0)
+
+
 def test_a_stripped_scan_may_be_z_scored_inside_the_brain(stripped):
     brain, image = stripped.truth.data > 0, stripped.image.data
     scores = brain * (image - image[brain].mean()) / image[brain].std()
@@ -183,7 +153,7 @@ def test_an_unknown_contrast_is_refused(stripped):
 @pytest.mark.parametrize(
     ("scan", "reference", "contrast", "least"),
     [
-        ("brainweb/bw_pn3_rf20_t1", "brainweb/bw_truth", "T1", 0.96),
+        ("brainweb/bw_pn3_rf20_t1", "brainweb/bw_truth", "T1", 0.975),
         ("brainweb/bw_slice95_t1", "brainweb/bw_slice95_truth", "T1", 0.97),
         ("brainweb/bw_slice95_t2", "brainweb/bw_slice95_truth", "T2", 0.95),
         ("brainweb/bw_slice95_pd", "brainweb/bw_slice95_truth", "PD", 0.97),

@@ -1,0 +1,167 @@
+"""The atlas, and the kernels that read it, against plain references."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import ndimage
+
+from napari_quorum.anatomy.atlas import AXES, CLASSES, FILE, VENTRICLES_ML, Atlas, table
+from napari_quorum.anatomy.contrast import possible_contrasts
+from napari_quorum.anatomy.demons import Schedule, demons
+from napari_quorum.anatomy.parcels import Parcels
+from napari_quorum.anatomy.penalties import Levels, penalties_of
+from napari_quorum.anatomy.raster import Axis, Raster, places, smooth_fit
+from napari_quorum.anatomy.structures import STRUCTURES
+
+SEEDS = st.integers(0, 10_000)
+
+
+def indices(points, axes):
+    return [(along - axis.first) / axis.step for along, axis in zip(points, axes, strict=True)]
+
+
+@given(SEEDS)
+def test_values_and_slopes_between_nodes(seed):
+    rng = np.random.default_rng(seed)
+    axes = tuple(Axis(rng.uniform(-5, 5), rng.uniform(0.5, 3), n) for n in (4, 7, 5))
+    values, points = rng.random((4, 7, 5), np.float32), rng.uniform(-6, 12, (3, 200))
+
+    def plain(points):
+        return ndimage.map_coordinates(
+            values.astype(float), indices(points, axes), order=1, mode="nearest"
+        )
+
+    found = Raster(values, axes).at(points)
+    np.testing.assert_allclose(found[0], plain(points), atol=4e-3)
+    for slope, move in zip(found[1:], 1e-6 * np.eye(3)[:, :, None], strict=True):
+        close = np.isclose(slope, (plain(points + move) - plain(points)) / 1e-6, atol=0.02)
+        assert close.mean() > 0.98  # not at a node
+
+
+def test_points_that_are_no_numbers_stay_inside_the_arrays():
+    points = np.array([[np.nan, np.inf, -np.inf]] * 3, np.float32)
+    assert (Raster(np.ones((2, 2, 2), np.float32), (Axis(0, 1, 2),) * 3).at(points)[0] == 1).all()
+    np.testing.assert_allclose(Atlas.load().at(points).sum(axis=0), 1, atol=0.03)
+
+
+@given(SEEDS, st.floats(1.2, 4))
+def test_blurring_is_a_gaussian_that_takes_nothing_from_beyond_the_edge(seed, sigma):
+    values, mm = np.random.default_rng(seed).random((9, 12, 7), np.float32), np.array([1, 2, 1.5])
+    axes = tuple(Axis(3, step, n) for step, n in zip(mm, values.shape, strict=True))
+    total, weight = (
+        ndimage.gaussian_filter(a, sigma / mm, mode="constant") for a in (values, values**0)
+    )
+    np.testing.assert_allclose(
+        Raster(values, axes).blurred(sigma).values, total / weight, atol=2e-3
+    )
+
+
+def test_a_smooth_fit_follows_a_peak_that_a_blur_flattens():
+    axes = (Axis(-80, 8, 21),) * 3
+    radius = np.linalg.norm(places(axes), axis=0)
+    peak, weight = np.exp(-0.5 * (radius / 40) ** 2), (radius < 75).astype(np.float32)
+    sums = Raster(np.stack([peak * weight, weight]), axes)
+    once, often = (np.abs(smooth_fit(sums, 24, n) - peak)[radius < 75].max() for n in (1, 16))
+    assert often < 0.03 < 0.3 < once
+
+
+@given(SEEDS)
+def test_the_atlas_is_read_linearly_and_mirrored(seed):
+    atlas, points = Atlas.load(), np.random.default_rng(seed).uniform(-70, 70, (3, 50))
+    z, y, _ = indices(points, AXES)
+    where = z, y, np.abs(points[2]) / 2
+    plain = [
+        ndimage.map_coordinates(atlas.fine[..., k], where, float, 1) for k in range(len(CLASSES))
+    ]
+    np.testing.assert_allclose(atlas.at(points), np.divide(plain, 255), atol=1e-4)
+
+
+def test_painting_agrees_with_reading():
+    atlas, values = Atlas.load(), np.linspace(0, 1, len(CLASSES), dtype=np.float32)
+    fine = atlas.paint(values, atlas.nearness(("thalamus",), 4))
+    for painted, coarse in ((fine, False), (atlas.paint_coarse(values), True)):
+        expected = values @ atlas.at(places(painted.axes).reshape(3, -1), coarse)
+        np.testing.assert_allclose(painted.values.ravel(), expected, atol=3e-3)
+
+
+def test_the_atlases_are_small_whole_and_of_human_size():
+    assert FILE.stat().st_size < 5e6
+    assert "Apache License" in FILE.with_name("LICENSE.txt").read_text()
+    ventricles = []
+    for size in VENTRICLES_ML:
+        atlas = Atlas.load(FILE, size)
+        assert np.abs(atlas.coarse.sum(axis=-1, dtype=int) - 255).max() <= 6
+        groups = table(["ventricle"], ["thalamus"], ["cortex", "white"])
+        ventricle, thalamus, cerebrum = (
+            atlas.paint_coarse(groups).values.sum(axis=(1, 2, 3)) * 0.064
+        )
+        assert 11 < thalamus < 19
+        assert 800 < cerebrum < 1100
+        ventricles.append(ventricle)
+    assert ventricles[0] * 1.5 < ventricles[1] < ventricles[2] / 1.5
+
+
+def test_demons_recover_a_smooth_warp():
+    axes, rng = (Axis(0, 2, 32),) * 3, np.random.default_rng(0)
+    texture = ndimage.gaussian_filter(rng.normal(size=(32,) * 3), 2).astype(np.float32)
+    moving, start = Raster(0.3 * texture / texture.std(), axes), places(axes)
+    shift = 2 * np.sin(start[[1, 2, 0]] / 15)
+    fixed = Raster(moving.at(start + shift)[:1], axes)
+    found = demons(fixed, np.ones_like(texture), [moving], start, Schedule(20, 4, 4, 1.5, 0.01, 1))
+    assert np.abs(found.on(axes).values - shift)[:, 4:-4, 4:-4, 4:-4].mean() < 0.15
+
+
+@given(SEEDS)
+def test_a_voxel_gets_the_code_that_the_cells_around_it_favour(seed):
+    rng = np.random.default_rng(seed)
+    codes, leads = (rng.integers(1, top, (3, 4, 3, 5), np.uint8) for top in (4, 256))
+    corner, cell = rng.integers(0, 3, 3) - 0.5, rng.integers(1, 4, 3).astype(float)
+    labels, origin = rng.integers(0, 4, (9, 8, 11)), tuple(rng.integers(0, 3, 3))
+    found = Parcels(codes, leads, corner, cell).structures(labels, origin)
+    where = ((np.indices(labels.shape).T + origin - corner) / cell - 0.5).T
+    assert np.array_equal(found == 0, labels == 0)
+    for tissue, (code, lead) in enumerate(zip(codes, leads, strict=True), 1):
+        votes = np.array(
+            [
+                ndimage.map_coordinates(lead * (code == each), where, float, 1, "nearest")
+                for each in range(4)
+            ]
+        )
+        won = np.take_along_axis(votes, found[None].astype(int), 0)[0]
+        assert (won > votes.max(axis=0) - 1.5)[labels == tissue].all()
+
+
+@pytest.mark.parametrize("centres", [(30, 80, 110), (250, 110, 80), (15, 100, 80)])
+def test_plain_fluid_is_csf_wherever_the_atlas_puts_it(centres):
+    points = np.random.default_rng(0).uniform(-60, 60, (3, 20_000))
+    centres = np.array(centres, float)
+    penalties = penalties_of(Atlas.load().at(points), Levels(centres, 5, np.full(len(CLASSES), 95)))
+    assert (
+        ((centres[0] - centres[:, None]) ** 2 + penalties[:3] + penalties[3:]).argmin(0) == 0
+    ).all()
+
+
+@pytest.mark.parametrize(
+    ("levels", "scale", "contrast"),
+    [
+        ((25, 70, 100), 1, "T1"),
+        ((30, 100, 75), 0.7, "T1"),
+        ((30, 100, 75), 1, "FLAIR"),
+        ((250, 100, 80), 1, "T2"),
+        ((250, 100, 130), 0.7, "T2"),
+        ((105, 100, 80), 1, "PD"),
+    ],
+)
+def test_contrasts(levels, scale, contrast):
+    assert possible_contrasts(levels, scale)[0] == contrast
+
+
+def test_the_structures_have_freesurfers_names_and_need_no_numba():
+    assert (STRUCTURES[10].name, STRUCTURES[49].name) == ("Left-Thalamus", "Right-Thalamus")
+    assert STRUCTURES[16][:3] == ("Brain-Stem", "brainstem", 3)
+    code = "import sys, napari_quorum.anatomy.structures; sys.exit('numba' in sys.modules)"
+    subprocess.run([sys.executable, "-c", code], check=True)
