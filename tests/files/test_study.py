@@ -4,6 +4,7 @@ import re
 import shutil
 import subprocess
 from html.parser import HTMLParser
+from pathlib import Path
 from urllib.parse import unquote
 
 import numpy as np
@@ -132,6 +133,23 @@ def test_a_review_reaches_the_table_and_the_page_and_outlasts_a_rerun(command, r
         assert table()[second.name]["verdict"] == study[second.name].verdict == "fail"
         assert "=motion &lt;b&gt;" in (out / "index.html").read_text("utf-8")
         assert "3 skipped" in command(*run, status=1)
+
+
+def test_a_study_can_be_reviewed_away_from_its_scans(command, root, out):
+    command("segment", root, "-o", out, *QUICK, "--participant-label", "01")
+    image = nq.load(root / IMAGES[0]).data
+    shutil.rmtree(root)
+    result, scan = Study(out).load(NAMES[0])
+    np.testing.assert_array_equal(scan.data, image * (result.labels > 0))
+
+
+def test_a_study_of_version_1_can_be_reviewed(out, table):
+    study = Study(shutil.copytree(Path(__file__).with_name("study_v1"), out))
+    before = table()["stack"]
+    study.judge("stack", "pass")
+    assert before.items() <= table()["stack"].items()
+    study.save("block", study.load("block")[0].subset(["fcm"]))
+    assert (table()["stack"]["verdict"], table()["block"]["DA"]) == ("pass", "0")
 
 
 def test_reading_ahead_never_gives_an_outdated_result(command, root, out):

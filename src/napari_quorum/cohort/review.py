@@ -14,6 +14,7 @@ from napari_quorum.cohort.summary import check_summary, has_table, write_summary
 from napari_quorum.core.volume import Volume
 from napari_quorum.io.names import AnyPath, absolute
 from napari_quorum.results.run import Run
+from napari_quorum.store.maps import saved_anatomy
 from napari_quorum.store.record import RECORD, open_record
 from napari_quorum.store.save import save_result
 from napari_quorum.store.scans import find_scan
@@ -70,7 +71,10 @@ class Study:
         return Subject(name, "N" in row, tuple(row["flags"]), *texts)
 
     def load(self, name: str) -> Loaded:
-        """A subject's result, and its scan if that is found. The next subject is read ahead."""
+        """A subject's result and scan. The next subject is read ahead.
+
+        Where the scan is not found, as on another machine, the run's corrected image stands in.
+        """
         if not (subject := self[name]).has_result:
             raise ValueError(f"{name} has no result. {subject.error}")
         ahead, self._next = self._next.get((name, self._version(name))), {}
@@ -110,7 +114,13 @@ class Study:
         return self._rows[name]
 
     def _load(self, name: str) -> Loaded:
-        return load_result(self.folder / name), find_scan(self.folder / name)
+        result = load_result(self.folder / name)
+        if scan := find_scan(self.folder / name):
+            if scan.data.shape == result.grid.shape:
+                result.kept["scan"] = scan  # so that correcting and saving need not read it again
+            return result, scan
+        image = saved_anatomy(result)
+        return result, None if image is None else Volume(image, result.grid, name)
 
     def _version(self, name: str) -> object:
         """Changes when a result is saved again or its labels are edited."""

@@ -61,6 +61,12 @@ def gather(flat: dict[str, Array]) -> dict[str, Any]:
     return fields
 
 
+def saved_anatomy(result: Run) -> Array | None:
+    """The first channel inside the mask, as a loaded run has it."""
+    image = result.kept.get("corrected")
+    return image if image is None or image.shape == result.grid.shape else image[0]
+
+
 def dtype_of(key: str) -> np.dtype[np.generic]:
     """The type of a map's voxels."""
     name = key.partition("/")[0]

@@ -23,7 +23,7 @@ from napari_quorum.results.run import Run
 from napari_quorum.store import record as run
 from napari_quorum.store.changes import checksum
 from napari_quorum.store.load import load_run
-from napari_quorum.store.maps import flatten
+from napari_quorum.store.maps import flatten, saved_anatomy
 from napari_quorum.store.place import check_edits, check_place, keep_users_files
 from napari_quorum.store.scans import recall, remember
 
@@ -45,7 +45,7 @@ def save_result(
     ends the save, and leaves nothing of it.
     """
     folder, truth = absolute(folder), None if truth is None else as_volume(truth)
-    scan = result.source or recall(result.provenance.get("scan"))
+    scan = result.source or result.kept.get("scan") or recall(result.provenance.get("scan"))
     inputs = [*inputs, *result.inputs, *(volume.path for volume in (scan, truth) if volume)]
     storage = "ome-zarr" if result.is_lazy else "nifti"
     advance = progress and partial(progress, "Saving")
@@ -56,7 +56,9 @@ def save_result(
         for path in paths.values():
             path.parent.mkdir(parents=True, exist_ok=True)
         write = _stream if result.is_lazy else _write
-        anatomy = scan.data if scan and scan.data.shape == result.grid.shape else None
+        anatomy = (
+            scan.data if scan and scan.data.shape == result.grid.shape else saved_anatomy(result)
+        )
         write(result, {paths[key]: maps[key] for key in maps}, anatomy, draft / run.REPORT, advance)
         np.savez_compressed(draft / run.PATTERNS, **result.patterns._asdict())
         record: dict[str, Any] = run.describe(result) | {
