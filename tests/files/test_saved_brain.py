@@ -135,3 +135,14 @@ def test_memory_does_not_grow_with_the_scans(nifti, out):
     finally:
         gc.enable()
     assert held[0] == held[2]
+
+
+def test_a_channel_on_another_grid_is_aligned(study, command, nifti, tmp_path, out):
+    t2 = np.array([0, 1, 0.6, 0.4], np.float32)[TRUTH.data]
+    nifti("raw/sub-01/anat/sub-01_T2w.nii", t2[2:, 1:], SCAN.affine)  # 6 and 3 mm off, too
+    options = ("fcm", "--channel", "T2w")
+    run = ("segment", tmp_path / "raw", "-o", out, "--members", *options)
+    assert "another grid" in command(*run, "--no-align-channels", status=1)
+    study(*options)
+    aligned = nq.load(out / "sub-01_T1w/corrected/T2w.nii.gz").data
+    assert np.corrcoef(aligned[TRUTH.data > 1], t2[TRUTH.data > 1])[0, 1] > 0.9

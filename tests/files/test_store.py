@@ -378,3 +378,11 @@ def test_a_record_makes_nothing_be_imported(out, tmp_path, monkeypatch):
         record["settings"]["members"][0] |= naming
         (out / "run.json").write_text(json.dumps(record))
         assert nq.load_result(out).volumes == nq.load_result(VERSION_1).volumes
+
+
+def test_a_lean_run_stays_lean_and_claims_no_fractions(result, out, assert_same):
+    loaded = nq.load_result(result.save(out, lean=True))
+    assert_same(loaded, result)
+    loaded.save(out, overwrite=True)
+    assert not {"fractions", "gain.nii.gz", "corrected.nii.gz"} & {p.name for p in out.iterdir()}
+    assert json.loads((out / "run.json").read_text())["fraction_volumes"] == {}

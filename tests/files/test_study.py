@@ -92,6 +92,9 @@ def test_no_data_set_and_no_edit_is_written_over(command, root, nifti, phantom, 
     assert "1 skipped" in command(*run)
     command(*run, "-c", 4)
     assert nq.load(dseg).data.max() == 4
+    assert len(list(dseg.parent.glob("*probseg.nii.gz"))) == 4
+    command(*run, "-c", 4, "--lean")
+    assert not [*dseg.parent.glob("*probseg*"), *out.glob("*/fractions")]
     nifti(dseg, phantom.truth.data)
     assert "1 skipped" in command(*run, "-c", 4)
     assert "was edited" in command(*run, status=1)

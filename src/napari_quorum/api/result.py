@@ -94,8 +94,9 @@ class Result(Run):
         folder
             A new or empty folder.
         **options
-            ``overwrite=True`` replaces an earlier result. ``truth`` adds its scores to the
-            record, and ``progress`` is as for `segment`.
+            ``overwrite=True`` replaces an earlier result, and ``lean=True`` leaves out the
+            fractions, the gain and the corrected image. ``truth`` adds its scores to the record,
+            and ``progress`` is as for `segment`.
         """
         from napari_quorum.store.save import save_result
 

@@ -33,6 +33,8 @@ def segment(options: Namespace) -> int:
         scans,
         channels=options.channel,
         maps=maps,
+        align_channels=options.align_channels,
+        lean=options.lean,
         **given(
             options,
             ("mask", "truth", "strokes", "lesions", "series", "volume", "channel_axis", "spacing"),

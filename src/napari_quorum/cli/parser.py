@@ -74,6 +74,9 @@ def _add_segment(parser: argparse.ArgumentParser) -> None:
         help="NIfTI, Analyze, MGH, MINC, AFNI, PAR/REC, TIFF, Zarr, a DICOM folder or a BIDS root.",
     )
     _add_common(parser, "Folder for index.html, metrics.csv and a folder for each scan.")
+    parser.add_argument(
+        "--lean", action="store_true", help="Save no fractions, gain or corrected image."
+    )
     bids = parser.add_argument_group("BIDS")
     several: dict[str, Any] = {"nargs": "+", "action": "extend", "default": []}
     bids.add_argument(
@@ -108,6 +111,12 @@ def _add_segment(parser: argparse.ArgumentParser) -> None:
         default=[],
         metavar="FILE",
         help="A further contrast, or in BIDS its suffix. Repeat the option for each contrast.",
+    )
+    files.add_argument(
+        "--align-channels",
+        action=argparse.BooleanOptionalAction,
+        default=True,
+        help="Align a channel on another grid rigidly to the scan, or refuse it. (default: on)",
     )
     axes = parser.add_argument_group("series and volumes")
     axes.add_argument(

@@ -69,10 +69,15 @@ def export(run: Path) -> None:
     start = run.parent.joinpath(*levels, "anat", "_".join(map("-".join, entities.items())))
     with open_record(run) as record:
         files = map_files(record) if record["storage"] == "nifti" else {}
+        current = set()
         for key, ending, sidecar, table in _derivatives(record, name):
             if key in files:
+                current.add(Path(f"{start}_{ending}.json"))
                 about = {"Description": _TITLES[key.partition("/")[0]], "SpatialReference": "orig"}
+                about["SavedRun"] = run.name
                 _copy(run / files[key], f"{start}_{ending}", about | sidecar, table)
+    for sidecar_file in set(start.parent.glob("*.json")) - current:
+        _withdraw(sidecar_file, run.name)
 
 
 def _derivatives(record: Record, name: BidsName) -> Iterator[tuple[str, str, dict[str, Any], Any]]:
@@ -124,6 +129,18 @@ def _copy(source: Path, stem: str, sidecar: Mapping[str, Any], table: Any) -> No
         if not (path.exists() and path.read_bytes() == data):
             with staged(path) as draft:
                 draft.write_bytes(data)
+
+
+def _withdraw(about: Path, run: str) -> None:
+    """Remove an unedited copy of a map that the run no longer has."""
+    image = about.with_suffix(".nii.gz")
+    with suppress(OSError, ValueError, LookupError, TypeError):
+        recorded = json.loads(about.read_bytes())
+        if recorded["SavedRun"] != run:
+            return
+        if recorded["Digest"]["SHA256"] == hashlib.sha256(image.read_bytes()).hexdigest():
+            for file in (image, about.with_suffix(".tsv"), about):
+                file.unlink(missing_ok=True)
 
 
 def _json(content: Mapping[str, Any]) -> bytes:

@@ -45,6 +45,8 @@ class Job:
     volume: int | None = None
     spacing: tuple[float, ...] | None = None
     channel_axis: int | None = None
+    align_channels: bool = True
+    lean: bool = False
 
     @property
     def place(self) -> Path:

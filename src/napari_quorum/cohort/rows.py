@@ -27,7 +27,12 @@ def read_result(folder: Path) -> Row | None:
         try:
             if any(survey(folder, record, quickly=True)):
                 run = load_run(folder, Run)
-                record = {**record, **describe(run), **measure(run), "evaluation": None}
+                record = {
+                    **record,
+                    **describe(run),
+                    **measure(run, run.provenance["lean"]),
+                    "evaluation": None,
+                }
         except (OSError, ValueError) as error:
             return {"status": "damaged", "error": str(error)}
         return {"status": "done", **_figures(record)}

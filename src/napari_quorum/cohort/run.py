@@ -126,7 +126,15 @@ def run_job(
         gc.collect()  # the last scan's cycles hold whole volumes, which the collector cannot tell
         result, truth = _segment(job, settings, progress)
         result = _with_earlier_corrections(result, folder)
-        save_result(result, folder, overwrite=overwrite, progress=progress, truth=truth, job=mark)
+        save_result(
+            result,
+            folder,
+            overwrite=overwrite,
+            lean=job.lean,
+            progress=progress,
+            truth=truth,
+            job=mark,
+        )
         export(folder)
     except Exception as error:
         return Outcome(job.name, "failed", explain(error))
@@ -175,12 +183,14 @@ def _segment(job: Job, settings: Settings, progress: Progress | None) -> tuple[A
     scans = [load(job.scan, series=job.series), *map(load, job.channels)]
     if job.volume is not None:
         scans[0] = scans[0].volume(job.volume)
-    channels = as_channels(scans, job.spacing, job.channel_axis)
     # A truth on another grid is refused before the work, not after it.
     if truth := job.truth and load(job.truth):
-        on_grid(truth, channels[0].grid, "truth")
+        on_grid(truth, as_channels(scans[0], job.spacing, job.channel_axis)[0].grid, "truth")
     result = segment(
-        channels,
+        scans,
+        spacing=job.spacing,
+        channel_axis=job.channel_axis,
+        align_channels=job.align_channels,
         mask=job.mask,
         strokes=job.strokes,
         lesions=job.lesions,

@@ -97,6 +97,7 @@ def _read_run(folder: Path, kind: type[_R]) -> _R:
             channels=tuple(record.get("channels", ())),
         )
     provenance = {key: record.get(key) for key in ("scan", "job", "truth", "evaluation", "quality")}
+    provenance["lean"] = record.get("lean", True)  # format 1 had none of those maps
     if "flags" in record:
         result.kept["flags"] = tuple(record["flags"])
     provenance["edits"] = {key: checksum(folder / files[key]) for key in edited}

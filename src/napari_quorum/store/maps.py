@@ -24,7 +24,7 @@ MASK = "mask"
 """Saved for other programs only."""
 
 
-def flatten(result: Run) -> dict[str, Array]:
+def flatten(result: Run, lean: bool = False) -> dict[str, Array]:
     """The maps by key, all with the grid's axes: a stack is one for each class or channel."""
     flat: dict[str, Array] = {}
 
@@ -34,15 +34,16 @@ def flatten(result: Run) -> dict[str, Array]:
         else:
             flat[key] = array
 
-    for key, array in result.maps.items():
-        add(key, array, result.class_names)
+    for key, kind in MAPS.items():
+        if not (lean and key == "fractions") and (array := getattr(result, key)) is not None:
+            add(key, array.astype(kind.dtype, copy=False), result.class_names)
     inside = result.labels > 0
     if result.outliers is not None:
         inside = inside | (result.outliers != 0)
     flat[MASK] = inside.view(np.uint8)
     channels = safe_names(name_channels(result.channels, result.name))
     for key, work_out in IMAGES.items():
-        if result.fitted is not None or key in result.kept:
+        if not lean and (result.fitted is not None or key in result.kept):
             image = work_out(result)
             # Outside the mask lies the face.
             add(key, np.where(inside, image, 0) if key == "corrected" else image, channels)

@@ -3,6 +3,7 @@
 import os
 import shutil
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from napari_quorum.classifiers import unused_name
@@ -77,6 +78,9 @@ def keep_users_files(folder: Path, draft: Path) -> None:
         return [name for name in names if Path(parent, name) in replaced]
 
     shutil.copytree(folder, draft, symlinks=True, ignore=skip, dirs_exist_ok=True)
+    for emptied in shared - {folder}:
+        with suppress(OSError):
+            (draft / emptied.name).rmdir()
     if (
         corrections
         and (old := folder / corrections).exists()

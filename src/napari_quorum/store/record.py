@@ -54,11 +54,12 @@ def describe(result: "Run") -> dict[str, Any]:
     }
 
 
-def measure(result: "Run") -> dict[str, Any]:
+def measure(result: "Run", lean: bool) -> dict[str, Any]:
     """The volumes that take a pass over the maps."""
     structures = result.structure_volumes.items()
     return {
-        "fraction_volumes": result.fraction_volumes,
+        "lean": lean,
+        "fraction_volumes": {} if lean else result.fraction_volumes,
         "structure_volumes": {name: volume._asdict() for name, volume in structures},
         "icv_ml": result.icv_ml,
         "outliers_ml": result.outliers_ml,

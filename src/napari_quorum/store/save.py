@@ -33,6 +33,7 @@ def save_result(
     folder: AnyPath,
     *,
     overwrite: bool = False,
+    lean: bool = False,
     inputs: Iterable[AnyPath | None] = (),
     progress: Progress | None = None,
     truth: Any = None,
@@ -40,6 +41,7 @@ def save_result(
 ) -> Path:
     """Write the maps, as NIfTI or for a lazy result as OME-Zarr, with their record and sheet.
 
+    ``lean`` leaves out the fractions, the gain and the corrected image.
     ``inputs`` are further files that must stay as they are. The record also takes the scores
     against ``truth``, and a cohort's fingerprint of the ``job``. An exception from ``progress``
     ends the save, and leaves nothing of it.
@@ -47,11 +49,13 @@ def save_result(
     folder, truth = absolute(folder), None if truth is None else as_volume(truth)
     scan = result.source or result.kept.get("scan") or recall(result.provenance.get("scan"))
     inputs = [*inputs, *result.inputs, *(volume.path for volume in (scan, truth) if volume)]
+    # The shares of the votes, which stand in where a run has no fractions, are not worth a file.
+    lean = lean or result.provenance.get("lean", False) or not result.settings.classifiers
     storage = "ome-zarr" if result.is_lazy else "nifti"
     advance = progress and partial(progress, "Saving")
     with staged(folder) as draft:
         check_place(folder, overwrite, inputs)
-        check_edits(folder, result, maps := flatten(result))
+        check_edits(folder, result, maps := flatten(result, lean))
         paths = {key: draft / file for key, file in run.file_names(maps, storage).items()}
         for path in paths.values():
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -71,7 +75,7 @@ def save_result(
             np.savez_compressed(draft / run.PARCELS, **parcels)
         run.write_record(draft, record)
         # Reading a streamed result back is far quicker than labelling it again.
-        record |= run.measure(written := load_run(draft, Run) if result.is_lazy else result)
+        record |= run.measure(written := load_run(draft, Run) if result.is_lazy else result, lean)
         if truth := truth or (not record["evaluation"] and recall(record["truth"])):
             evaluation = evaluate(written, truth)
             record |= {"truth": remember(truth), "evaluation": run.describe_evaluation(evaluation)}
