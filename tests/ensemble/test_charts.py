@@ -1,5 +1,6 @@
 import io
 
+import nibabel as nib
 import numpy as np
 import pytest
 from ensemble import plain
@@ -13,6 +14,7 @@ import napari_quorum as nq
 from napari_quorum.analysis.members import pairwise_agreement
 from napari_quorum.analysis.slices import slice_profile
 from napari_quorum.charts import comparison, ensemble, palette
+from napari_quorum.charts.figure import draw_figure, save_figure
 from napari_quorum.engine.settings import MAX_CLASSES
 
 TRUTH = plain.make_truth()
@@ -102,3 +104,27 @@ def test_charts_follow_the_theme_and_keep_names_as_text(chart, n_members):
         CHARTS[chart](figure, result)
         figure.savefig(io.BytesIO(), format="svg")  # raises if a name is read as mathematics
     assert {text.get_color() for text in figure.findobj(Text) if text.get_text()} == {"pink"}
+
+
+@pytest.mark.parametrize("codes", ["RAS", "PIL"])
+def test_a_figure_is_to_scale_with_the_patients_left_on_the_right(codes, tmp_path):
+    labels = np.ones((20, 30, 10), np.uint8)
+    labels[:5, 20:] = 2  # left and anterior
+    order = nib.orientations.axcodes2ornt(codes)
+    order = nib.orientations.ornt_transform(nib.orientations.axcodes2ornt("RAS"), order)
+    image = nib.Nifti1Image(labels, np.diag([2, 1, 3, 1])).as_reoriented(order)
+    result = nq.combine([image, image], align=False)
+    [axes] = draw_figure(result, None, [("axial", 4)]).axes
+    fills = axes.images[1].get_array()
+    rows, columns = np.nonzero(fills[..., 1] > fills[..., 0])  # green
+    assert (rows.max(), columns.min(), axes.images[1].get_extent()) == (9, 15, [0, 40, 30, 0])
+    across, down = np.abs(np.diff(axes.transData.transform([(0, 0), (1, 1)]), axis=0))[0]
+    assert across == pytest.approx(down)
+    [bar], words = axes.lines, [text.get_text() for text in axes.texts]
+    assert words == ["Axial 4", "R", "L", "10 mm"]
+    assert np.ptp(bar.get_xdata()) * np.ptp(axes.get_xlim()) == pytest.approx(10)
+    for name, start in {"a.png": b"\x89PNG", "a.pdf": b"%PDF"}.items():
+        path = save_figure(tmp_path / name, result, None, [("coronal", 3)], contours=True)
+        assert path.read_bytes().startswith(start)
+    with pytest.raises(ValueError, match="no axial slice 10"):
+        draw_figure(result, None, [("axial", 10)])

@@ -23,9 +23,9 @@ def draw_regions(figure: FigureBase, metrics: Mapping[str, float]) -> Axes:
     """The three regions as parts of one bar."""
     axes, left = new_axes(figure), 0.0
     for key, words, color in (
-        ("NDR", "non-diverse", NEUTRAL),
-        ("HDR", "healthy", REGION_COLORS[HEALTHY]),
-        ("UDR", "unhealthy", REGION_COLORS[UNHEALTHY]),
+        ("NDR", "agreement", NEUTRAL),
+        ("HDR", "mild", REGION_COLORS[HEALTHY]),
+        ("UDR", "strong", REGION_COLORS[UNHEALTHY]),
     ):
         axes.barh(0, metrics[key], 1, left, color=color, label=f"{words}\n{metrics[key]:.1%}")
         left += metrics[key]
@@ -84,13 +84,13 @@ def draw_slices(figure: FigureBase, profile: SliceProfile, label: str = "Slice")
     axes, edges = new_axes(figure), np.arange(len(profile.inside) + 1) - 0.5
     base = np.zeros(len(profile.inside))
     for words, region, voxels in (
-        ("unhealthy", UNHEALTHY, profile.unhealthy),
-        ("healthy", HEALTHY, profile.healthy),
+        ("strong", UNHEALTHY, profile.unhealthy),
+        ("mild", HEALTHY, profile.healthy),
     ):
         color = REGION_COLORS[region]
         axes.stairs(base + voxels, edges, baseline=base, fill=True, color=color, label=words)
         base = base + voxels
-    axes.set(xlim=edges[[0, -1]], ylim=(0, max(1.05 * base.max(), 1)), ylabel="Voxels")
+    axes.set(xlim=edges[[0, -1]], ylim=(0, max(1.05 * base.max(), 1)), ylabel="Disputed voxels")
     axes.set_xlabel(label, parse_math=False)
     axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True))
     legend_above(axes, 2)

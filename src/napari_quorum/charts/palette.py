@@ -3,7 +3,7 @@
 import numpy as np
 
 from napari_quorum.core.arrays import Floats
-from napari_quorum.ensemble.diversity import HEALTHY, NON_DIVERSE, UNHEALTHY
+from napari_quorum.ensemble.diversity import CORRECTED, HEALTHY, NON_DIVERSE, UNHEALTHY
 
 CLASS_COLORS = (
     *("#7b52ab", "#2fa37c", "#f0dfa8", "#e08fc0", "#8c5a2b", "#a6d854", "#17616e", "#c9c9c9"),
@@ -12,8 +12,13 @@ CLASS_COLORS = (
 """Class i has colour i − 1. None is a pure blue or red, which belong to the regions, and the first
 three grow lighter, so that colour-blind readers can tell them apart."""
 
-REGION_COLORS = {NON_DIVERSE: "#000000", HEALTHY: "#0050ff", UNHEALTHY: "#ff0000"}
-"""The categorical map of Al-Taie 2015, by region code."""
+REGION_COLORS = {
+    NON_DIVERSE: "#000000",
+    HEALTHY: "#0050ff",
+    UNHEALTHY: "#ff0000",
+    CORRECTED: "#00e5ff",
+}
+"""The categorical map of Al-Taie 2015, by region code, and what a user has corrected."""
 
 NEUTRAL = "#8a8f98"
 """For the non-diverse area in charts, where black would vanish on a dark theme."""
@@ -23,6 +28,15 @@ HEALTHY_RAMP = ("#0018a8", "#8fd3ff")
 
 UNHEALTHY_RAMP = ("#ff0000", "#ffff00")
 """The continuous map from D = θ to 1."""
+
+
+REGION_WORDS = {
+    NON_DIVERSE: "agreement",
+    HEALTHY: "mild disagreement",
+    UNHEALTHY: "strong disagreement",
+    CORRECTED: "corrected",
+}
+"""On a patient's scan, the paper's "healthy" and "unhealthy" would read as pathology."""
 
 
 def rgba(color: str) -> Floats:
