@@ -13,6 +13,12 @@ contributions:
     - id: napari-quorum.metrics
       title: Explore a result
       python_name: napari_quorum.viewer.dock.panel:MetricsDock
+    - id: napari-quorum.planes
+      title: Show the other planes
+      python_name: napari_quorum.viewer.dock.planes:PlanesDock
+    - id: napari-quorum.study
+      title: Review a study
+      python_name: napari_quorum.viewer.dock.study:StudyDock
     - id: napari-quorum.read
       title: Open a scan, a label map or a saved result
       python_name: napari_quorum.viewer.reader:get_reader
@@ -32,6 +38,8 @@ contributions:
     - {command: napari-quorum.run, display_name: Run, tabify: true}
     - {command: napari-quorum.combine, display_name: Combine, tabify: true}
     - {command: napari-quorum.metrics, display_name: Metrics, tabify: true}
+    - {command: napari-quorum.planes, display_name: Planes, default_dock_area: bottom}
+    - {command: napari-quorum.study, display_name: Study, default_dock_area: top}
   menus:
     napari/layers/segment:
       - command: napari-quorum.run

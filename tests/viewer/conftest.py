@@ -25,7 +25,7 @@ def sample():
 @pytest.fixture(scope="session")
 def result(sample):
     """Enough members for a healthy area."""
-    return nq.segment(sample.image, members=[*FEW, "fcm", "frbs", "fcm_s1"])
+    return nq.segment(sample.image, members=[*FEW, "fcm", "frbs", "fcm_s1"], contrast=None)
 
 
 @pytest.fixture(scope="session")
@@ -66,14 +66,19 @@ class User:
 
     def wait(self):
         """Until no worker of any widget has anything left to do."""
-        deadline = time.monotonic() + 180
-        QApplication.processEvents()
-        while any(isinstance(w, Background) and w.busy for w in QApplication.allWidgets()):
+        deadline, idle = time.monotonic() + 180, 0
+        while idle < 3:  # a timer may be about to start one
+            is_busy = any(isinstance(w, Background) and w.busy for w in QApplication.allWidgets())
+            idle = 0 if is_busy else idle + 1
             assert time.monotonic() < deadline
             self.qtbot.wait(10)
 
     def click(self, button):
         self.qtbot.mouseClick(getattr(button, "native", button), Qt.MouseButton.LeftButton)
+        self.wait()
+
+    def press(self, key, modifier=Qt.KeyboardModifier.NoModifier):
+        self.qtbot.keyClick(self.dock.window(), key, modifier)
         self.wait()
 
     def run(self, members=FEW):
@@ -85,7 +90,7 @@ class User:
         return widget
 
     def pixels(self):
-        QApplication.processEvents()
+        self.wait()
         return self.viewer.screenshot(flash=False)[..., :3].astype(int)
 
     def color_at(self, *positions):

@@ -6,11 +6,12 @@ import pytest
 from nibabel.orientations import axcodes2ornt, ornt_transform
 from qtpy.QtCore import QPoint, Qt
 from qtpy.QtWidgets import QOpenGLWidget
-from scipy import ndimage
 
 import napari_quorum as nq
 from napari_quorum.charts import palette
 from napari_quorum.viewer.scene import colormaps
+from napari_quorum.viewer.scene.captions import sides_of
+from napari_quorum.viewer.scene.slices import canvas_window
 
 PLUGIN = "napari-quorum"
 
@@ -76,7 +77,7 @@ def test_the_controls_recolour_the_maps(user, stripes):
         assert (same.tolist(), is_blue(one), is_red(three)) == ([128] * 3, True, True)
         controls.threshold.value = 0.7
         assert is_blue(user.color_at(*columns)[1:]).all()
-        assert "0.0% unhealthy" in user.dock.headline.text()
+        assert "0.0% strong" in user.dock.headline.text()
         controls.threshold.value = 0.3
         controls.anatomy.native.click()
         same, one, three = user.color_at(*columns)
@@ -86,7 +87,7 @@ def test_the_controls_recolour_the_maps(user, stripes):
     assert is_red(user.color_at(*columns)[1])
 
 
-def test_a_class_has_one_colour_in_every_layer(user, stripes, qtbot):
+def test_a_class_has_one_colour_in_every_layer(user, stripes):
     def classes_on_screen():
         colors = user.color_at(*((2, 3, i) for i in range(4))) / 255
         expected = [0.7 * palette.rgba(c)[:3] + 0.3 * 0.5 for c in palette.CLASS_COLORS[:3]]
@@ -98,33 +99,56 @@ def test_a_class_has_one_colour_in_every_layer(user, stripes, qtbot):
     assert classes_on_screen() == [1, 1, 1, 3]
     user.click(user.dock.controls.next)
     assert classes_on_screen() == [1, 2, 2, 3]
-    qtbot.keyClick(user.dock.window(), ".")
+    user.press(".")
     assert classes_on_screen() == [1, 1, 2, 3]
 
 
-def test_the_grid_draws_a_cell_for_each_member(user, stripes):
-    user.click(user.dock.controls.grid)
-    pixels = user.pixels()[:-40]  # without the legend
-    is_cream = (np.abs(pixels - 255 * palette.rgba(palette.CLASS_COLORS[2])[:3]) < 80).all(axis=-1)
-    assert ndimage.label(ndimage.binary_erosion(is_cream, iterations=6))[1] == 9
+def test_the_planes_show_what_the_canvas_shows_and_move_with_a_click(user, qtbot, tilted):
+    view = nq.show(nq.segment(tilted[0], members=["fcm", "mfcm"]), user.viewer)
+    view.show("consensus")
+    user.wait()
+    dock, voxel = user.open("Planes"), (9, 11, 19)
+    assert [pane.isVisible() for pane in dock.panes.values()] == [False, True, True]
+    view.move_crosshair((9, 13, 14))
+    user.wait()
+    pane, position = dock.panes["coronal"], view.layers.placement.position_of
+    row, column = pane.window_.pixel_at(position(voxel)).round().astype(int).tolist()
+    qtbot.mouseClick(pane, Qt.MouseButton.LeftButton, pos=QPoint(column, row))
+    user.wait()
+    assert view.crosshair == voxel
+    assert dock.position.text().startswith("Voxel 9, 11, 19 · RAS")
+    points = [position((9, j, k)) for j in range(4, 20, 2) for k in range(4, 24, 2)]
+    pixels = np.array([pane.window_.pixel_at(point) for point in points]).round().astype(int)
+    in_pane = pane.pixels[*pixels.T]
+    view.show_plane("coronal")
+    assert len(np.unique(in_pane, axis=0)) > 20
+    np.testing.assert_allclose(in_pane, user.color_at(*points), atol=3)
+    assert [pane.isVisible() for pane in dock.panes.values()] == [True, False, True]
+
+    canvas = dock.window().findChild(QOpenGLWidget)
+    row, column = canvas_window(user.viewer).pixel_at(position((9, 15, 8))).round().astype(int)
+    qtbot.mouseClick(canvas, Qt.MouseButton.LeftButton, pos=QPoint(int(column), int(row)))
+    assert view.crosshair == (9, 15, 8)
 
 
-def test_3d_shows_red_inside_grey_and_no_false_blue(user):
+def test_3d_shows_the_doubt_on_the_side_that_its_letter_names(user):
     votes = np.zeros((8, 24, 24, 24), np.uint8)
     votes[:, 2:22, 2:22, 2:22] = 1
-    votes[0, 6:18, 6:18, 6:18], votes[:4, 9:15, 9:15, 9:15], votes[:, 2] = 2, 2, 3
-    view = nq.show(nq.combine(list(votes), align=False), user.viewer)
+    votes[:4, 3:7, 10:14, 15:20] = 2  # left and superior
+    grid = nq.Grid(votes.shape[1:], (1, 1, 1), np.eye(4))
+    view = nq.show(nq.combine([nq.Volume(each, grid) for each in votes], align=False), user.viewer)
     user.click(user.dock.controls.volume)
-    pixels = user.pixels()[200:-100, 100:-100]
-    is_grey = (np.ptp(pixels, axis=-1) < 3) & (pixels[..., 0] > 20)
-    assert is_grey.sum() > is_red(pixels).sum() > 1000
-    assert not is_blue(pixels).any()
-    true_color = 255 * palette.diversity_colors(
-        view.result.diversity[12, 12, 12:13], view.result.theta
-    )
-    np.testing.assert_allclose(np.median(pixels[is_red(pixels)], axis=0), true_color[0, :3], atol=3)
+    for direction, letters in {(0, 1, 0): "RLSI", (0, -1, 0): "LRSI"}.items():
+        user.viewer.scene.camera.set_view_direction(direction, (-1, 0, 0))
+        pixels = user.pixels()
+        is_doubt = pixels[..., 0] > pixels[..., 1] + 100
+        row, column = np.argwhere(is_doubt).mean(axis=0) / is_doubt.shape
+        assert "".join(sides_of(user.viewer)) == letters
+        assert row < 0.4
+        assert column > 0.6 if letters[1] == "L" else column < 0.4
     user.click(user.dock.controls.planes["coronal"])
-    assert (user.viewer.dims.ndisplay, view.showing) == (2, "diversity")
+    assert (user.viewer.dims.ndisplay, view.showing) == (2, "overview")
+    assert user.viewer.dims.order == (1, 0, 2)
 
 
 def test_the_mouse_probes_and_paints_where_it_points(user, qtbot, tilted):

@@ -49,13 +49,15 @@ def values(table):
 def test_the_summary_fits_a_small_screen_and_exports(user, view, result, tmp_path, monkeypatch):
     user.open("Run")
     view.workspace.open_dock()
-    dock, table = user.dock, user.dock.summary.metrics
+    dock, table = user.dock, turn_to(user, user.dock.summary).metrics
     height, width = user.pixels().shape[:2]
     assert (dock.window().width(), dock.window().height()) == (1366, 768)
-    assert min(height, width) > 600
+    assert height > 440
+    assert width > 600
     assert dock.tabs.tabBar().sizeHint().width() <= dock.tabs.width()
     assert values(table) == [result.metrics[key] for key in METRIC_NAMES]
-    assert "Unhealthy diverse ratio (UDR)" in [row["figure"] for row in table.rows]
+    assert table.tips["Share of strong disagreement (UDR)"] == "Unhealthy diverse ratio"
+    assert not any("healthy" in row["figure"] for row in table.rows)
 
     user.click(dock.summary.volumes.buttons["Copy"])
     copied = list(csv.DictReader(io.StringIO(QApplication.clipboard().text())))
@@ -63,15 +65,17 @@ def test_the_summary_fits_a_small_screen_and_exports(user, view, result, tmp_pat
     answer_dialog(monkeypatch, tmp_path / "metrics.csv")
     user.click(table.buttons["CSV"])
     assert f"(UDR),{result.metrics['UDR']}" in (tmp_path / "metrics.csv").read_text()
+    turn_to(user, dock.members)
     for name, start in {"bar.png": b"\x89PNG", "bar.svg": b"<?xml"}.items():
         answer_dialog(monkeypatch, tmp_path / name)
-        user.click(dock.summary.regions.buttons["PNG/SVG"])
+        user.click(dock.members.regions.buttons["PNG/SVG"])
         assert (tmp_path / name).read_bytes().startswith(start)
 
     for theme, is_light in {"light": True, "dark": False}.items():
         user.viewer.theme = theme
-        assert (np.asarray(dock.summary.regions.canvas.buffer_rgba())[0, 0, 0] > 128) == is_light
+        assert (np.asarray(dock.members.regions.canvas.buffer_rgba())[0, 0, 0] > 128) == is_light
 
+    turn_to(user, dock.summary)
     dock.controls.measure.value = "agreement"
     dock.controls.threshold.value = 0.99
     assert view.result.settings.agreement == pytest.approx(0.99)
@@ -103,12 +107,15 @@ def test_a_click_goes_to_a_place_and_the_probe_reads_it(user, view, qtbot):
     cells, spot = page.hotspots.cells, view.hotspots()[1]
     where = cells.visualItemRect(cells.item(1, 0)).center()
     qtbot.mouseClick(cells.viewport(), Qt.MouseButton.LeftButton, pos=where)
+    user.wait()
     assert view.probe(dims.point).voxel == spot.voxel
-    assert user.color_at(dims.point)[0][0] > 240
+    assert view.layers["place"].get_value(dims.point, world=True) == 1
     text = user.dock.readout.text.text()
-    assert "unhealthy" in text
+    assert "disagreement" in text
     assert all(name in text for name in view.result.members)
 
+    page.by_slice.expand(animate=False)
+    user.wait()
     page.slices.redraw()
     x, y = page.slices.figure.axes[0].transData.transform((5, 0))
     where = QPoint(round(x), page.slices.canvas.height() - round(y) - 5)
@@ -122,13 +129,13 @@ def test_truth_and_region_layers_are_scored_and_kept_up_to_date(user, tilted):
     user.dock.truth.truth.value = truth
     tick(user, 1, False)
     page, expected = turn_to(user, user.dock.truth), view.result.evaluate(tilted[1])
-    assert values(page.tables["Evaluation"])[0] == expected["SA"]
+    assert values(page.figures)[0] == expected["SA"]
     user.click(page.errors)
     assert view.layers["errors"].visible
     assert view.layers["errors"].data.sum() == expected.error_map().sum() > 0
 
     page.truth.native.setCurrentIndex(0)
-    assert (view.truth, view.showing, page.tables["Evaluation"].rows) == (None, "diversity", [])
+    assert (view.truth, view.showing, page.figures.rows) == (None, "overview", [])
 
     page = turn_to(user, user.dock.region)
     user.click(page.paint)
@@ -144,7 +151,8 @@ def test_a_saved_folder_restores_layers_and_dock(user, tilted, tmp_path, monkeyp
     if lazy:
         scan = dataclasses.replace(scan, data=da.from_array(scan.data, 16))
     view = nq.show(nq.segment(scan, members=["fcm", "sfcm", "mfcm"]), user.viewer)
-    user.wait()
+    view.show("diversity")
+    turn_to(user, user.dock.summary)
     user.dock.controls.threshold.value = 0.6
     answer_dialog(monkeypatch, tmp_path / "run")
     user.click(user.dock.save_button)
@@ -159,8 +167,9 @@ def test_a_saved_folder_restores_layers_and_dock(user, tilted, tmp_path, monkeyp
 
     user.viewer.open(tmp_path / "run", plugin=PLUGIN)
     user.wait()
-    view = user.dock.workspace.current
-    assert (view.result.is_lazy, view.result.theta, len(user.viewer.layers)) == (lazy, 0.6, 8)
+    view = turn_to(user, user.dock.summary).view
+    view.show("diversity")
+    assert (view.result.is_lazy, view.result.theta, len(user.viewer.layers)) == (lazy, 0.6, 10)
     assert view.source is user.viewer.layers[0]
     np.testing.assert_array_equal(values(user.dock.summary.metrics), metrics)
     user.viewer.fit_to_view()
@@ -201,7 +210,7 @@ def test_saves_take_turns_and_removed_docks_hear_nothing(user, view, tmp_path, m
     assert [nq.load_result(tmp_path / name).theta for name in ("first", "second")] == [0.3, 0.6]
     assert "taken was not saved" in dock.saving.message.text()
 
-    widgets = [user.open("Run"), user.open("Combine"), dock]
+    widgets = [user.open("Run"), user.open("Combine"), user.open("Planes"), dock]
     user.wait()
     user.viewer.window.remove_dock_widget("all")
     for widget in widgets:

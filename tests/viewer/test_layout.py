@@ -3,7 +3,17 @@
 import grimp
 
 VIEWER = "napari_quorum.viewer"
-LAYERS = ["api", "dock", "widgets", "reader", "workspace", "view", "scene", "state"]
+LAYERS = [
+    "api",
+    "dock",
+    "widgets",
+    "opening",
+    "review | reader",
+    "workspace",
+    "view",
+    "scene",
+    "state",
+]
 
 
 def test_no_import_points_up_or_round_even_for_typing():

@@ -11,6 +11,9 @@ import numpy as np
 import pint
 import pytest
 from napari.components import ViewerModel
+from qtpy.QtCore import QMimeData, QPoint, QPointF, Qt, QUrl
+from qtpy.QtGui import QDragEnterEvent, QDropEvent
+from qtpy.QtWidgets import QApplication
 
 import napari_quorum as nq
 from napari_quorum import samples
@@ -70,7 +73,7 @@ def test_run_gives_what_segment_gives_for_the_file(user, tilted):
     widget = user.run()
     view = widget.workspace.current
     same_labels(view, nq.segment(tilted[0], members=FEW))
-    assert len(user.viewer.layers) == 1 + 4 + len(FEW)
+    assert len(user.viewer.layers) == 1 + 6 + len(FEW)
     assert user.dock.isVisible()
     assert widget.inputs.image.choices == (user.viewer.layers[0],)
 
@@ -235,7 +238,13 @@ def test_the_form_starts_from_the_defaults_and_returns_any_settings(qtbot):
     form = SettingsForm()
     assert form.settings().to_dict() == nq.Settings().to_dict()
     members = ["clic", nq.SFCM(m=1.23456), "fcm", nq.SFCM(q=2)]
-    odd = nq.Settings(members=members, rule="weighted", weights=[1, 2, 3, 4], theta=0.349687)
+    odd = nq.Settings(
+        members=members,
+        rule="weighted",
+        weights=[1, 2, 3, 4],
+        theta=0.349687,
+        assumptions={"fcm": {"gain": "none"}},
+    )
     form.fill(odd)
     assert form.settings().to_dict() == odd.to_dict()
     form.members.which.value = "fcm"
@@ -319,7 +328,7 @@ def test_mask_strokes_and_channels_belong_to_their_scan(widget, press, sample):
     assert (inputs.mask.value, inputs.strokes.value) == (mask, strokes)
     assert [one.name for one in inputs.read().channels] == [first.name, channel.name]
     viewer.layers.remove(first)
-    assert inputs.read()[3:] == (None, None)
+    assert inputs.read()[3:] == (None, None, None)
 
 
 def test_a_samples_number_of_classes_stays_with_it(widget, sample):
@@ -341,3 +350,20 @@ def test_no_worker_touches_naparis_units(qtbot, monkeypatch):
     widget.run()
     qtbot.waitUntil(lambda: not (widget.compiling.busy or widget.background.busy), timeout=180_000)
     assert threads == {threading.main_thread()}
+
+
+def test_a_dropped_file_opens_and_its_mode_is_shown_before_run(widget, qtbot, tilted, tmp_path):
+    files = QMimeData()
+    files.setUrls([QUrl.fromLocalFile(str(path)) for path in (tilted[0], tmp_path / "gone.nii")])
+    rest = (
+        Qt.DropAction.CopyAction,
+        files,
+        Qt.MouseButton.LeftButton,
+        Qt.KeyboardModifier.NoModifier,
+    )
+    for event in (QDragEnterEvent(QPoint(5, 5), *rest), QDropEvent(QPointF(5, 5), *rest)):
+        QApplication.sendEvent(widget.native, event)
+    reason = nq.choose_mode(tilted[0]).reason
+    qtbot.waitUntil(lambda: widget.mode.message.text() == reason, timeout=60_000)
+    assert widget.inputs.image.value.name == "scan"
+    assert "gone.nii" in widget.opener.background.message.text()

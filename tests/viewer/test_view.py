@@ -11,7 +11,7 @@ import pytest
 
 import napari_quorum as nq
 from napari_quorum.analysis import whole
-from napari_quorum.analysis.hotspots import find_hotspots
+from napari_quorum.charts import palette
 
 PLUGIN = "napari-quorum"
 
@@ -26,9 +26,9 @@ def visible(viewer):
 
 
 def test_every_map_and_member_has_a_layer_on_the_scan(view, model, result):
-    maps = ["consensus", "uncertainty", "regions", "diversity"]
+    maps = ["consensus", "uncertainty", "regions", "diversity", "mask edge", "doubt"]
     assert [layer.name for layer in model.layers] == [result.name, *result.members, *maps]
-    assert visible(model) == [result.name, "diversity"]
+    assert visible(model) == [result.name, "consensus", "mask edge", "doubt"]
     for layer in model.layers:
         np.testing.assert_array_equal(layer.extent.world, model.layers[0].extent.world)
         assert layer.units == model.layers[0].units
@@ -38,24 +38,14 @@ def test_every_map_and_member_has_a_layer_on_the_scan(view, model, result):
 def test_a_second_run_replaces_its_layers_and_leaves_the_users(view, model, sample):
     view.layers["consensus"].name = "renamed"
     own = model.add_labels(np.ones((4, 4, 4), np.uint8), name="consensus")
-    copy = view.copy_consensus()
-    copy.paint((12, 17, 14), 1)
-    painted = copy.data.copy()
     again = nq.segment(sample.image, 4, members=["fcm", "skfcm"])
     assert nq.show(again, model) is view
     view.set_members(["skfcm"])
-    assert {"skfcm", "renamed", "corrected"} <= {layer.name for layer in model.layers}
+    assert {"skfcm", "renamed"} <= {layer.name for layer in model.layers}
     assert "clic" not in model.layers
     np.testing.assert_array_equal(model.layers["renamed"].data, again.members["skfcm"].labels.T)
-    np.testing.assert_array_equal(copy.data, painted)
     assert own.data.all()
     assert not view.layers["consensus"].editable
-
-
-def test_painting_the_copy_leaves_the_result_alone(view, result):
-    before = result.labels.copy()
-    view.copy_consensus().data[:] = 1
-    np.testing.assert_array_equal(result.labels, before)
 
 
 def test_members_rule_and_threshold_give_what_a_fresh_run_gives(view, sample):
@@ -75,7 +65,7 @@ def test_stepping_shows_one_member_at_a_time_and_wraps(view, model, result):
     for name in [*names, names[0]]:
         view.step()
         assert visible(model) == [result.name, "member"]
-        assert model.canvas.overlays["quorum_caption"].text.startswith(f"{name} (")
+        assert view.canvas.caption.startswith(f"{name} (")
         np.testing.assert_array_equal(model.layers["member"].data.T, result.members[name].labels)
     view.step(-1)
     assert view.member == names[-1]
@@ -99,13 +89,50 @@ def test_differences_follow_the_member_and_the_consensus(view, result):
     check(labels["bcfcm"], labels["fcm"])
 
 
-def test_the_grid_titles_each_member_and_gives_the_anatomy_back(view, model, result):
+@pytest.mark.parametrize("special", ["grid", "3-D"])
+def test_the_grid_and_3d_leave_the_viewer_as_it_was(view, model, special, tmp_path):
+    view.show_plane("coronal")
+    view.go_to((9, 20, 8))
+    dims, camera = model.dims, model.scene.camera
+
+    def state():
+        return visible(model), dims.point, dims.range, dims.order, camera.zoom, camera.center[1:]
+
+    before = state()
+    view.show(special)
+    assert (visible(model), dims.point) == ([special], before[1])
+    assert dims.ndisplay == (3 if special == "3-D" else 2)
+    view.show_slices()
+    assert state() == before
+    assert model.layers.save(str(tmp_path / "all"))
+
+
+def test_each_cell_of_the_grid_is_a_member_over_the_anatomy(view, model, result):
     view.show("grid")
-    assert visible(model) == [*result.members, "consensus"]
-    assert all(layer.name_overlay.visible for layer in model.layers if layer.visible)
-    model.canvas.grid.enabled = False  # napari's own button
-    assert visible(model) == [result.name, "diversity"]
-    assert not model.layers["clic"].name_overlay.visible
+    view.go_to(voxel := tuple(np.argwhere(result.diversity > result.theta)[300]))
+    picture = view.layers["grid"].data[0].astype(int)
+    height, width = np.array(picture.shape[:2]) // 3
+    middles = picture[height // 2 :: height, width // 2 :: width].reshape(-1, 3)
+    low, high = view.source.contrast_limits
+    grey = (result.source.data[voxel] - low) / (high - low)
+    labels = [one.labels[voxel] for one in (*result.members.values(), result)]
+    expected = [0.55 * grey + 0.45 * palette.rgba(palette.CLASS_COLORS[i - 1])[:3] for i in labels]
+    assert len(set(labels)) > 1
+    np.testing.assert_allclose(middles[:8], 255 * np.array(expected), atol=2)
+
+
+def test_3d_is_cut_at_the_crosshair_and_follows_it(view, model):
+    view.show("3-D")
+    view.set_cut("coronal")
+    for voxel in [(14, 12, 12), (14, 22, 12)]:
+        view.move_crosshair(voxel)
+        vertices, faces, _ = view.layers["3-D"].data
+        drawn = np.unique(faces)
+        is_doubt = ~view.layers["3-D"].vertex_colors[drawn, 1].astype(bool)
+        assert vertices[drawn[~is_doubt], 1].min() == pytest.approx(model.dims.point[1], abs=0.02)
+        assert vertices[drawn[is_doubt], 1].min() < model.dims.point[1] - 2
+    model.dims.ndisplay = 2  # napari's own button
+    assert view.showing == "overview"
 
 
 def test_the_probe_reads_the_voxel_of_the_file(model, tilted):
@@ -134,25 +161,8 @@ def test_the_profile_is_numbered_as_the_slider_is(model, tilted, plane):
     assert (regions.data.take(index, axis) == 3).sum() == profile.unhealthy[worst]
 
 
-def test_hotspots_are_ranked_and_described():
-    one = np.ones((12, 10, 8), np.uint8, order="F")
-    one[:, :, 6:], one[:, :, 7:] = 2, 3
-    other = one.copy()
-    other[1:3, 1:3, 1] = 2
-    other[5:10, 3:8, 2] = 3
-    other[6:9, 4:7, 2] = 1  # a ring, whose centre is not in it
-    result = nq.combine([one, one, other], align=False, spacing=(2, 2, 5))
-    ring, square = find_hotspots(result)
-    assert (ring.voxels, ring.ml, ring.classes) == (16, pytest.approx(0.32), ("class 1", "class 3"))
-    assert (square.voxels, square.classes) == (4, ("class 1", "class 2"))
-    assert ring.mean_diversity == pytest.approx(0.9183 / np.log2(3), abs=1e-4)
-    assert other[ring.voxel] == 3
-    assert find_hotspots(nq.combine([one, one])) == []
-
-
 def test_scores_follow_the_ensemble(view, model, sample):
-    truth = view.copy_consensus()
-    truth.data = sample.truth.data.T
+    truth = model.add_labels(sample.truth.data.T, **view.layers.placement.arguments())
     assert view.evaluate(truth)["SA"] == view.result.evaluate(sample.truth)["SA"]
     wrong = (view.result.labels != sample.truth.data) & (sample.truth.data > 0)
     np.testing.assert_array_equal(view.layers["errors"].data.T, wrong)
@@ -178,7 +188,7 @@ def test_a_flagged_member_is_marked_wherever_it_is_shown(model, result):
     view = nq.show(dataclasses.replace(result, members={**result.members, "fcm": flagged}), model)
     view.show_member("fcm")
     assert view.layers["members/fcm"].name == "fcm (flagged)"
-    assert "Two centres merged." in model.canvas.overlays["quorum_caption"].text
+    assert "Two centres merged." in view.canvas.caption
 
 
 def test_two_scans_of_one_name_and_grid_keep_their_own_results(view, model, sample):
@@ -188,9 +198,12 @@ def test_two_scans_of_one_name_and_grid_keep_their_own_results(view, model, samp
     assert view.workspace.current is other
     model.layers.selection.active = view.layers["regions"]
     assert view.workspace.current is view
-    assert [one for one in model.layers if one.visible] == [view.source, view.layers["diversity"]]
+    assert visible(model) == [one.name for one in (view.source, *view.canvas.in_slices[1:])]
+    assert all(view.layers.key_of(one) for one in view.canvas.in_slices[1:])
+    for each in (view, other):
+        assert all(one.name.endswith(f" ({each.source.name})") for one in each.layers.values())
     model.layers.selection.active = other.source
-    assert other.layers["diversity"].visible
+    assert other.layers["consensus"].visible
     assert other.source.visible
     view.show("consensus")
     assert [layer for layer in model.layers if layer.visible] == [
@@ -220,10 +233,10 @@ def test_a_lazy_result_stays_lazy_and_refuses_what_needs_it_whole(model, sample,
     view.show_differences("sfcm")
     assert all(isinstance(layer.data, da.Array) for layer in view.layers.values())
     expected = nq.segment(sample.image, members=["fcm", "sfcm", "mfcm"])
-    assert view.hotspots() == find_hotspots(expected)
+    assert [one[:8] for one in view.hotspots()] == [one[:8] for one in expected.places()]
     monkeypatch.setattr(whole, "MAX_WHOLE_VOXELS", 1000)
     monkeypatch.setattr(whole, "compute", None)
-    for action in (view.hotspots, view.copy_consensus, lambda: view.show("3-D")):
+    for action in (lambda: view.set_brush(1), lambda: view.show("3-D")):
         with pytest.raises(ValueError, match="needs the whole volume in memory"):
             action()
     model.dims.ndisplay = 3
@@ -242,7 +255,7 @@ def test_a_run_on_a_layers_own_array_lies_on_that_layer(model, tilted):
     for image in (scan.data, tilted[0]):
         view = nq.show(nq.segment(image, members="fcm", bias_correction=False), model)
         consensus = view.layers["consensus"]
-        assert (view.source, len(model.layers)) == (scan, 6)
+        assert (view.source, len(model.layers)) == (scan, 8)
         np.testing.assert_allclose(consensus.extent.world, scan.extent.world)
         np.testing.assert_array_equal(consensus.data > 0, scan.data != 0)
 

@@ -1,15 +1,19 @@
-"""Open results in napari from a script or the command line."""
+"""Open results and studies in napari from a script or the command line."""
 
 from os import PathLike
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import napari
 from napari.components import ViewerModel
 
 from napari_quorum.api.result import Result
+from napari_quorum.viewer.opening import start_review
+from napari_quorum.viewer.reader import holds_study, read, series_in
 from napari_quorum.viewer.workspace import PLUGIN, Workspace
 
 if TYPE_CHECKING:
+    from napari_quorum.viewer.review import Review
     from napari_quorum.viewer.view import ResultView
 
 
@@ -28,16 +32,31 @@ def show(result: Result, viewer: ViewerModel | None = None) -> "ResultView":
     return Workspace.of(viewer).show(result)
 
 
-def launch(what: str | PathLike[str] | Result | None = None) -> None:
-    """Run napari with the Run widget and a scan, a saved result or a Result."""
-    from napari_quorum.viewer.reader import read
+def review(study: str | PathLike[str], viewer: ViewerModel | None = None) -> "Review":
+    """Open the output folder of a study at its worst subject, with the study dock.
 
+    It goes to ``viewer``, the current viewer or a new one.
+    """
+    from napari_quorum.cohort.review import Study
+
+    opened = Study(study)
+    viewer = viewer or napari.current_viewer() or napari.Viewer()
+    started: Review = start_review(Workspace.of(viewer), opened)
+    return started
+
+
+def launch(what: str | PathLike[str] | Result | None = None) -> None:
+    """Run napari with the Run widget and a scan, a saved result, a study or a Result."""
+    path = None if what is None or isinstance(what, Result) else Path(what)
+    is_plain = path is not None and not holds_study(path) and len(series_in(path)) < 2
     # A file that cannot be read is refused before a window opens.
-    layers = [] if what is None or isinstance(what, Result) else read(str(what))
+    layers = read(str(path)) if is_plain else []
     viewer = napari.Viewer()
-    viewer.window.add_plugin_dock_widget(PLUGIN, "Run")
+    _, run = viewer.window.add_plugin_dock_widget(PLUGIN, "Run")
     for layer in layers:
         viewer.add_layer(napari.layers.Layer.create(*layer))
     if isinstance(what, Result):
         show(what, viewer)
+    elif path is not None and not is_plain:
+        run.opener.open([path])
     napari.run()

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import napari
 import numpy as np
@@ -10,11 +11,12 @@ from napari.layers import Image
 
 from napari_quorum.core.volume import Grid, Volume
 from napari_quorum.io.lineup import line_up
+from napari_quorum.io.names import is_dicom
 from napari_quorum.io.read import can_load, clean_labels, load
 from napari_quorum.results.maps import MAPS
 from napari_quorum.store.record import is_result
 from napari_quorum.viewer.scene.layers import layer_data
-from napari_quorum.viewer.scene.looks import arrays_of, look_of
+from napari_quorum.viewer.scene.looks import arrays_of, look_of, rank
 from napari_quorum.viewer.scene.placement import Placement
 from napari_quorum.viewer.scene.scans import LayerData, middle_slice, scan_layer, shows
 from napari_quorum.viewer.workspace import SAVED, Workspace
@@ -22,7 +24,11 @@ from napari_quorum.viewer.workspace import SAVED, Workspace
 
 def get_reader(path: str | list[str]) -> Callable[[str | list[str]], list[LayerData]] | None:
     """`read`, if every path is one that it knows."""
-    return read if all(is_result(one) or can_load(one) for one in _paths(path)) else None
+    return (
+        read
+        if all(is_result(one) or can_load(one) or holds_study(one) for one in _paths(path))
+        else None
+    )
 
 
 def read(path: str | list[str]) -> list[LayerData]:
@@ -31,6 +37,9 @@ def read(path: str | list[str]) -> list[LayerData]:
     if (viewer := napari.current_viewer()) is not None:
         Workspace.of(viewer)
     paths = _paths(path)
+    if viewer is not None and len(paths) == 1 and _needs_widget(paths[0]):
+        Workspace.of(viewer).open_dock("Run").opener.open(paths)
+        return [(None,)]  # type: ignore[list-item]  # napari's sign for "no layers, and no error"
     layers = [layer for one in paths if is_result(one) for layer in _read_result(one)]
     volumes = [load(one) for one in paths if not is_result(one)]
     return [volume_layer(_stacked(volumes)), *layers] if volumes else layers
@@ -38,6 +47,28 @@ def read(path: str | list[str]) -> list[LayerData]:
 
 def _paths(path: str | list[str]) -> list[Path]:
     return [Path(one) for one in (path if isinstance(path, list) else [path])]
+
+
+def holds_study(path: Path) -> bool:
+    """Whether ``path`` is the output folder of a study."""
+    if not path.is_dir() or is_result(path):
+        return False
+    from napari_quorum.cohort.review import is_study
+
+    return is_study(path)
+
+
+def _needs_widget(path: Path) -> bool:
+    return holds_study(path) or len(series_in(path)) > 1
+
+
+def series_in(path: Path) -> list[Any]:
+    """The DICOM series of a folder; none for anything else."""
+    if not (path.is_dir() and is_dicom(path)):
+        return []
+    from napari_quorum.io.dicom import list_series
+
+    return list_series(path)
 
 
 def _stacked(volumes: list[Volume]) -> Volume:
@@ -107,10 +138,11 @@ def result_layers(
 
     result, layers = load_result(folder), []
     pyramids = {MAPS[k].title if k in MAPS else k: v for k, v in load_pyramids(folder).items()}
-    for key, array in arrays_of(result).items():
+    arrays = sorted(arrays_of(result).items(), key=lambda item: rank(item[0]))
+    for key, array in arrays:
         levels, look = pyramids.get(key) or [array], look_of(result, key)
         data, state, kind = layer_data(levels, look, placement or Placement.of_grid(result.grid))
         state["visible"] = key == "diversity"
-        state["metadata"][SAVED] = result, key, scan
+        state["metadata"][SAVED] = result, key, scan, key == arrays[-1][0]
         layers.append((data, state, kind))
     return layers

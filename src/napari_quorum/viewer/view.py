@@ -1,27 +1,35 @@
 """One result in a viewer. Every action of the metrics dock is a call on it."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from os import PathLike
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from napari.layers import Labels, Layer
 
-from napari_quorum.analysis.hotspots import Hotspot
+from napari_quorum.analysis.places import Place
 from napari_quorum.analysis.slices import SliceProfile, slice_profile
-from napari_quorum.analysis.whole import whole
 from napari_quorum.api.combining import join
 from napari_quorum.api.result import Result
-from napari_quorum.core.arrays import is_lazy
-from napari_quorum.viewer.scene import colormaps
+from napari_quorum.charts.figure import Slice, save_figure, slices_through
+from napari_quorum.core.arrays import Array, is_lazy
+from napari_quorum.results.maps import ERASE
 from napari_quorum.viewer.scene.canvas import Canvas
-from napari_quorum.viewer.scene.layers import ResultLayers, add_editable
-from napari_quorum.viewer.scene.placement import Placement
-from napari_quorum.viewer.scene.scans import take_volume
+from napari_quorum.viewer.scene.layers import ResultLayers
+from napari_quorum.viewer.scene.placement import PLANES, Placement
+from napari_quorum.viewer.scene.scans import channels_of, take_volume
+from napari_quorum.viewer.state.fixing import FixingState
 from napari_quorum.viewer.state.probe import Probe, probe_voxel
-from napari_quorum.viewer.state.result import ResultState
+from napari_quorum.viewer.state.steps import Steps, finish, play
+
+_CLOSE_UP = 1 / 3
+"""The share of the mask's extent that is in view around a place."""
 
 
-class ResultView(ResultState):
+class ResultView(FixingState):
     """A result's state, with the calls that need its layers. `nq.show` returns one."""
 
     workspace: Any
@@ -32,9 +40,13 @@ class ResultView(ResultState):
         self.canvas, self.viewer = canvas, canvas.viewer
         self.layers = ResultLayers(self.viewer, placement, self)
         canvas.add(self.layers)
+        self.layers.brush_made.connect(self._watch_brush)
         self.region: Layer | None = None
         """The layer inside which the dock gives the metrics."""
+        self.figure_slices: list[Slice] = []
+        """The slices that are chosen for a figure."""
         self._scored: Any = None
+        self._edited: Layer | None = None
         self._slice: Any = None
 
     @property
@@ -56,6 +68,7 @@ class ResultView(ResultState):
 
     def _on_truth_edited(self, event: Any) -> None:
         if event.source is self.truth:
+            self._edited = self.truth
             self.set_evaluation(None)
 
     def _on_truth_redrawn(self, event: Any) -> None:
@@ -72,9 +85,19 @@ class ResultView(ResultState):
     def join(self, layers: Sequence[Labels], *, align: bool = True) -> None:
         """Add Labels layers to the run as further members."""
         maps = {one.name: take_volume(one, self.layers.placement, "label map") for one in layers}
+        before = self.result
         self.set_run(join(self.full, maps, align=align))
+        self.keep_corrections(before)
         for key in self.layers.missing():
             self.layers.make(key)
+
+    def set_scan(self, result: Result, placement: Placement) -> None:
+        """Show the run of another scan in these layers, as in a study."""
+        self.truth, self.region, self.pinned, self.figure_slices = None, None, {}, []
+        self.layers.move(placement)
+        self.set_run(result)
+        self.canvas.name_layers()
+        self.canvas.frame_result(self.layers, centered=True)
 
     def show_plane(self, plane: str) -> None:
         """Show "axial", "coronal" or "sagittal" slices."""
@@ -87,11 +110,29 @@ class ResultView(ResultState):
         position = self.viewer.cursor.position if position is None else position
         return probe_voxel(self.result, self.layers.placement.voxel_at(position))
 
-    def go_to(self, place: Hotspot | Sequence[int]) -> None:
-        """Bring a hotspot, or the voxel of that index in the result's arrays, to the centre."""
-        voxel = place.voxel if isinstance(place, Hotspot) else place
-        position = self.layers.placement.position_of(voxel).tolist()
-        self.canvas.point_at((*self.viewer.dims.point[: -len(position)], *position))
+    def go_to(self, place: Place | Sequence[int]) -> None:
+        """Bring a place, or the voxel of that index in the result's arrays, to the centre."""
+        position = self.layers.placement.position_of(
+            place.voxel if isinstance(place, Place) else place
+        )
+        self.canvas.move_crosshair(position)
+        half = _CLOSE_UP * np.ptp(self.layers.extent, axis=0).max() / 2
+        self.canvas.frame(np.array([position - half, position + half]))
+        if isinstance(place, Place):
+            super().go_to(place)
+
+    def move_crosshair(self, voxel: Sequence[int]) -> None:
+        """Take the three planes through a voxel of the result's arrays, and leave the camera."""
+        self.canvas.move_crosshair(self.layers.placement.position_of(voxel))
+
+    @property
+    def crosshair(self) -> tuple[int, ...]:
+        """The index of the voxel in which the planes meet."""
+        return self.layers.placement.voxel_at(self.viewer.dims.point)
+
+    def end_tour(self) -> None:
+        self.canvas.frame(self.layers.extent)
+        super().end_tour()
 
     def slice_profile(self) -> SliceProfile | None:
         """The regions of each slice, numbered as on the slider; None where there is no slider."""
@@ -114,12 +155,92 @@ class ResultView(ResultState):
     def _slicing(self) -> tuple[int, bool] | None:
         return self.layers.placement.slicing(self.viewer.dims.displayed, self.viewer.dims.ndim)
 
-    def copy_consensus(self) -> Labels:
-        """Put the consensus into a layer for the brush. That layer is the user's own."""
-        (labels,) = whole("An editable copy", [self.result.labels])
-        look = {"name": "corrected", "colormap": colormaps.classes()}
-        return add_editable(self.viewer, np.array(labels), self.layers.placement, **look)
+    # Corrections
+
+    def _watch_brush(self, brush: Labels) -> None:
+        brush.brush_size = 3
+        brush.events.paint.connect(self._on_paint)
+        brush.events.selected_label.connect(self._on_label)
+        # napari's undo would only put the marks back.
+        for key, action in {"Control-Z": "undo", "Control-Shift-Z": "redo"}.items():
+            brush.bind_key(key, partial(_press, self.workspace, action), overwrite=True)
+
+    def _on_paint(self) -> None:
+        self.workspace.painted.emit()
+
+    def _on_label(self) -> None:
+        label = self.layers["brush"].selected_label
+        if label != self.brush and label in (ERASE, *range(1, self.result.n_classes + 1)):
+            self.set_brush(label)
+
+    def correct(self, marks: Any = None, reach: float | None = None) -> None:
+        """Apply marks: a layer, whatever `Result.correct` takes, or what the brush has painted."""
+        if marks is not None:
+            super().correct(marks, reach)
+        elif (brush := self.layers.get("brush")) is not None and brush.data.any():
+            painted = brush.data.copy("K")
+            brush.data[...] = 0  # and the marks stay on screen until the correction is
+            super().correct(self.layers.placement.from_layer(painted), reach)
+
+    def _update(self, result: Result) -> None:
+        super()._update(result)
+        if (brush := self.layers.get("brush")) is not None:
+            brush.refresh(extent=False)
+
+    def _image(self) -> Array | None:
+        return None if self.result.source else self._anatomy()
+
+    def _anatomy(self) -> Array | None:
+        if self.source is None:
+            return self.result.source and self.result.source.data
+        scan = channels_of(self.source, self.viewer.dims.point)[0]
+        return self.layers.placement.from_layer(scan.grid.canonical.apply(scan.data))
+
+    # Output
+
+    def truth_to_save(self) -> Any:
+        if not isinstance(self.truth, Layer):
+            return self.truth
+        truth = take_volume(self.truth, self.layers.placement, "truth")
+        return replace(
+            truth, fingerprint=truth.fingerprint if self.truth is not self._edited else None
+        )
+
+    def add_to_figure(self) -> None:
+        """Choose the slice on screen for the figure."""
+        across = self.viewer.dims.order[-3:][0] - self.viewer.dims.ndim
+        through = slices_through(self.result.grid, self.crosshair)
+        chosen = next((one for one in through if one[0] == PLANES[max(across, -3)]), through[0])
+        self.figure_slices += [chosen] * (chosen not in self.figure_slices)
+        self.displayed.emit()
+
+    def save_figure(self, path: str | PathLike[str], slices: Sequence[Slice] | None = None) -> None:
+        """Write a figure as PNG, SVG or PDF, in the window and the style on screen.
+
+        A slice is a plane and an index in the file. By default they are those of `add_to_figure`,
+        or else the three through the crosshair.
+        """
+        play(self._save_figure(Path(path), slices))
+
+    def _save_figure(self, path: Path, slices: Sequence[Slice] | None) -> Steps:
+        slices = slices or self.figure_slices or slices_through(self.result.grid, self.crosshair)
+        yield partial(
+            save_figure,
+            *(path, self.result, self._anatomy(), list(slices)),
+            window=self.source and self.source.contrast_limits,
+            contours=self.contours,
+            doubt=self.in_slices in ("diversity", "regions"),
+            structures=self.in_slices == "structures",
+        )
+        self.figure_slices = []
+        self.displayed.emit()
 
     def close(self) -> None:
         """Take this result's layers out of the viewer."""
+        if self.canvas.current is self.layers:
+            finish(self.canvas.leave_special())
         self.layers.remove(*self.layers)
+
+
+def _press(workspace: Any, action: str, _layer: Layer) -> None:
+    workspace.press(action)

@@ -1,9 +1,9 @@
 """The one object in each viewer that knows its results."""
 
-from collections.abc import Iterator
+import dataclasses
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
+from operator import methodcaller
 from typing import TYPE_CHECKING, Any, cast
 from weakref import WeakValueDictionary
 
@@ -13,18 +13,38 @@ from napari.layers import Image, Labels, Layer
 from psygnal import Signal
 
 from napari_quorum.core.volume import Volume
+from napari_quorum.store.scans import recall
 from napari_quorum.viewer.scene.canvas import Canvas
 from napari_quorum.viewer.scene.placement import GRID, Placement
 from napari_quorum.viewer.scene.scans import scan_layer, shows
+from napari_quorum.viewer.state.steps import Steps, play
 
 if TYPE_CHECKING:
     from napari_quorum.api.result import Result
     from napari_quorum.viewer.view import ResultView
 
 SAVED = "quorum_saved"
-"""The key of a layer's metadata under which the reader hands over (result, key, scan)."""
+"""The key of a layer's metadata under which the reader hands over (result, key, scan, is_last)."""
 
 PLUGIN = "napari-quorum"
+
+KEYS: dict[str, tuple[Any, ...]] = {
+    ",": ("step", -1),
+    ".": ("step", 1),
+    "N": ("next_place", 1),
+    "Shift-N": ("next_place", -1),
+    "T": ("take",),
+    "K": ("keep",),
+    "U": ("undo",),
+    "Shift-U": ("redo",),
+}
+"""The call on the current view that each key makes."""
+STUDY_KEYS = {
+    "PageUp": ("step", -1),
+    "PageDown": ("step", 1),
+    "Shift-P": ("decide", "pass"),
+    "Shift-F": ("decide", "fail"),
+}
 
 _BY_VIEWER: "WeakValueDictionary[int, Workspace]" = WeakValueDictionary()
 
@@ -39,18 +59,28 @@ class Workspace:
     layers_changed = Signal()
     """A layer was added, removed or renamed, and the results know of it."""
     hovered = Signal()
+    painted = Signal()
+    """A stroke of a result's brush has ended."""
+    reviewed = Signal()
+    """Another study or subject is on screen, or there is a new verdict."""
+    view_key = Signal(object)
+    """A key asks for a call on the current view. A dock makes it, so that the window goes on."""
+    study_key = Signal(object)
 
     def __init__(self, viewer: ViewerModel) -> None:
         self.viewer, self.canvas = viewer, Canvas(viewer)
+        self.review: Any = None
+        """The `Review` of the study that is open."""
+        self._has_planes = False
         self.canvas.switched.connect(self.changed)
         viewer.layers.events.inserted.connect(self._on_inserted)
         for event in (viewer.layers.events.removed, viewer.layers.events.renamed):
             event.connect(self._on_layers, position="last")
         # napari holds a method weakly but a partial strongly: this ties our life to the viewer's.
         viewer.cursor.events.position.connect(partial(Workspace._on_cursor, self))
-        for key, by in {",": -1, ".": 1}.items():
+        for key, call in (KEYS | STUDY_KEYS).items():
             with suppress(ValueError):  # the user has bound it to something else
-                viewer.bind_key(key, partial(_step, by=by))
+                viewer.bind_key(key, partial(_press, call=call, in_study=key in STUDY_KEYS))
         for layer in list(viewer.layers):
             self._adopt(layer)
 
@@ -70,11 +100,18 @@ class Workspace:
         """The result on the canvas and in the dock."""
         return next((view for view in self.views if view.layers is self.canvas.current), None)
 
+    def press(self, *call: Any, in_study: bool = False) -> None:
+        """Make a call, a name and its arguments, on the current view or on the review."""
+        target, signal = (
+            (self.review, self.study_key) if in_study else (self.current, self.view_key)
+        )
+        if target is not None:
+            signal.emit(methodcaller(*call)) if len(signal) else methodcaller(*call)(target)
+
     def show(self, result: "Result", **where: Any) -> "ResultView":
         """Show a result with all its layers and the dock; ``where`` is as for `place`."""
         view = self.place(result, **where)
-        for _ in self.complete(view):
-            pass
+        play(self.complete(view))
         return view
 
     def place(
@@ -84,48 +121,60 @@ class Workspace:
         source: Layer | None = None,
         placement: Placement | None = None,
         into: "ResultView | None" = None,
+        replace: bool = True,
     ) -> "ResultView":
         """Put a result's first map on the canvas, in place of an earlier run of that scan.
 
         ``source`` is the layer of the scan, which is found or added if the result has its scan.
         Without a scan, ``placement`` says where it lies and ``into`` which view it replaces.
+        A saved run is opened without ``replace``, beside any other.
         """
         if into is None and source is None and result.source is not None:
-            source = self._layer_of(result.source)
+            source = self.layer_of(result.source)
             if source is None:
                 source = self.viewer.add_layer(Layer.create(*scan_layer(result.source)))
         if source is not None:
-            placement = replace(Placement.of_layer(source), grid=result.grid)
-        view = into if into in self.views else self._view_of(result, source)
+            placement = dataclasses.replace(Placement.of_layer(source), grid=result.grid)
+        view = into if into in self.views else self._view_of(result, source if replace else None)
         if view is not None and view.full.grid.shape != result.grid.shape:
             view.close()
             view = None
         if view is None:
             view = self._new_view(result, placement or Placement.of_grid(result.grid), source)
-            view.show("diversity")
-            self.viewer.layers.selection.active = view.layers["diversity"]
+            view.show(view.showing)
         else:
             view.layers.move(placement or view.layers.placement)
             view.set_run(result)
         return view
 
-    def complete(self, view: "ResultView") -> Iterator[None]:
-        """Open the dock and add the other layers, with pauses in which a window can redraw."""
-        yield
-        if view in self.views:
+    def complete(self, view: "ResultView") -> Steps:
+        """Open the docks and add the other layers, one at a time."""
+        yield None
+        if view in self.views and hasattr(self.viewer, "window"):
+            # Planes across the chunks of a lazy result would each read much of it.
+            if (
+                min((*view.result.grid.shape, 1)[:3]) > 1
+                and not view.result.is_lazy
+                and not self._has_planes
+            ):
+                self._has_planes = True  # once, as the user may close them
+                self.open_dock("Planes")
+                yield None
+                self.canvas.frame(view.layers.extent)
             self.open_dock()
-        for index, key in enumerate(view.layers.missing()):
-            if index % 2 == 0:  # a redraw costs as much as a layer
-                yield
+        for key in view.layers.missing():
+            yield None
             if view in self.views and key in view.layers.missing():
                 view.layers.make(key)
 
-    def open_dock(self) -> None:
-        """Bring the metrics dock to the front, if the viewer has a window."""
-        if hasattr(self.viewer, "window"):
-            dock, _ = self.viewer.window.add_plugin_dock_widget(PLUGIN, "Metrics")
-            dock.show()
-            dock.raise_()
+    def open_dock(self, name: str = "Metrics") -> Any:
+        """Bring a dock to the front and return its widget, if the viewer has a window."""
+        if not hasattr(self.viewer, "window"):
+            return None
+        dock, widget = self.viewer.window.add_plugin_dock_widget(PLUGIN, name)
+        dock.show()
+        dock.raise_()
+        return widget
 
     def _new_view(
         self, result: "Result", placement: Placement, source: Layer | None
@@ -134,6 +183,7 @@ class Workspace:
 
         view = ResultView(result, self.canvas, placement)
         view.workspace, view.layers.scan = self, source
+        self.canvas.name_layers()
         view.changed.connect(self.changed)
         view.displayed.connect(self.displayed)
         return view
@@ -144,7 +194,8 @@ class Workspace:
                 return view
         return None
 
-    def _layer_of(self, scan: Volume) -> Layer | None:
+    def layer_of(self, scan: Volume) -> Layer | None:
+        """The layer that shows a scan's very voxels."""
         images = (one for one in reversed(self.viewer.layers) if isinstance(one, Image))
         return next(
             (one for one in images if not self.canvas.is_ours(one) and shows(one, scan)), None
@@ -153,24 +204,28 @@ class Workspace:
     def _adopt(self, layer: Layer) -> None:
         if SAVED not in layer.metadata:
             return
-        result, key, scan = layer.metadata.pop(SAVED)
+        result, key, scan, is_last = layer.metadata.pop(SAVED)
         if (view := self._view_of(result, None)) is None:
             view = self._new_view(result, Placement.of_layer(layer), None)
         view.layers.adopt(key, layer)
-        view.layers.is_adding = key != "diversity"
-        if key == "diversity":  # the last to arrive
-            view.layers.scan = scan and self._layer_of(scan)
-            view.show(key)
-            self.open_dock()
+        view.layers.is_adding = not is_last
+        if is_last:
+            view.layers.scan = scan and self.layer_of(scan)
+            view.show(view.showing)
+            play(self.complete(view))
+            if (truth := recall(result.provenance.get("truth"))) is not None:
+                view.set_truth(truth)
 
     def _on_inserted(self, event: Any) -> None:
         self._adopt(layer := event.value)
         is_copy = isinstance(layer, Labels) and GRID in layer.metadata
         if is_copy and not self.canvas.is_ours(layer) and _is_read_only(layer.data):
             layer.data = layer.data.copy("K")  # converted from a result's layer, to be painted
-        self.layers_changed.emit()
+        self._on_layers(event)
 
-    def _on_layers(self) -> None:
+    def _on_layers(self, event: Any) -> None:
+        if event.type != "renamed" or not self.canvas.is_ours(self.viewer.layers[event.index]):
+            self.canvas.name_layers()
         self.layers_changed.emit()
 
     def _on_cursor(self, _event: Any = None) -> None:
@@ -181,6 +236,5 @@ def _is_read_only(data: Any) -> bool:
     return isinstance(data, np.ndarray) and not data.flags.writeable
 
 
-def _step(viewer: ViewerModel, by: int) -> None:
-    if (view := Workspace.of(viewer).current) is not None:
-        view.step(by)
+def _press(viewer: ViewerModel, call: tuple[Any, ...], in_study: bool) -> None:
+    Workspace.of(viewer).press(*call, in_study=in_study)

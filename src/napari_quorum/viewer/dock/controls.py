@@ -5,32 +5,33 @@ from functools import partial
 from typing import Any
 
 from magicgui.widgets import CheckBox, ComboBox, FloatSlider, PushButton
+from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QDoubleSpinBox, QVBoxLayout, QWidget
 
 from napari_quorum.engine.settings import Settings
 from napari_quorum.parameters import parameters_of
+from napari_quorum.viewer.dock.fixing import Act
 from napari_quorum.viewer.scene.looks import member_title
 from napari_quorum.viewer.scene.placement import PLANES
-from napari_quorum.viewer.state.result import SHOWN
 from napari_quorum.viewer.view import ResultView
-from napari_quorum.viewer.widgets.background import Background, plain_label
+from napari_quorum.viewer.widgets.background import plain_label
 from napari_quorum.viewer.widgets.choices import narrow
 from napari_quorum.viewer.widgets.layout import row
 from napari_quorum.viewer.workspace import Workspace
 
 _STEP = 0.001
+_WORDS = {"diversity": "Disagreement (D)", "regions": "Mild or strong"}
 
 
 class Controls(QWidget):
     """Each control calls the current view, and is set from it."""
 
-    def __init__(self, workspace: Workspace, background: Background) -> None:
+    def __init__(self, workspace: Workspace, act: Act) -> None:
         super().__init__()
-        self._workspace, self._background = workspace, background
+        self._workspace, self._call = workspace, act
         self._is_following = False
-        self.shown = ComboBox(
-            choices=[(key[0].upper() + key[1:], key) for key in SHOWN], name="shown"
-        )
+        self._listed: Any = None
+        self.shown = ComboBox(choices=self._choices, name="shown")
         self.anatomy = CheckBox(text="Anatomy", tooltip="Untick for black where all members agree.")
         self.contours = CheckBox(text="Contours", tooltip="Draw classes as outlines.")
         self.previous = PushButton(text="◀", tooltip="Previous member (key ,)")
@@ -40,7 +41,10 @@ class Controls(QWidget):
         self.against.tooltip = "Show the member only where it differs from another."
         self.planes = {plane: PushButton(text=plane.capitalize()) for plane in PLANES}
         self.grid = PushButton(text="Grid", tooltip="All members side by side.")
-        self.volume = PushButton(text="3-D", tooltip="Unhealthy regions in a translucent brain.")
+        self.volume = PushButton(text="3-D", tooltip="Structures and doubtful places in space.")
+        cuts = [(f"{plane}, at the crosshair", plane) for plane in PLANES]
+        self.cut = ComboBox(choices=[*cuts, ("none: a glass brain", "")], name="cut")
+        self._cutting = row(plain_label("Cut"), self.cut, stretch=(0, 1))
         self.measure = ComboBox(choices=[("θ", "theta"), ("Agreement", "agreement")])
         self.threshold = FloatSlider(min=_STEP, max=1, step=_STEP, name="threshold")
         for box in (self.shown, self.member, self.against):
@@ -51,6 +55,7 @@ class Controls(QWidget):
         readout.setFixedWidth(52)
         for button in (self.grid, self.volume):
             button.native.setCheckable(True)
+        self._dividing = row(self.measure, self.threshold, stretch=(0, 1))
         layout = QVBoxLayout(self)
         layout.setContentsMargins(0, 0, 0, 0)
         layout.setSpacing(4)
@@ -58,7 +63,8 @@ class Controls(QWidget):
             row(plain_label("Show"), self.shown, self.anatomy, self.contours, stretch=(0, 1)),
             row(self.previous, self.member, self.next, self.against, stretch=(0, 1, 0, 1)),
             row(*self.planes.values(), self.grid, self.volume),
-            row(self.measure, self.threshold, stretch=(0, 1)),
+            self._dividing,
+            self._cutting,
         ):
             layout.addWidget(each)
 
@@ -72,6 +78,7 @@ class Controls(QWidget):
             (self.against, self._show_member),
             (self.grid, partial(_toggle, showing="grid")),
             (self.volume, partial(_toggle, showing="3-D")),
+            (self.cut, lambda view: view.set_cut(self.cut.value or None)),
             (self.measure, lambda view: None),
             (self.threshold, self._set_threshold),
             *(
@@ -81,13 +88,19 @@ class Controls(QWidget):
         ]
         for control, action in actions:
             control.changed.connect(partial(self._act, action), max_args=0)
+            control.native.setFocusPolicy(Qt.FocusPolicy.NoFocus)  # or it would take the keys
 
     def follow(self, view: ResultView) -> None:
         """Set the controls from ``view``."""
         self._is_following = True
         try:
-            self.member.reset_choices()
-            self.against.reset_choices()
+            if (listed := (view.choices, self._members(None))) != self._listed:
+                self._listed = listed
+                for box in (self.shown, self.member, self.against):
+                    box.reset_choices()
+            self.cut.value = view.cut or ""
+            self._cutting.setVisible(view.showing == "3-D")
+            self._dividing.setVisible(view.showing != "3-D")
             self.shown.value, self.member.value = view.showing, view.member
             self.against.value = (view.against,) if view.showing == "differences" else ()
             self.anatomy.value, self.contours.value = view.anatomy, view.contours
@@ -110,10 +123,15 @@ class Controls(QWidget):
 
     def _act(self, action: Callable[[ResultView], None]) -> None:
         if not self._is_following and (view := self._workspace.current) is not None:
-            self._background.say("")
-            with self._background.reporting():
-                action(view)
+            self._call(action)
             self.follow(view)
+
+    def _choices(self, _: Any) -> list[tuple[str, str]]:
+        view = self._workspace.current
+        return [
+            (_WORDS.get(key, key[0].upper() + key[1:]), key)
+            for key in (view.choices if view else ())
+        ]
 
     def _members(self, _: Any) -> list[tuple[str, str]]:
         if (view := self._workspace.current) is None:

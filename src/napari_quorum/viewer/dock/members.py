@@ -1,6 +1,5 @@
 """The page on which the ensemble is changed."""
 
-from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
@@ -12,7 +11,7 @@ from superqt.utils import signals_blocked
 
 from napari_quorum.analysis.members import consensus_agreement, leave_one_out, pairwise_agreement
 from napari_quorum.api.result import Result
-from napari_quorum.charts.ensemble import draw_agreement, draw_histogram
+from napari_quorum.charts.ensemble import draw_agreement, draw_histogram, draw_regions
 from napari_quorum.core.progress import Progress
 from napari_quorum.engine.settings import MEMBERSHIP_RULES, VOTE_RULES
 from napari_quorum.results.run import Member
@@ -20,6 +19,7 @@ from napari_quorum.viewer.dock.chart import Chart
 from napari_quorum.viewer.dock.page import Flags, Page
 from napari_quorum.viewer.dock.table import Table
 from napari_quorum.viewer.scene.looks import member_title
+from napari_quorum.viewer.state.steps import Steps
 from napari_quorum.viewer.view import ResultView
 from napari_quorum.viewer.widgets.background import Background, plain_label
 from napari_quorum.viewer.widgets.layout import row
@@ -31,6 +31,7 @@ def _member_row(name: str, member: Member, agreement: float | None) -> dict[str,
     return {
         "member": name,
         "agrees": agreement,
+        "assumes": member.assumes,
         "centres": "  ".join("/".join(f"{x:.4g}" for x in np.atleast_1d(each)) for each in centers),
         "sweeps": member.sweeps if member.classifier else None,
         "stopped": member.stop_reason,
@@ -45,13 +46,14 @@ class MembersPage(Page):
         super().__init__(workspace)
         self.rule = ComboBox(choices=VOTE_RULES + MEMBERSHIP_RULES, name="rule")
         self.members, self.flags = Table("Members: untick to leave out", wide=True), Flags()
+        self.regions = Chart("Disagreement", workspace.viewer, 62)
         self.histogram = Chart("Histogram of D", workspace.viewer, 140)
         self.matrix = Chart("Who agrees with whom", workspace.viewer, 270)
         self.effects, self.leaving_out = Table("Effect of leaving one out"), Background()
         self._drawn: tuple[Any, ...] = ()
         self.arrange(
             *(row(plain_label("Rule"), self.rule, stretch=(0, 1)), self.members, self.flags),
-            *(self.matrix, self.histogram, self.effects, self.leaving_out),
+            *(self.regions, self.matrix, self.histogram, self.effects, self.leaving_out),
         )
         self.rule.changed.connect(self._on_choice)
         self.members.cells.itemChanged.connect(self._on_choice)
@@ -68,6 +70,7 @@ class MembersPage(Page):
         if (drawn := (names, matrix.tolist())) != self._drawn:  # the slowest chart to draw
             self._drawn = drawn
             self.matrix.plot(partial(draw_agreement, matrix=matrix, names=names))
+        self.regions.plot(partial(draw_regions, metrics=result.metrics))
         self.histogram.plot(partial(draw_histogram, tally=result.tally, theta=result.theta))
         if result.settings.rule in MEMBERSHIP_RULES:  # each row would cost a labelling pass
             self.leaving_out.cancel()
@@ -99,15 +102,15 @@ class MembersPage(Page):
     def _recombine(
         self, view: ResultView, run: Result, names: list[str], rule: str, votes_only: bool
     ) -> None:
-        def show(result: Result) -> Iterator[None] | None:
+        def show(result: Result) -> Steps | None:
             if view.full is not run or view not in self.workspace.views:  # run again, or closed
                 self.workspace.changed.emit()
                 return None
             view.set_result(result)
             return go_on() if votes_only else None
 
-        def go_on() -> Iterator[None]:
-            yield  # the canvas has the cores first
+        def go_on() -> Steps:
+            yield None  # the canvas has the cores first
             if not self.background.busy:
                 self._recombine(view, run, names, rule, votes_only=False)
 
@@ -117,4 +120,5 @@ class MembersPage(Page):
         self.background.start("Combining…", work, show, failed=self._show_choices)
 
     def _show_member(self, item: QTableWidgetItem) -> None:
-        self.view.show_member(list(self.view.full.members)[item.row()])
+        with self.background.reporting():
+            self.view.show_member(list(self.view.full.members)[item.row()])

@@ -1,13 +1,16 @@
 """The metrics dock."""
 
-from functools import partial
+from collections.abc import Callable
+from functools import cached_property, partial
 from pathlib import Path
+from typing import TypeVar
 
-from magicgui.widgets import PushButton
 from napari.components import ViewerModel
+from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QFileDialog, QMessageBox, QTabWidget, QVBoxLayout, QWidget
 from superqt import QElidingLabel
 
+from napari_quorum.charts.figure import FORMATS
 from napari_quorum.core.arrays import is_lazy
 from napari_quorum.io.names import safe_names
 from napari_quorum.store.record import is_result
@@ -15,15 +18,38 @@ from napari_quorum.store.save import save_result
 from napari_quorum.viewer.dock.compare import ComparePage
 from napari_quorum.viewer.dock.controls import Controls
 from napari_quorum.viewer.dock.members import MembersPage
+from napari_quorum.viewer.dock.overlay import Overlay
 from napari_quorum.viewer.dock.page import Page
 from napari_quorum.viewer.dock.places import PlacesPage
 from napari_quorum.viewer.dock.readout import Readout
 from napari_quorum.viewer.dock.region import RegionPage
 from napari_quorum.viewer.dock.summary import SummaryPage
 from napari_quorum.viewer.dock.truth import TruthPage
+from napari_quorum.viewer.state.steps import Steps
+from napari_quorum.viewer.view import ResultView
 from napari_quorum.viewer.widgets.background import Background, Saving, plain_label
-from napari_quorum.viewer.widgets.layout import column, listen, row
+from napari_quorum.viewer.widgets.layout import button, column, listen, one_shot, row
 from napari_quorum.viewer.workspace import Workspace
+
+_TABS = ("Review", "Summary", "Members", "Compare", "Truth", "Region")
+_Page = TypeVar("_Page", bound=Page)
+
+
+def _headline(view: ResultView) -> str:
+    """Volumes, Dice if there is a truth, and disagreement."""
+    result, has_ml = view.result, view.result.grid.voxel_ml is not None
+    sizes = (
+        f"{name} {size.ml:,.{1 if size.ml >= 1 else 4}f}" if has_ml else f"{name} {size.voxels:,}"
+        for name, size in result.volumes.items()
+    )
+    lines = [f"{' · '.join(sizes)} {'mL' if has_ml else 'voxels'}"]
+    if view.truth is not None:
+        scores = view.evaluation.classes if view.evaluation else {}
+        dice = " · ".join(f"{name} {score['Dice']:.4f}" for name, score in scores.items())
+        lines.append(f"Dice: {dice or '…'}")
+    return "\n".join(
+        [*lines, "Disagreement: {HDR:.1%} mild · {UDR:.1%} strong".format(**result.metrics)]
+    )
 
 
 class MetricsDock(QWidget):
@@ -36,19 +62,19 @@ class MetricsDock(QWidget):
         self.title, self.headline = QElidingLabel(), plain_label()
         self.title.setTextFormat(self.headline.textFormat())
         self.title.setStyleSheet("font-weight: bold;")
-        self.edit = PushButton(text="Edit a copy", tooltip="Correct the consensus with the brush.")
-        self.save_button = PushButton(text="Save…", tooltip="Save the result as a folder.")
-        self.controls, self.readout = Controls(workspace, self.acting), Readout(workspace)
-        self.summary, self.members = SummaryPage(workspace), MembersPage(workspace)
-        self.places, self.compare = PlacesPage(workspace), ComparePage(workspace)
-        self.truth, self.region = TruthPage(workspace), RegionPage(workspace)
-        self.tabs = QTabWidget()
-        for name in ("summary", "members", "places", "compare", "truth", "region"):
-            self.tabs.addTab(getattr(self, name), name.capitalize())
+        about = "The chosen slices, or the three at the crosshair, as PNG, SVG or PDF."
+        self.figure = button("Figure…", about, self._ask_for_figure)
+        adding = partial(self.act, ResultView.add_to_figure)
+        self.add_slice = button("+", "Choose the slice on screen for the figure.", adding)
+        self.save_button = button("Save…", "Save the result as a folder.", self._ask_to_save)
+        self.controls, self.readout = Controls(workspace, self.act), Readout(workspace)
+        self.tabs, self._building = QTabWidget(), Background()
+        self.places = self._add_page("Review", PlacesPage(workspace, self.act))
+        self.tabs.setFocusPolicy(Qt.FocusPolicy.NoFocus)
         self.tabs.setStyleSheet("QTabBar::tab { padding: 3px 2px; margin: 0; }")
         self._empty = plain_label("No result yet. Press Run, or drop a saved result on napari.")
         self._body = column(
-            row(self.title, self.edit, self.save_button, stretch=(1,)),
+            row(self.title, self.add_slice, self.figure, self.save_button, stretch=(1,)),
             *(
                 self.saving,
                 self.acting,
@@ -64,12 +90,60 @@ class MetricsDock(QWidget):
         layout.addWidget(self._empty)
         layout.addWidget(self._body, 1)
 
-        self.edit.clicked.connect(self._edit_copy)
-        self.save_button.clicked.connect(self._ask_to_save)
+        self._painted = one_shot(self, 0, partial(self.act, ResultView.correct))
         self.tabs.currentChanged.connect(self._refresh_page)
         listen(self, workspace.changed, self.refresh)
         listen(self, workspace.displayed, self._follow_display)
+        listen(self, workspace.view_key, self.act)
+        listen(self, workspace.painted, self._on_painted)
         self.refresh()
+        self._building.setParent(self)
+        self._building.hide()
+        self._building.play(self._build_pages())
+
+    def _build_pages(self) -> Steps:
+        """One at a time, as all at once would hold the window up."""
+        for title in _TABS[1:]:
+            yield None
+            getattr(self, title.lower())
+
+    def _add_page(self, title: str, page: _Page) -> _Page:
+        before = _TABS[: _TABS.index(title)]
+        index = sum(self.tabs.tabText(i) in before for i in range(self.tabs.count()))
+        self.tabs.insertTab(index, page, title)
+        return page
+
+    @cached_property
+    def summary(self) -> SummaryPage:
+        """The page of that name."""
+        return self._add_page("Summary", SummaryPage(self.workspace))
+
+    @cached_property
+    def members(self) -> MembersPage:
+        """The page of that name."""
+        return self._add_page("Members", MembersPage(self.workspace))
+
+    @cached_property
+    def compare(self) -> ComparePage:
+        """The page of that name."""
+        return self._add_page("Compare", ComparePage(self.workspace))
+
+    @cached_property
+    def truth(self) -> TruthPage:
+        """The page of that name."""
+        return self._add_page("Truth", TruthPage(self.workspace))
+
+    @cached_property
+    def region(self) -> RegionPage:
+        """The page of that name."""
+        return self._add_page("Region", RegionPage(self.workspace))
+
+    def act(self, action: Callable[[ResultView], object]) -> None:
+        """Make a call on the current view, with its long parts in a worker."""
+        if (view := self.workspace.current) is not None:
+            self.acting.say("")
+            with self.acting.reporting():
+                action(view)
 
     @property
     def busy(self) -> bool:
@@ -88,18 +162,15 @@ class MetricsDock(QWidget):
             return
         result = view.result
         self.title.setText(result.name)
-        self.controls.follow(view)
+        self._follow_display()
         self.tabs.setEnabled(not is_lazy(result.patterns))
         if is_lazy(result.patterns):
             self.headline.clear()
             self.counting.start("Counting the votes…", lambda _: result.tally, self._on_counted)
             return
-        self.headline.setText(
-            "{NDR:.1%} non-diverse · {HDR:.1%} healthy · {UDR:.1%} unhealthy".format(
-                **result.metrics
-            )
-        )
-        self.truth.follow()
+        self.headline.setText(_headline(view))
+        if view.truth is not None or "truth" in vars(self):
+            self.truth.follow()
         self.readout.refresh()
         self._refresh_page()
 
@@ -108,8 +179,13 @@ class MetricsDock(QWidget):
         if self.members.background.busy:
             self.acting.say("The ensemble is still changing; save it in a moment.", is_error=True)
         elif (view := self.workspace.current) is not None:
-            write = partial(save_result, view.result, folder, overwrite=overwrite)
-            self.saving.add(Path(folder).name, lambda progress: write(progress=progress))
+            with self.acting.reporting():
+                options = {"overwrite": overwrite, "truth": view.truth_to_save()}
+                write = partial(save_result, view.result, folder, **options)
+                self.saving.add(Path(folder).name, lambda progress: write(progress=progress))
+
+    def showEvent(self, _event: object) -> None:
+        Overlay.of(self.workspace, self)
 
     def _on_counted(self, _: object) -> None:
         self.refresh()
@@ -120,15 +196,23 @@ class MetricsDock(QWidget):
             page.refresh()
 
     def _follow_display(self) -> None:
-        if self.workspace.current is not None:
-            self.controls.follow(self.workspace.current)
+        if (view := self.workspace.current) is not None:
+            self.controls.follow(view)
+            self.places.follow()
+            self.figure.setText(f"Figure of {n}…" if (n := len(view.figure_slices)) else "Figure…")
 
-    def _edit_copy(self) -> None:
-        with self.acting.reporting():
-            self.summary.view.copy_consensus().mode = "paint"
+    def _on_painted(self) -> None:
+        self._painted.start()  # napari tells of a stroke before it writes it
+
+    def _ask_for_figure(self) -> None:
+        kinds = ";;".join(f"{suffix[1:].upper()} (*{suffix})" for suffix in FORMATS)
+        path, kind = QFileDialog.getSaveFileName(self, "Save a figure", "figure.png", kinds)
+        if path:
+            suffix = "" if path.lower().endswith(FORMATS) else f".{kind[:3].lower()}"
+            self.act(lambda view: view.save_figure(path + suffix))
 
     def _ask_to_save(self) -> None:
-        (name,) = safe_names([f"{self.summary.view.result.name}_quorum"])
+        (name,) = safe_names([f"{self.places.view.result.name}_quorum"])
         option = QFileDialog.Option.DontConfirmOverwrite
         if folder := QFileDialog.getSaveFileName(self, "Name a new folder", name, options=option)[
             0

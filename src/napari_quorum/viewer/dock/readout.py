@@ -6,32 +6,31 @@ from functools import partial
 from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QVBoxLayout, QWidget
 
-from napari_quorum.viewer.dock.section import SMALL_TEXT
+from napari_quorum.charts.palette import REGION_WORDS
+from napari_quorum.core.volume import Grid
+from napari_quorum.ensemble.diversity import REGION_NAMES
 from napari_quorum.viewer.scene.looks import member_title
-from napari_quorum.viewer.state.probe import Probe, probe_voxel
+from napari_quorum.viewer.state.probe import Probe, describe_position, probe_voxel
 from napari_quorum.viewer.widgets.background import Background, plain_label
-from napari_quorum.viewer.widgets.layout import listen
+from napari_quorum.viewer.widgets.layout import SMALL_TEXT, listen
 from napari_quorum.viewer.workspace import Workspace
 
 _LINES = 5
+_HINT = "Point at a voxel to see each member's vote."
 
 
-def describe(probe: Probe | None, titles: Mapping[str, str]) -> str:
+def describe(probe: Probe | None, grid: Grid, titles: Mapping[str, str]) -> str:
     """A probe in a few lines, with the members under their ``titles``."""
     if probe is None:
-        return "Point at a voxel to see each member's vote."
-    place = f"Voxel {', '.join(map(str, probe.voxel))}"
-    if probe.scanner is not None:
-        place += f" · RAS {', '.join(f'{mm + 0:.1f}' for mm in probe.scanner)} mm"
+        return _HINT
+    place = describe_position(grid, probe.voxel)
     if probe.region == "outside":
-        return f"{place}\nOutside the mask"
-    lines = [
-        place,
-        f"{probe.region} · D {probe.diversity:.3f} · uncertainty {probe.uncertainty:.2f}",
-    ]
+        return f"{place}\n{'Fits no tissue' if probe.is_outlier else 'Outside the mask'}"
+    words = REGION_WORDS[REGION_NAMES.index(probe.region)]
+    lines = [place, f"{probe.structure or probe.consensus} · {words} · D {probe.diversity:.2f}"]
     for name, share in probe.shares.items():
         voters = ", ".join(titles[member] for member, vote in probe.votes.items() if vote == name)
-        lines.append(f"{name}, {share:.0%}: {voters}")
+        lines.append(f"{name}: {voters}" if share < 1 else f"All members say {name}")
     return "\n".join(lines)
 
 
@@ -41,7 +40,7 @@ class Readout(QWidget):
     def __init__(self, workspace: Workspace) -> None:
         super().__init__()
         self._workspace, self._background = workspace, Background()
-        self.text = plain_label(describe(None, {}))
+        self.text = plain_label(_HINT)
         self.text.setAlignment(Qt.AlignmentFlag.AlignTop)
         self.text.setStyleSheet(SMALL_TEXT)
         self.text.ensurePolished()
@@ -57,11 +56,13 @@ class Readout(QWidget):
         if (view := self._workspace.current) is None:
             return
         result, voxel = view.result, view.layers.placement.voxel_at(view.viewer.cursor.position)
-        show = partial(self._show, {name: member_title(result, name) for name in result.members})
+        show = partial(
+            self._show, result.grid, {name: member_title(result, name) for name in result.members}
+        )
         if result.is_lazy:
             self._background.start("", lambda _: probe_voxel(result, voxel), show)
         else:
             show(probe_voxel(result, voxel))
 
-    def _show(self, titles: Mapping[str, str], probe: Probe | None) -> None:
-        self.text.setText(describe(probe, titles))
+    def _show(self, grid: Grid, titles: Mapping[str, str], probe: Probe | None) -> None:
+        self.text.setText(describe(probe, grid, titles))

@@ -1,5 +1,8 @@
 """The page of the metrics inside a painted region."""
 
+from functools import partial
+from typing import Any
+
 import numpy as np
 from magicgui.widgets import PushButton
 from napari.layers import Labels
@@ -7,7 +10,7 @@ from napari.layers import Labels
 from napari_quorum.analysis.whole import check_whole
 from napari_quorum.ensemble.metrics import METRIC_NAMES
 from napari_quorum.viewer.dock.page import Page
-from napari_quorum.viewer.dock.summary import figure_rows
+from napari_quorum.viewer.dock.summary import fill_figures
 from napari_quorum.viewer.dock.table import Table
 from napari_quorum.viewer.scene import colormaps
 from napari_quorum.viewer.scene.layers import add_editable
@@ -31,6 +34,7 @@ class RegionPage(Page):
         controls = row(plain_label("Region"), self.region, self.paint, stretch=(0, 1))
         self.arrange(controls, self.hint, self.metrics)
         self._painted = one_shot(self, 0, self._on_change)
+        listen(self, workspace.viewer.layers.events, self._on_layers)
         self.region.changed.connect(self._on_choice)
         self.paint.clicked.connect(self._add_layer)
 
@@ -44,18 +48,17 @@ class RegionPage(Page):
             self.background.cancel()
             self.metrics.fill([])
             return
-        for event in (layer.events.paint, layer.events.data):
-            listen(self, event, self._on_paint)
         with self.background.reporting():
             voxels = self.view.voxels(layer, "region")
             self.background.start(
                 "",
-                lambda _: figure_rows(result.metrics_in(voxels), METRIC_NAMES),
-                self.metrics.fill,
+                lambda _: result.metrics_in(voxels),
+                partial(fill_figures, self.metrics, names=METRIC_NAMES),
             )
 
-    def _on_paint(self) -> None:
-        self._painted.start()  # napari tells of a stroke before it writes it
+    def _on_layers(self, event: Any) -> None:
+        if event.type in ("paint", "data") and self.region.value in event.sources:
+            self._painted.start()  # napari tells of a stroke before it writes it
 
     def _on_choice(self) -> None:
         if self.workspace.current is not None:
@@ -73,7 +76,7 @@ class RegionPage(Page):
                 self.workspace.viewer,
                 np.zeros(self.view.result.grid.shape, np.uint8),
                 self.view.layers.placement,
-                name="region",
+                name=self.view.layers.name_for("region"),
                 colormap=colormaps.labelled({1: colormaps.MASK_COLOR}),
                 opacity=0.3,
             )

@@ -8,9 +8,7 @@ from napari.utils.notifications import show_error
 from qtpy.QtWidgets import QPushButton, QVBoxLayout, QWidget
 
 from napari_quorum.viewer.widgets.background import plain_label
-from napari_quorum.viewer.widgets.layout import row
-
-SMALL_TEXT = "font-size: 8.5pt;"
+from napari_quorum.viewer.widgets.layout import SMALL_TEXT, row
 
 
 class Section(QWidget):

@@ -1,60 +1,100 @@
-"""The page of the main figures."""
+"""The page of the main figures: volumes first, the paper's metrics after."""
 
+import math
 from collections.abc import Mapping
-from functools import partial
+from typing import Any
 
+from napari_quorum.anatomy.structures import STRUCTURES
 from napari_quorum.api.result import Result
-from napari_quorum.charts.ensemble import draw_regions
 from napari_quorum.ensemble.metrics import METRIC_NAMES
-from napari_quorum.viewer.dock.chart import Chart
 from napari_quorum.viewer.dock.page import Flags, Page
 from napari_quorum.viewer.dock.table import Rows, Table
 from napari_quorum.viewer.widgets.background import plain_label
+from napari_quorum.viewer.widgets.layout import SMALL_TEXT
 from napari_quorum.viewer.workspace import Workspace
 
+_AREAS = {
+    "ND": "agreement",
+    "D": "disagreement",
+    "HD": "mild disagreement",
+    "UD": "strong disagreement",
+}
+_PLAIN = {"D": "Mean disagreement"} | {
+    key.format(stem): words.format(area)
+    for stem, area in _AREAS.items()
+    for key, words in {
+        "{}A": "Voxels of {}",
+        "{}R": "Share of {}",
+        "{}D": "Mean D in {}",
+        "{}A_MR": "Wrong within {}",
+        "{}A_errors": "Errors that lie in {}",
+    }.items()
+}
 
-def figure_rows(figures: Mapping[str, float], names: Mapping[str, str]) -> Rows:
-    """A row for each figure, in words and by its abbreviation where it has one."""
-    return [
-        {"figure": f"{words} ({key})" if key.isupper() else words, "value": figures[key]}
+
+def fill_figures(table: Table, figures: Mapping[str, float], names: Mapping[str, str]) -> None:
+    """A row for each figure in plain words, then its abbreviation. The paper's term is its tip."""
+    titles = {
+        key: _PLAIN.get(key, words) + (f" ({key})" if key.isupper() else "")
         for key, words in names.items()
         if key in figures
+    }
+    table.tips = {title: names[key] for key, title in titles.items()}
+    table.fill([{"figure": title, "value": figures[key]} for key, title in titles.items()])
+
+
+def _volume_rows(result: Result, by_fraction: Mapping[str, float]) -> Rows:
+    has_ml, rows = result.grid.voxel_ml is not None, []
+    for name, size in result.volumes.items():
+        values = size[3:6] if has_ml else size[:3]
+        keys = "mL" if has_ml else "voxels", "least", "most"
+        row: dict[str, Any] = {"class": name, **dict(zip(keys, values, strict=True))}
+        rows.append(
+            row | ({"by fraction": by_fraction.get(name)} if has_ml and not result.is_lazy else {})
+        )
+    return rows
+
+
+def _measure(result: Result) -> tuple[Rows, Rows]:
+    """What takes a pass over the maps."""
+    titles = {one.name: one.title for one in STRUCTURES.values()}
+    structures = [
+        {"structure": titles[name], "mL": size.ml, "mean D": size.diversity}
+        for name, size in result.structure_volumes.items()
     ]
-
-
-def _volume_rows(result: Result) -> Rows:
-    if result.grid.voxel_ml is None:
-        sizes = {
-            name: (v.voxels, v.low_voxels, v.high_voxels) for name, v in result.volumes.items()
-        }
-        return _with_range("voxels", sizes)
-    return _with_range(
-        "mL", {name: (v.ml, v.low_ml, v.high_ml) for name, v in result.volumes.items()}
-    )
-
-
-def _with_range(unit: str, sizes: Mapping[str, tuple[float, float, float]]) -> Rows:
-    return [
-        {"class": name, unit: size, "least": least, "most": most}
-        for name, (size, least, most) in sizes.items()
+    volumes = [*_volume_rows(result, {} if result.is_lazy else result.fraction_volumes)]
+    inside = "all of the scan" if result.anatomy and result.anatomy.stripped else "intracranial"
+    totals = {"fits no tissue": result.outliers_ml, inside: result.icv_ml}
+    volumes += [
+        {"class": name, "mL": ml} for name, ml in totals.items() if ml and not math.isnan(ml)
     ]
+    return volumes, structures
 
 
 class SummaryPage(Page):
-    """The three regions, the classes' volumes and the paper's metrics."""
+    """What looks wrong, the volumes of classes and structures, and the paper's metrics."""
 
     def __init__(self, workspace: Workspace) -> None:
         super().__init__(workspace)
-        self.regions = Chart("Regions", workspace.viewer, 62)
-        self.volumes = Table("Volumes, members' range")
-        self.metrics, self.notes = Table("Metrics"), plain_label()
-        self.flags = Flags()
-        self.arrange(self.regions, self.flags, self.volumes, self.metrics, self.notes)
+        self.volumes, self.structures = Table("Volumes"), Table("Structures")
+        self.metrics, self.flags = Table("Agreement of the members"), Flags()
+        self.range, self.notes = plain_label(), plain_label()
+        for label in (self.range, self.notes):
+            label.setStyleSheet(SMALL_TEXT)
+        self.arrange(
+            self.flags, self.volumes, self.range, self.structures, self.metrics, self.notes
+        )
 
     def refresh(self) -> None:
         result = self.view.result
-        self.regions.plot(partial(draw_regions, metrics=result.metrics))
         self.flags.fill(result)
-        self.volumes.fill(_volume_rows(result))
-        self.metrics.fill(figure_rows(result.metrics, METRIC_NAMES))
+        self.volumes.fill(_volume_rows(result, {}))
+        self.structures.fill([])
+        self.range.setText("Least and most are what a member gives.")
+        fill_figures(self.metrics, result.metrics, METRIC_NAMES)
         self.notes.setText("\n".join(result.notes))
+        self.background.start("", lambda _: _measure(result), self._show)
+
+    def _show(self, tables: tuple[Rows, Rows]) -> None:
+        self.volumes.fill(tables[0])
+        self.structures.fill(tables[1])

@@ -18,8 +18,9 @@ from qtpy.QtWidgets import (
 
 from napari_quorum.io.atomic import staged
 from napari_quorum.io.tables import to_csv
-from napari_quorum.viewer.dock.section import SMALL_TEXT, Section
+from napari_quorum.viewer.dock.section import Section
 from napari_quorum.viewer.widgets.forms import tooltip
+from napari_quorum.viewer.widgets.layout import SMALL_TEXT
 
 Rows = Sequence[Mapping[str, Any]]
 
@@ -32,7 +33,11 @@ def text_of(value: Any) -> str:
         return f"{value:,}"
     if isinstance(value, Real):
         number = float(value)
-        return "undefined" if math.isnan(number) else f"{number:,.{1 if abs(number) >= 10 else 4}f}"
+        return (
+            "undefined"
+            if math.isnan(number)
+            else f"{number:,.{1 if abs(number) >= 10 else 2 if abs(number) > 1 else 4}f}"
+        )
     return "" if value is None else str(value)
 
 
@@ -46,11 +51,14 @@ class Table(Section):
         self.cells = cast("Any", QTableWidget())  # whose stubs make every header and item optional
         self._wide = wide
         self.rows: Rows = []
+        self.tips: Mapping[str, str] = {}
+        """The tooltips of some cells, by their text."""
         super().__init__(title, self.cells, {"Copy": self.copy, "CSV": self._ask_to_export})
         self.cells.setEditTriggers(QAbstractItemView.EditTrigger.NoEditTriggers)
         self.cells.setSelectionBehavior(QAbstractItemView.SelectionBehavior.SelectRows)
         self.cells.setSelectionMode(QAbstractItemView.SelectionMode.SingleSelection)
         self.cells.setHorizontalScrollMode(QAbstractItemView.ScrollMode.ScrollPerPixel)
+        self.cells.setFocusPolicy(Qt.FocusPolicy.NoFocus)  # it would take the keys of the tour
         self.cells.setWordWrap(False)
         self.cells.verticalHeader().hide()
         self.cells.verticalHeader().setMinimumSectionSize(_ROW_HEIGHT)
@@ -102,7 +110,8 @@ class Table(Section):
         )
         item.setText(text := text_of(value))
         item.setTextAlignment(side | Qt.AlignmentFlag.AlignVCenter)
-        item.setToolTip(tooltip(text) if len(text) > 20 else "")
+        about = self.tips.get(text) or (text if len(text) > 20 else "")
+        item.setToolTip(about and tooltip(about))
 
     def _fit_height(self) -> None:
         bar = self.cells.horizontalScrollBar()

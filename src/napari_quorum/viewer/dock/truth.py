@@ -8,17 +8,22 @@ from napari.layers import Image, Labels
 from napari_quorum.analysis.evaluation import EVALUATION_NAMES, Evaluation
 from napari_quorum.api.result import Result
 from napari_quorum.viewer.dock.page import Page
-from napari_quorum.viewer.dock.summary import figure_rows
-from napari_quorum.viewer.dock.table import Table
+from napari_quorum.viewer.dock.summary import fill_figures
+from napari_quorum.viewer.dock.table import Rows, Table
 from napari_quorum.viewer.view import ResultView
 from napari_quorum.viewer.widgets.background import plain_label
 from napari_quorum.viewer.widgets.choices import LayerChoice, users_layers
 from napari_quorum.viewer.widgets.layout import one_shot, row
 from napari_quorum.viewer.workspace import Workspace
 
+
+def _class_rows(evaluation: Evaluation) -> Rows:
+    first = ("class", "Dice")
+    return [{key: row[key] for key in (*first, *row)} for row in evaluation.class_table()]
+
+
 _TABLES = {
-    "Evaluation": lambda evaluation: figure_rows(evaluation, EVALUATION_NAMES),
-    "By class": Evaluation.class_table,
+    "By class": _class_rows,
     "By member": Evaluation.member_table,
     "Confusion": Evaluation.confusion_table,
     "Truth's values and their classes": Evaluation.match_table,
@@ -32,9 +37,11 @@ class TruthPage(Page):
         super().__init__(workspace)
         self.truth = LayerChoice(workspace, self._candidates, "none", name="truth")
         self.errors, self.notes = PushButton(text="Show errors"), plain_label()
-        self.tables = {title: Table(title, wide=title != "Evaluation") for title in _TABLES}
+        self.tables = {title: Table(title, wide=True) for title in _TABLES}
+        self.figures = Table("Evaluation")
         controls = row(plain_label("Truth"), self.truth, self.errors, stretch=(0, 1))
-        self.arrange(controls, self.notes, *self.tables.values())
+        by_class, *others = self.tables.values()
+        self.arrange(controls, self.notes, by_class, self.figures, *others)
         self._soon = one_shot(self, 0, self._score)
         self.truth.changed.connect(self._on_choice)
         self.errors.clicked.connect(self._show_errors)
@@ -64,6 +71,7 @@ class TruthPage(Page):
         self.errors.enabled = evaluation is not None
         for title, rows_of in _TABLES.items():
             self.tables[title].fill([] if evaluation is None else rows_of(evaluation))
+        fill_figures(self.figures, evaluation or {}, EVALUATION_NAMES)
         hint = ["Choose a layer with the true labels."] if self.view.truth is None else []
         self.notes.setText("\n".join(hint if evaluation is None else evaluation.notes))
 
@@ -83,4 +91,5 @@ class TruthPage(Page):
             view.set_evaluation(evaluation)
 
     def _show_errors(self) -> None:
-        self.view.show("errors")
+        with self.background.reporting():
+            self.view.show("errors")

@@ -1,25 +1,37 @@
-"""The canvas: which result is on it, its plane, its grid, 3-D, and the words drawn on it."""
+"""The canvas: which result is on it, in which plane or in 3-D, and where the crosshair lies."""
 
-import textwrap
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
+from pkgutil import resolve_name
 from typing import Any
 
+import numpy as np
 from napari.components import ViewerModel
-from napari.components.overlays import TextOverlay
-from napari.layers import Layer
+from napari.layers import Image, Layer
 from napari.utils.notifications import show_info
 from psygnal import Signal
 
 from napari_quorum.analysis.whole import is_large
-from napari_quorum.viewer.scene.captions import caption_of, legend_of
+from napari_quorum.core.arrays import Floats
+from napari_quorum.viewer.scene.captions import Legend, caption_of, legend_of, mark_sides
+from napari_quorum.viewer.scene.collector import collect_all_again, skip_the_old
 from napari_quorum.viewer.scene.layers import Layers, ResultLayers
+from napari_quorum.viewer.scene.looks import MODEL, MOSAIC
+from napari_quorum.viewer.scene.mosaic import fold_mosaic, show_mosaic
 from napari_quorum.viewer.scene.placement import GRID, PLANES
+from napari_quorum.viewer.state.steps import Steps, is_played, play
 
-_ORDERS = dict(zip(PLANES, [(0, 1, 2), (1, 0, 2), (2, 0, 1)], strict=True))
-_CAPTION_WIDTH = 52
-_SIDES = ("SI", "AP", "RL")
-"""The low and the high end of each axis of the viewer."""
+ORDERS = dict(zip(PLANES, [(0, 1, 2), (1, 0, 2), (2, 0, 1)], strict=True))
+"""For each plane, the axis across it, then those that run down and across the screen."""
+
+_VIEWPOINTS = {
+    "axial": (0.72, 0.5, 0.48),
+    "coronal": (0.35, 0.82, 0.45),
+    "sagittal": (0.3, 0.42, 0.86),
+    None: (0.25, 0.35, 0.9),
+}
+"""The direction in which the camera looks at each cut."""
+_CLICK_PIXELS = 3
 
 
 class Canvas:
@@ -27,39 +39,51 @@ class Canvas:
 
     switched = Signal()
     """Another result is current."""
+    annotated = Signal()
+    """The caption, the legend or the sides may have changed."""
 
     def __init__(self, viewer: ViewerModel) -> None:
-        self.viewer = viewer
+        self.viewer, self.caption = viewer, ""
+        self.legend: Legend = []
         self.results: list[ResultLayers] = []
         self.current: ResultLayers | None = None
         self.preview: Layers | None = None
-        self._is_drawing = self._is_in_3d = False
+        self._drawing: Steps | None = None
+        self._is_stepping = False
+        self._special: tuple[ResultLayers, str] | None = None
+        """The grid or the model that has the canvas to itself."""
+        self._on_screen: Any = None
+        """What that was last made from."""
+        self._before_3d: Any = None
         self._hidden: list[Layer] = []
-        self._titled: list[Layer] = []
-        self._legend_lines = 0
-        self._written: dict[str, tuple[str, str | None]] = {}
-        for event in (
-            *(viewer.dims.events.order, viewer.dims.events.ndisplay),
-            *(viewer.layers.events.inserted, viewer.layers.events.removed),
-            viewer.scene.camera.events.orientation,
-        ):
+        dims, camera, listed = viewer.dims.events, viewer.scene.camera.events, viewer.layers.events
+        for event in (dims.order, dims.ndisplay, camera.orientation, camera.angles):
             event.connect(self._mark_sides)
-        viewer.layers.events.inserted.connect(self._face_single_slice)
-        viewer.layers.events.removed.connect(self._on_removed)
+        for event in (
+            dims.point,
+            dims.order,
+            camera.zoom,
+            camera.center,
+            viewer.canvas.events.size,
+        ):
+            event.connect(self._follow_view)
+        listed.inserted.connect(self._on_inserted)
+        listed.removing.connect(self._on_removing)
+        listed.removed.connect(self._on_removed)
         viewer.layers.selection.events.active.connect(self._on_selected)
-        viewer.canvas.grid.events.enabled.connect(self._on_layout)
-        viewer.dims.events.ndisplay.connect(self._on_layout)
-        viewer.dims.events.ndisplay.connect(self._before_3d, position="first")
+        dims.ndisplay.connect(self._on_ndisplay)
+        dims.ndisplay.connect(self._hide_too_large, position="first")
+        viewer.mouse_drag_callbacks.append(self._on_mouse)
         self._mark_sides()
+
+    # Results
 
     def add(self, layers: ResultLayers) -> None:
         """Draw a result whenever its state asks for that."""
-        layers.suffix = f" ({layers.state.result.name})" if self.results else ""
         self.results.append(layers)
-        layers.state.changed.connect(layers.follow)
+        layers.state.changed.connect(partial(self._on_changed, layers))
         layers.state.displayed.connect(partial(self.draw, layers))
-        for signal in (layers.state.changed, layers.toggled):
-            signal.connect(self._annotate)
+        layers.toggled.connect(partial(self._on_toggled, layers))
 
     def owner(self, layer: Layer) -> ResultLayers | None:
         """The result that a layer belongs to."""
@@ -69,42 +93,82 @@ class Canvas:
         """Whether a layer belongs to a result or to the preview, and not to the user."""
         return bool(self.owner(layer) or (self.preview and self.preview.key_of(layer)))
 
+    def name_layers(self) -> None:
+        """With several scans or results in the viewer, each layer's name says whose it is."""
+        images = (one for one in self.viewer.layers if isinstance(one, Image))
+        scans = [one for one in images if GRID in one.metadata and not self.is_ours(one)]
+        for layers in self.results:
+            is_shared = sum(other.scan is layers.scan for other in self.results) > 1
+            whose = layers.scan.name if layers.scan and not is_shared else layers.state.result.name
+            layers.rename(f" ({whose})" if max(len(scans), len(self.results)) > 1 else "")
+
     def draw(self, layers: ResultLayers) -> None:
         """Make what a result shows the only layers of any result on the canvas."""
-        self._is_drawing = True
-        try:
-            layers.follow()
-            self._draw(layers, [layers.make(key) for key in layers.shown()])
-        finally:
-            self._is_drawing = False
-        self._switch(layers)
-        self._annotate()
-        selection = self.viewer.layers.selection
-        if layers.key_of(selection.active) and not selection.active.visible:
-            selection.active = layers[layers.shown()[-1]]  # for napari's controls
+        if layers in self.results:
+            play(self._while_wanted(layers, self._draw(layers)))
 
-    def _draw(self, layers: ResultLayers, shown: Sequence[Layer]) -> None:
-        showing = layers.state.showing
-        if self._is_in_3d and showing == "3-D" and layers is self.current:
-            return  # and the camera stays as the user has turned it
-        self._leave_grid()
+    def _while_wanted(self, layers: ResultLayers, steps: Steps) -> Steps:
+        """``steps``, until the next drawing begins. What they cause is not taken for the user's."""
+        self._drawing, value = steps, None
+        while self._drawing is steps and layers in self.results:
+            was_stepping, self._is_stepping = self._is_stepping, True
+            try:
+                step = steps.send(value)
+            except StopIteration:
+                self._drawing = None
+                return
+            finally:
+                self._is_stepping = was_stepping
+            value = yield step
+
+    def _draw(self, layers: ResultLayers) -> Steps:
+        keys, is_first = layers.shown(), not layers.has_been_shown
+        if is_played() and (is_first or keys == [MODEL] != layers.last_shown):
+            skip_the_old()
+        layers.last_shown = keys
+        layers.follow()
+        self._switch(layers)
+        yield from self._complete(layers)
+        if self._special not in (None, (layers, keys[0])):
+            yield from self.leave_special()
+        if keys[0] in (MOSAIC, MODEL):
+            yield from self._enter_special(layers, keys[0])
+        else:
+            for key in [key for key in keys if key not in layers]:
+                layers.make(key)
+                yield None
+            self._hide_results([layers.get(key) for key in keys])
+            covering = self._scans_over(layers)
+            self.restore(keep_hidden=covering)
+            self.hide(covering)
+            if is_first:
+                self.frame_result(layers)
+        for key in keys:
+            if key in layers and not layers[key].visible:
+                layers[key].visible = True
+                if key not in layers.has_been_shown:  # its shaders are yet to be compiled
+                    layers.has_been_shown.add(key)
+                    yield None
+        self._write_words()
+        selection = self.viewer.layers.selection
+        if "brush" in keys and "brush" in layers:
+            selection.active = brush = layers["brush"]
+            if brush.selected_label != layers.state.brush or brush.mode == "pan_zoom":
+                brush.selected_label, brush.mode = layers.state.brush, "paint"
+        elif layers.key_of(selection.active) and not selection.active.visible and keys[0] in layers:
+            selection.active = layers[keys[0]]  # for napari's controls
+
+    def _complete(self, layers: ResultLayers) -> Steps:
+        for work in layers.work_out():
+            yield work
+            if layers in self.results:
+                layers.follow()
+
+    def _hide_results(self, shown: Sequence[Layer]) -> None:
         for layer in (layer for each in self.results for layer in each.values()):
-            self._forget(layer)
+            self._hidden = [other for other in self._hidden if other is not layer]
             if layer.visible and layer not in shown:
                 layer.visible = False
-        if self._is_in_3d or showing == "grid":
-            self._is_in_3d, self.viewer.dims.ndisplay = False, 2
-            self.viewer.fit_to_view()
-        if showing in ("grid", "3-D"):
-            self.hide(layer for layer in self.viewer.layers if layer not in shown)
-            (self._show_grid if showing == "grid" else self._show_volume)(shown)
-            return
-        covering = self._scans_over(layers)
-        self.restore(keep_hidden=covering)
-        self.hide(covering)
-        for layer in shown:
-            if not layer.visible:
-                layer.visible = True
 
     def _switch(self, layers: ResultLayers | None) -> None:
         if layers is not self.current:
@@ -112,83 +176,11 @@ class Canvas:
             self.switched.emit()
 
     def _scans_over(self, layers: ResultLayers) -> list[Layer]:
-        """The other results' scans that would cover this one's anatomy."""
-        if layers.scan is None:
-            return [each.scan for each in self.results if each.scan is not None]
+        """The other results' scans that would be taken for this one's anatomy."""
         # Slicing napari's own list would make another list that listens to every layer.
         listed, scans = list(self.viewer.layers), [each.scan for each in self.results]
-        return [layer for layer in listed[listed.index(layers.scan) + 1 :] if layer in scans]
-
-    def _on_selected(self, event: Any) -> None:
-        layer = event.value
-        if layer is None or self._is_drawing or any(one.is_adding for one in self.results):
-            return
-        if self.current is not None and not all(
-            one in self.viewer.layers for one in self.current.values()
-        ):
-            return  # napari selects a neighbour while it removes a layer
-        owners = [one for one in self.results if one.key_of(layer) or one.scan is layer]
-        if owners and self.current not in owners:
-            self.draw(owners[-1])
-
-    def _on_removed(self, event: Any) -> None:
-        self._forget(layer := event.value)
-        if self.preview:
-            self.preview.forget(layer)
-        for layers in list(self.results):
-            layers.forget(layer)
-            if layers.scan is layer:
-                layers.scan = None
-            if not layers:
-                self.results.remove(layers)
-            elif layers.state.truth is layer:
-                layers.state.set_truth(None)
-        if self.current is not None and not self.current:
-            self._leave_grid()
-            self.restore()
-            self._switch(self.results[-1] if self.results else None)
-        self._annotate()
-
-    def _on_layout(self) -> None:
-        is_on = {"grid": self.viewer.canvas.grid.enabled, "3-D": self.viewer.dims.ndisplay == 3}
-        if self.current and not self._is_drawing and not is_on.get(self.current.state.showing, 1):
-            self.current.state.show_slices()
-
-    def _before_3d(self) -> None:
-        for layer in self.viewer.layers if self.viewer.dims.ndisplay == 3 else ():
-            if layer.visible and self.owner(layer) and is_large(layer.data):
-                layer.visible = False
-                show_info("A result that is too large for a 3-D view has been hidden.")
-
-    def show_plane(self, plane: str) -> None:
-        """Slice across one of the last three axes."""
-        if plane not in _ORDERS:
-            raise ValueError(f"There is no plane {plane!r}; use {', '.join(_ORDERS)}.")
-        dims = self.viewer.dims
-        if (extra := dims.ndim - 3) >= 0:
-            dims.ndisplay = 2
-            dims.order = (*range(extra), *(extra + axis for axis in _ORDERS[plane]))
-            dims.last_used = dims.order[-3]
-            self.viewer.fit_to_view()
-
-    def _show_volume(self, layers: Sequence[Layer]) -> None:
-        """Render ``layers`` alone in 3-D, seen from the left."""
-        dims = self.viewer.dims
-        dims.order = tuple(range(dims.ndim))  # any other order may be a mirror image
-        self._is_in_3d, dims.ndisplay = True, 3
-        for layer in layers:
-            layer.visible = True
-        self.viewer.scene.camera.set_view_direction((0.15, 0.3, -0.95), (-1, 0, 0))
-        self.viewer.fit_to_view()
-
-    def _show_grid(self, layers: Sequence[Layer]) -> None:
-        """Give each of ``layers`` a titled cell."""
-        grid = self.viewer.canvas.grid
-        self._titled = list(layers)
-        for layer in layers:
-            layer.visible = layer.name_overlay.visible = True
-        grid.stride, grid.shape, grid.enabled = 1, (-1, -1), True
-        self.viewer.fit_to_view()
+        start = 0 if layers.scan is None else listed.index(layers.scan) + 1
+        return [layer for layer in listed[start:] if layer in scans]
 
     def hide(self, layers: Iterable[Layer]) -> None:
         """Hide layers until `restore`."""
@@ -197,15 +189,6 @@ class Canvas:
                 layer.visible = False
                 self._hidden.append(layer)
 
-    def _leave_grid(self) -> None:
-        """Undo `_show_grid`, but for what it hid."""
-        titled, self._titled = self._titled, []
-        if titled:
-            self.viewer.canvas.grid.enabled = False
-            self.viewer.fit_to_view()
-        for layer in titled:
-            layer.name_overlay.visible = False
-
     def restore(self, keep_hidden: Sequence[Layer] = ()) -> None:
         """Show again what was hidden."""
         hidden, self._hidden = self._hidden, [one for one in self._hidden if one in keep_hidden]
@@ -213,63 +196,233 @@ class Canvas:
             if layer not in keep_hidden:
                 layer.visible = True
 
-    def _forget(self, layer: Layer) -> None:
-        """Let go of a layer, which `restore` then leaves as it is."""
-        self._hidden = [other for other in self._hidden if other is not layer]
-        self._titled = [other for other in self._titled if other is not layer]
+    @property
+    def in_slices(self) -> list[Layer]:
+        """The layers that a slice shows, though the grid or the model may have the canvas."""
+        if self._special is None:
+            return [layer for layer in self.viewer.layers if layer.visible]
+        layers = self._special[0]
+        shown = [layers.get(key) for key in layers.shown(in_slices=True)]
+        shown += [layer for layer in self._hidden if layer not in self._scans_over(layers)]
+        return [layer for layer in self.viewer.layers if layer in shown]
 
-    def point_at(self, point: Sequence[float]) -> None:
-        """Centre on a point, close enough to see single voxels."""
-        dims, camera = self.viewer.dims, self.viewer.scene.camera
-        dims.point = point
-        self.viewer.fit_to_view()
-        camera.zoom *= 4
-        camera.center = [point[axis] for axis in dims.displayed]
+    # The grid and 3-D
+
+    def _enter_special(self, layers: ResultLayers, key: str) -> Steps:
+        viewer, state = self.viewer, layers.state
+        if key == MODEL and layers.model[0] is not (labels := state.result.labels):
+            work = partial(_build_model, state.result, layers.placement, state.tour)
+            layers.model = labels, (yield work)
+        if self._special is None:
+            self._special, self._on_screen = (layers, key), None
+            self._hide_results([])
+            self.hide(viewer.layers)
+            if key == MODEL:
+                camera = viewer.scene.camera
+                self._before_3d = viewer.dims.order, camera.center, camera.zoom
+                yield None
+                viewer.dims.order = tuple(range(viewer.dims.ndim))  # any other may be mirrored
+            self._set_ndisplay(3 if key == MODEL else 2)
+            yield None
+        is_new, cut = key not in layers, self._on_screen and self._on_screen[0]
+        self._on_screen = None
+        self._refresh_special()
+        if key == MODEL and (is_new or cut != state.cut):
+            viewer.scene.camera.set_view_direction(_VIEWPOINTS[state.cut], (-1, 0, 0))
+            viewer.scene.camera.center = layers.extent.mean(axis=0)
+            viewer.scene.camera.zoom = min(viewer.canvas.size) / np.ptp(layers.extent, axis=0).max()
+        if is_new:
+            yield None
+
+    def _refresh_special(self) -> None:
+        if self._special is None:
+            return
+        (layers, key), dims, camera = self._special, self.viewer.dims, self.viewer.scene.camera
+        cut = layers.state.cut
+        if key == MODEL:
+            view = cut, cut and dims.point[PLANES.index(cut) - 3]
+        else:
+            view = dims.point, (dims.order, camera.center, camera.zoom, self.viewer.canvas.size)
+        if view != self._on_screen:
+            self._on_screen = view
+            show_mosaic(layers) if key == MOSAIC else _show_model(layers)
+
+    def leave_special(self) -> Steps:
+        """Take the grid or the model off the canvas."""
+        if self._special is None:
+            return
+        (layers, key), self._special, dims = self._special, None, self.viewer.dims
+        if key == MOSAIC and key in layers:
+            fold_mosaic(layers)
+            layers[key].visible = False
+        elif key == MODEL:
+            layers.has_been_shown.discard(key)
+            layers.remove(key)  # napari cannot save a folder of layers with a surface among them
+            order, center, zoom = self._before_3d
+            self._set_ndisplay(2)
+            dims.order = order if len(order) == dims.ndim else dims.order
+            self.viewer.scene.camera.center, self.viewer.scene.camera.zoom = center, zoom
+            yield None
+
+    def _set_ndisplay(self, ndisplay: int) -> None:
+        dims, point = self.viewer.dims, self.viewer.dims.point
+        dims.ndisplay = ndisplay
+        dims.point = point  # napari would take the slice from the camera
+
+    def _follow_view(self) -> None:
+        if not self._is_stepping and self._drawing is None:
+            self._is_stepping = True
+            try:
+                self._refresh_special()
+            finally:
+                self._is_stepping = False
+
+    # The camera and the crosshair
+
+    def show_plane(self, plane: str) -> None:
+        """Slice across one of the last three axes."""
+        if plane not in ORDERS:
+            raise ValueError(f"There is no plane {plane!r}; use {', '.join(ORDERS)}.")
+        dims = self.viewer.dims
+        if (extra := dims.ndim - 3) >= 0:
+            dims.ndisplay = 2
+            dims.order = (*range(extra), *(extra + axis for axis in ORDERS[plane]))
+            dims.last_used = dims.order[-3]
+            self.frame(self.current.extent) if self.current else self.viewer.fit_to_view()
+
+    def move_crosshair(self, position: Sequence[float] | Floats) -> None:
+        """Take every plane through a point, which may leave out the viewer's first axes."""
+        dims = self.viewer.dims
+        dims.point = point = (*dims.point[: -len(position)], *map(float, position))
         self.viewer.cursor.position = point
 
-    def _annotate(self) -> None:
-        """Say what the topmost visible layer of any result shows, and name its colours."""
-        if self._is_drawing:
-            return
-        caption, entries = "", []
-        for layer in self.viewer.layers:
-            if layer.visible and (layers := self.owner(layer)):
-                state, key = layers.state, str(layers.key_of(layer))
-                caption = "" if state.showing == "grid" else caption_of(state, key)
-                entries = legend_of(state, key)
-        filled = (textwrap.fill(line, _CAPTION_WIDTH) for line in caption.splitlines())
-        self._write("caption", "\n".join(filled), "top_left")
-        lines = [*entries, *[("", "white")] * (self._legend_lines - len(entries))]
-        self._legend_lines = len(lines)
-        for line, (words, color) in enumerate(lines):
-            self._write(f"legend_{line}", words and f"■ {words}", "bottom_left", color)
+    def frame(self, extent: Floats) -> None:
+        """Fill a slice's canvas with a box: its lowest and its highest corner."""
+        dims, camera = self.viewer.dims, self.viewer.scene.camera
+        axes = [axis - dims.ndim for axis in dims.displayed]
+        if dims.ndisplay == 2 and -min(axes) <= extent.shape[1]:
+            camera.center = extent.mean(axis=0)[axes]
+            camera.zoom = 0.9 * min(self.viewer.canvas.size / np.ptp(extent, axis=0)[axes])
 
-    def _face_single_slice(self) -> None:
-        """A scan of one coronal or sagittal slice would be a line in the axial view."""
+    def frame_result(self, layers: ResultLayers, centered: bool = False) -> None:
+        """Show all of a result's mask, with the crosshair in it."""
+        low, high = layers.extent
+        point = self.viewer.dims.point[-len(low) :]
+        stays = (low < point) & (point < high) & (not centered)
+        middle = layers.placement.position_of(layers.placement.voxel_at((low + high) / 2))
+        self.move_crosshair(np.where(stays, point, middle))
+        self.frame(layers.extent)
+
+    def _on_mouse(self, viewer: ViewerModel, event: Any) -> Iterator[None]:
+        """A click that does not drag moves the crosshair, unless a tool is in hand."""
+        start, active = np.array(event.pos), viewer.layers.selection.active
+        if event.button != 1 or self._special or viewer.dims.ndisplay == 3:
+            return
+        if active is None or active.mode == "pan_zoom":
+            yield
+            while event.type == "mouse_move":
+                yield
+            if abs(event.pos - start).max() <= _CLICK_PIXELS:
+                self.move_crosshair(event.position)
+
+    # What the user does in napari
+
+    def _on_changed(self, layers: ResultLayers) -> None:
+        if layers is self.current and layers and not (self.preview or self._is_stepping):
+            is_other = layers.shown() != layers.last_shown
+            if self._special or is_other or self._drawing:
+                self.draw(layers)
+                return
+        layers.follow()
+        self._annotate()
+        play(self._complete(layers))
+
+    def _on_toggled(self, layers: ResultLayers) -> None:
+        if not self._is_stepping:
+            layers.follow()
+            self._write_words()
+
+    def _on_inserted(self) -> None:
         first, *others = self.viewer.layers
+        # A scan of one coronal or sagittal slice would be a line in the axial view.
         if not others and first.axis_labels == PLANES and 1 in first.data.shape[1:3]:
             self.show_plane(PLANES[first.data.shape.index(1)])
+        self._mark_sides()
+
+    def _on_selected(self, event: Any) -> None:
+        layer, listed = event.value, self.viewer.layers
+        if layer is None or self._is_stepping or any(one.is_adding for one in self.results):
+            return
+        if self.current and not all(one in listed for one in self.current.values()):
+            return  # napari selects a neighbour while it removes a layer
+        owners = [one for one in self.results if one.key_of(layer) or one.scan is layer]
+        if owners and self.current not in owners:
+            self.draw(owners[-1])
+
+    def _on_removing(self) -> None:
+        if not self._is_stepping:
+            collect_all_again()
+
+    def _on_removed(self, event: Any) -> None:
+        layer = event.value
+        self._hidden = [other for other in self._hidden if other is not layer]
+        if self.preview:
+            self.preview.forget(layer)
+        for layers in list(self.results):
+            was_own = layers.key_of(layer) is not None
+            layers.forget(layer)
+            if layers.scan is layer:
+                layers.scan = None
+            if was_own and not layers:
+                self.results.remove(layers)
+            elif layers.state.truth is layer:
+                layers.state.set_truth(None)
+        if self.current is not None and self.current not in self.results:
+            self._special = self._drawing = None
+            self.restore()
+            self._switch(self.results[-1] if self.results else None)
+        self._annotate()
+
+    def _on_ndisplay(self) -> None:
+        if self._special and not self._is_stepping:
+            layers, key = self._special
+            if (key == MODEL) != (self.viewer.dims.ndisplay == 3):
+                layers.state.show_slices()
+
+    def _hide_too_large(self) -> None:
+        for layer in self.viewer.layers if self.viewer.dims.ndisplay == 3 else ():
+            if layer.visible and self.owner(layer) and is_large(layer.data):
+                layer.visible = False
+                show_info("A result that is too large for a 3-D view has been hidden.")
+
+    # Words
+
+    def _annotate(self) -> None:
+        if not self._is_stepping:
+            self._write_words()
+
+    def _write_words(self) -> None:
+        """Say what the topmost result on the canvas shows, and name its colours."""
+        visible = [layer for layer in self.viewer.layers if layer.visible]
+        layers = next(filter(None, map(self.owner, reversed(visible))), None)
+        keys = list(filter(None, map(layers.key_of, visible))) if layers else []
+        self.caption = caption_of(layers.state, keys) if layers else ""
+        self.legend = legend_of(layers.state, keys) if layers else []
+        self._mark_sides()
 
     def _mark_sides(self) -> None:
-        dims = self.viewer.dims
-        grids = [layer.metadata[GRID] for layer in self.viewer.layers if GRID in layer.metadata]
-        grids = [grid for grid in grids if len(grid.shape) == 3 and grid.affine is not None]
-        sides, axis = "  ", dims.displayed[-1] - dims.ndim
-        if dims.ndisplay == 2 and axis >= -3 and grids and all(g.sides_known for g in grids):
-            is_mirrored = self.viewer.scene.camera.orientation[-1] == "left"
-            sides = _SIDES[axis][:: -1 if is_mirrored else 1]
-        self._write("left", sides[0].strip(), "middle_left")
-        self._write("right", sides[1].strip(), "middle_right")
+        mark_sides(self.viewer)
+        self.annotated.emit()
 
-    def _write(self, name: str, text: str, position: str, color: str | None = None) -> None:
-        overlays, name = self.viewer.canvas.overlays, f"quorum_{name}"
-        if name not in overlays:
-            if not text:
-                return
-            # Only coloured words get a box, whose shader napari compiles at each change.
-            box = {"box": color is not None, "box_color": "black"}
-            overlays[name] = TextOverlay(position=position, font_size=10, **box)
-        overlay = overlays[name]
-        if self._written.get(name) != (text, color):
-            self._written[name] = text, color
-            overlay.text, overlay.color, overlay.visible = text, color, bool(text)
+
+def _meshes() -> Any:
+    """It loads SciPy's and scikit-image's compiled modules, which a worker does first."""
+    return resolve_name("napari_quorum.viewer.scene.meshes")
+
+
+def _build_model(*arguments: Any) -> Any:
+    return _meshes().build_model(*arguments)
+
+
+def _show_model(layers: ResultLayers) -> None:
+    _meshes().show_model(layers)

@@ -7,13 +7,23 @@ import numpy as np
 from napari.layers import Image
 from napari.utils.colormaps import Colormap, DirectLabelColormap
 
+from napari_quorum.anatomy.structures import STRUCTURES
 from napari_quorum.charts import palette
 from napari_quorum.core.arrays import Floats
-from napari_quorum.ensemble.diversity import HEALTHY, NON_DIVERSE, OUTSIDE, UNHEALTHY
+from napari_quorum.ensemble.diversity import CORRECTED, HEALTHY, NON_DIVERSE, OUTSIDE, UNHEALTHY
 
 BACKGROUND_VOTE = 255
 """Stands for a label of 0 where that must be seen."""
-ERROR_COLOR, MASK_COLOR = "#ff9500", "#39e6c3"
+MASK_COLOR = "#39e6c3"
+MARKS = {
+    "errors": "#ff9500",
+    "mask edge": "#ffe600",
+    "outliers": "#ff5fd2",
+    "corrections": palette.REGION_COLORS[CORRECTED],
+    "place": "#ffffff",
+}
+"""The layers that have one colour, by key."""
+OUTLINED = ("mask edge", "corrections", "place")
 
 _TABLE = 1024
 """The number of colours that the GPU holds for a layer."""
@@ -33,14 +43,24 @@ def classes(veiled: bool = False) -> DirectLabelColormap:
     return labelled({**colors, BACKGROUND_VOTE: palette.NEUTRAL})
 
 
+def plain(color: str) -> DirectLabelColormap:
+    """One colour for all that is not 0."""
+    return DirectLabelColormap(color_dict={None: color, 0: "transparent"})
+
+
+def structures() -> DirectLabelColormap:
+    """FreeSurfer's colours."""
+    return labelled({code: f"#{bytes(one.colour).hex()}" for code, one in STRUCTURES.items()})
+
+
 def categorical(anatomy: bool) -> dict[str, Any]:
     """Arguments of the layer of regions. Non-diverse voxels are clear for ``anatomy``, or black."""
-    colors = np.zeros((4, 4))
-    for region in (HEALTHY, UNHEALTHY) if anatomy else (OUTSIDE, NON_DIVERSE, HEALTHY, UNHEALTHY):
+    colors = np.zeros((5, 4))
+    for region in (HEALTHY, UNHEALTHY, CORRECTED, *(() if anatomy else (OUTSIDE, NON_DIVERSE))):
         colors[region] = palette.rgba(palette.REGION_COLORS.get(region, "#000000"))
     name = "regions" if anatomy else "regions on black"
     colormap = Colormap(colors, name=name, interpolation="zero")
-    return {"colormap": colormap, "contrast_limits": (-0.5, 3.5)}
+    return {"colormap": colormap, "contrast_limits": (-0.5, 4.5)}
 
 
 def continuous(theta: float, anatomy: bool) -> dict[str, Any]:
@@ -80,14 +100,8 @@ def _stepped(theta: float) -> tuple[Floats, tuple[float, float]]:
     return palette.diversity_colors(middles, theta), (0, top)
 
 
-def uncertainty() -> dict[str, Any]:
-    """Arguments of the layer of uncertainty, in colours that the other maps do not use."""
+def shares() -> dict[str, Any]:
+    """Arguments of a layer of values in 0..1, in colours that the other maps do not use."""
     colors = ["#1b0c41", "#781c6d", "#cf4446", "#fb9b06", "#fcffa4"]
-    colormap = Colormap(colors, name="uncertainty", low_color=_CLEAR)
+    colormap = Colormap(colors, name="shares", low_color=_CLEAR)
     return {"colormap": colormap, "contrast_limits": (0, 1)}
-
-
-def unhealthy(theta: float) -> dict[str, Any]:
-    """Arguments of a layer of D that shows the upper part of the continuous map alone."""
-    colormap = Colormap(list(palette.UNHEALTHY_RAMP), name="unhealthy", low_color=_CLEAR)
-    return {"colormap": colormap, "contrast_limits": (theta * _JUST_BELOW, 1)}

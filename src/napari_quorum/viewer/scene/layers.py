@@ -1,7 +1,10 @@
 """The layers that the plugin keeps in a viewer."""
 
 import operator
+import re
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import nullcontext
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -9,20 +12,30 @@ from napari.components import ViewerModel
 from napari.layers import Labels, Layer
 from psygnal import Signal
 
-from napari_quorum.analysis.whole import whole
-from napari_quorum.core.arrays import Array
+from napari_quorum.analysis.whole import is_large
+from napari_quorum.anatomy.structures import STRUCTURES
+from napari_quorum.core.arrays import Array, Floats, is_lazy
 from napari_quorum.core.blocks import map_voxels
-from napari_quorum.core.boxes import Block
-from napari_quorum.results.maps import MAPS
+from napari_quorum.core.boxes import Block, grow
 from napari_quorum.viewer.scene import colormaps, looks
-from napari_quorum.viewer.scene.looks import IN_3D, MEMBER, Look, arrays_of, look_of, title_of
+from napari_quorum.viewer.scene.looks import (
+    DERIVED,
+    MEMBER,
+    MODEL,
+    MOSAIC,
+    Look,
+    arrays_of,
+    look_of,
+    rank,
+    title_of,
+)
 from napari_quorum.viewer.scene.placement import Placement
-from napari_quorum.viewer.scene.scans import LayerData
+from napari_quorum.viewer.scene.scans import LayerData, set_data
+from napari_quorum.viewer.state.steps import Steps
 
 if TYPE_CHECKING:
-    from napari_quorum.viewer.state.result import ResultState
-
-_ORDER = [kind.title for kind in MAPS.values()]
+    from napari_quorum.analysis.places import Place
+    from napari_quorum.viewer.state.fixing import FixingState
 
 
 def layer_data(levels: Sequence[Array], look: Look, placement: Placement) -> LayerData:
@@ -67,13 +80,16 @@ class Layers(Mapping[str, Layer]):
     def add(self, key: str, data: LayerData) -> None:
         """Add a layer and leave the selection alone. Members go beneath the maps."""
         listed, selected = self.viewer.layers, self.viewer.layers.selection.active
-        above = [listed.index(own) for other, own in self.items() if _rank(other) > _rank(key)]
+        above = [listed.index(own) for other, own in self.items() if rank(other) > rank(key)]
         self.adopt(key, Layer.create(*data))
+        selection = listed.selection
+        # Each change of the selection lays the window out anew.
+        quiet = nullcontext() if selected is None else selection.events.blocker_all()
         self.is_adding = True
         try:
-            listed.insert(min(above, default=len(listed)), self[key])
-            if selected in listed:
-                listed.selection.active = selected
+            with quiet:
+                listed.insert(min(above, default=len(listed)), self[key])
+                selection.active = self[key] if selected is None else selected
         finally:
             self.is_adding = False
 
@@ -81,26 +97,25 @@ class Layers(Mapping[str, Layer]):
         """Take over a layer."""
         self._layers[key] = layer
         layer.events.visible.connect(self._on_visible)
-        if isinstance(layer, Labels):  # or the brush would raise
+        if isinstance(layer, Labels) and key != "brush":  # or the brush would raise
             layer.editable = False
             layer.events.editable.connect(_keep_locked)
 
     def update(self, key: str, array: Array) -> None:
         """Show another array in a layer."""
-        layer, data = self[key], _read_only(self.placement.to_layer(array))
+        layer, data = self[key], self.placement.to_layer(array)
+        data = data if key == "brush" else _read_only(data)
         if layer.multiscale:
             factors = layer.downsample_factors.round().astype(int).tolist()
             data = [data[tuple(slice(None, None, step) for step in each)] for each in factors]
-        layer.data = data
+        set_data(layer, data)
 
     def move(self, placement: Placement) -> None:
         """Follow a scan whose layer was moved or scaled."""
         self.placement = placement
-        for layer in self.values():
-            layer.metadata.update(placement.arguments()["metadata"])
-            for name, value in placement.geometry.items():
-                if not np.array_equal(getattr(layer, name), value):
-                    setattr(layer, name, value)
+        for key, layer in self.items():
+            if key not in (MOSAIC, MODEL):
+                placement.apply(layer)
 
     def forget(self, layer: Layer) -> None:
         """Let go of a layer that has left the viewer."""
@@ -122,114 +137,195 @@ class Layers(Mapping[str, Layer]):
 class ResultLayers(Layers):
     """The layers of one result, which follow its state."""
 
-    def __init__(self, viewer: ViewerModel, placement: Placement, state: "ResultState") -> None:
+    brush_made = Signal(object)
+
+    def __init__(self, viewer: ViewerModel, placement: Placement, state: "FixingState") -> None:
         super().__init__(viewer, placement)
         self.state = state
         self.scan: Layer | None = None
-        self.suffix = ""
-        """With several scans in a viewer, the names of layers say whose they are."""
-        self._titles: dict[str, str] = {}
+        self.has_been_shown: set[str] = set()
+        self.last_shown: list[str] = []
+        self.model: tuple[Any, Any] = None, None
+        """The labels that the 3-D view was last meshed from, and the meshes."""
+        self._suffix = ""
+        self._names: dict[str, str] = {}
         self._styles: dict[str, Any] = {}
+        self._box: tuple[Any, Any] = None, None
+
+    @property
+    def extent(self) -> Floats:
+        """The lowest and the highest corner of the mask, in the viewer."""
+        labels = self.state.full.labels
+        if self._box[0] is not labels:
+            axes, box = range(labels.ndim), [slice(0, n) for n in labels.shape]
+            for axis in () if is_lazy(labels) else axes:
+                held = np.flatnonzero(labels.max(axis=tuple(i for i in axes if i != axis)))
+                box[axis] = slice(held[0], held[-1] + 1) if len(held) else box[axis]
+            self._box = labels, tuple(box)
+        return self.placement.extent_of(self._box[1])
 
     def missing(self) -> list[str]:
         """The keys of the maps and members that have no layer."""
         keys = arrays_of(self.state.result, self.state.full)
         return sorted((key for key in keys if key not in self), key=lambda key: MEMBER in key)
 
-    def shown(self) -> list[str]:
-        """The keys of the layers that the state asks for."""
-        state = self.state
-        return {
+    def shown(self, in_slices: bool = False) -> list[str]:
+        """The keys of the layers that the state asks for, from the bottom up."""
+        state, result = self.state, self.state.result
+        showing = state.in_slices if in_slices else state.showing
+        if showing in (MOSAIC, MODEL):
+            return [showing]
+        keys = {
+            "overview": ["consensus", "doubt"],
             # Changing one layer's data is twice as quick as hiding a layer and showing another,
             # but only the members' own layers have their pyramids.
             "member": [MEMBER + state.member if state.full.is_lazy else "member"],
-            "grid": [*(MEMBER + name for name in state.full.members), "consensus"],
-            "3-D": list(IN_3D),
-        }.get(state.showing, [state.showing])
+        }.get(showing, [showing])
+        is_of_doubt = showing in ("overview", "diversity", "regions", "uncertainty")
+        marked = {
+            # Or what the mask left out would look like brain that all agree on.
+            "mask edge": is_of_doubt and not is_large(result.labels),
+            "outliers": is_of_doubt and result.outliers is not None,
+            "corrections": is_of_doubt and result.corrections is not None,
+            "place": state.place is not None and not is_large(result.labels),
+            "brush": state.brush is not None,
+        }
+        return sorted({*keys, *(key for key, is_on in marked.items() if is_on)}, key=rank)
+
+    def name_for(self, key: str) -> str:
+        """The name that a layer has unless the user renames it."""
+        return title_of(self.state.full, key) + self._suffix
+
+    def rename(self, suffix: str) -> None:
+        """End the names of the layers with ``suffix``."""
+        self._suffix = suffix
+        for key, layer in self.items():
+            name = self.name_for(key)
+            # napari adds a number to a name that is taken.
+            if name != self._names[key] and re.fullmatch(
+                rf"{re.escape(self._names[key])}( \[\d+\])?", layer.name
+            ):
+                self._names[key] = layer.name = name
 
     def make(self, key: str) -> Layer:
         """A layer, made anew if it is missing."""
         if key not in self:
-            state = self.state
-            look = look_of(state.full if MEMBER in key else state.result, key, state.anatomy)
-            look[0]["name"] += self.suffix
-            self.add(key, layer_data([self._array(key)], look, self.placement))
+            look, kind = look_of(self.state.full, key, self.state.anatomy)
+            look["name"] = self.name_for(key)
+            array = self._array(key)
+            data, arguments, _ = layer_data([array], (look, kind), self.placement)
+            self.add(
+                key, (self.placement.to_layer(array) if key == "brush" else data, arguments, kind)
+            )
+            if key == "brush":
+                self.brush_made.emit(self[key])
         return self[key]
 
     def adopt(self, key: str, layer: Layer) -> None:
         super().adopt(key, layer)
         self._sources[key], self._styles[key] = self._source(key), None
-        self._titles[key] = title_of(self.state.full, key)
-        if key in ("diversity", "uncertainty", "unhealthy"):
+        self._names[key] = layer.name
+        if key in ("diversity", "uncertainty", "fractions"):
             layer.colorbar.font_size, layer.colorbar.box = 9, False
             layer.colorbar.visible = True
         if key == "diversity":  # napari's own controls would move the step away from θ
             layer.events.contrast_limits.connect(self._recolor)
             layer.events.gamma.connect(self._recolor)
+        if key in colormaps.OUTLINED:
+            layer.contour = 1
         self._style(key)
 
+    def work_out(self) -> Steps:
+        """Have a worker get the derived maps that have a layer, or are about to."""
+        wanted = {*self, *self.shown()} & set(self.state.choices) & set(DERIVED)
+        for name in (DERIVED[key] for key in wanted):
+            if name not in self.state.result.kept:
+                yield partial(getattr, self.state.result, name)
+
     def follow(self) -> None:
-        """Bring the layers up to date. What is costly to work out waits until it is shown."""
-        state, kept = self.state, arrays_of(self.state.result, self.state.full)
-        gone = [key for key in self if key not in kept and (MEMBER in key or key in _ORDER)]
-        self.remove(*gone, *["errors"] * (state.truth is None))
-        for key in list(self):
+        """Bring the layers up to date, but for derived maps that await `work_out`."""
+        state, arrays = self.state, arrays_of(self.state.result, self.state.full)
+        self.remove(*(key for key in self if MEMBER in key and key not in arrays))
+        self.remove(*["errors"] * (state.truth is None))
+        self.remove(*(key for key in DERIVED if key not in state.choices))
+        shown = self.shown(in_slices=True)
+        for key in [key for key in self if key not in (MOSAIC, MODEL)]:
+            is_idle = key in ("member", "differences", "place") and not (
+                key in shown or self[key].visible
+            )
+            is_awaited = key in DERIVED and DERIVED[key] not in state.result.kept
             is_new = any(map(operator.is_not, self._source(key), self._sources[key]))
-            if is_new and (key in (*kept, *self.shown(), "errors") or self[key].visible):
+            if (is_new and not is_idle and not is_awaited) or self[
+                key
+            ].data.shape != self.placement.shape:
                 self._sources[key] = self._source(key)
                 self.update(key, self._array(key))
-            if MEMBER in key and self[key].name == self._titles[key] + self.suffix:
-                self._titles[key] = title_of(state.full, key)
-                self[key].name = self._titles[key] + self.suffix
             self._style(key)
+        self.rename(self._suffix)
         if state.evaluation is not None:
             self.make("errors")
 
     def _source(self, key: str) -> tuple[Any, ...]:
-        """The arrays that a layer is made from."""
-        state, members = self.state, self.state.full.members
-        own, other = members[state.member], members.get(state.against or "", state.result)
+        """What a layer is made from."""
+        state, result, members = self.state, self.state.result, self.state.full.members
+        own, other = members[state.member], members.get(state.against or "", result)
         return {
             "member": (own.labels,),
             "differences": (own.labels, other.labels),
             "errors": (state.evaluation,),
-            **dict.fromkeys(IN_3D, (state.result.regions, state.result.diversity)),
-        }.get(key) or (arrays_of(state.result, state.full)[key],)
+            "doubt": (result.regions,),
+            "mask edge": (result.labels,),
+            "place": (state.place,),
+            "structures": (result.labels,),
+            "fractions": (result.labels, result.uncertainty, state.tissue),
+        }.get(key) or (arrays_of(result, state.full).get(key),)
 
     def _array(self, key: str) -> Array:
-        first, *others = source = self._source(key)
-        if key in IN_3D:
-            from napari_quorum.analysis.hotspots import largest_regions  # which loads Numba
-
-            regions, diversity = whole("A 3-D view", source)
-            if key == "brain":
-                return (regions > 0).view(np.uint8)
-            # All of them would be a fog: single voxels are unhealthy along every boundary.
-            return diversity * largest_regions(regions, looks.REGIONS_IN_3D)
-        if key == "errors":
-            shape = self.state.result.grid.shape
-            return np.broadcast_to(np.uint8(0), shape) if first is None else first.error_map()
-        return map_voxels(_where_different, source, [np.uint8])[0][0] if others else first
+        (first, *others), result = self._source(key), self.state.result
+        if key == "brush":
+            return np.zeros(result.grid.shape, np.uint8)
+        if first is None:
+            return np.broadcast_to(np.uint8(0), result.grid.shape)
+        match key:
+            case "differences":
+                return map_voxels(_where_different, [first, *others], [np.uint8])[0][0]
+            case "errors":
+                return first.error_map()
+            case "mask edge":
+                return (first != 0).view(np.uint8)
+            case "place":
+                return _around(first, result.grid.shape)
+            case "structures":
+                return result.structures
+            case "fractions":
+                return result.fractions[self.state.tissue]
+        return first
 
     def _style(self, key: str) -> None:
         state, layer = self.state, self[key]
-        is_classes = isinstance(layer, Labels) and key != "errors"
-        style: tuple[Any, ...]
-        style = (state.result.class_names, state.contours) if is_classes else (state.anatomy,)
-        style += (state.result.theta,) if key in ("diversity", "unhealthy") else ()
-        if style == self._styles[key]:
+        is_classes = key in ("consensus", "member") or MEMBER in key
+        is_light = key == "consensus" and state.in_slices == "overview"
+        style = {
+            "diversity": (state.anatomy, state.result.theta),
+            "regions": (state.anatomy,),
+            "differences": (state.result.class_names,),
+            "structures": (state.contours,),
+        }.get(key, (state.result.class_names, state.contours, is_light) if is_classes else ())
+        before, self._styles[key] = self._styles[key], style
+        if style == before:
             return
-        self._styles[key] = style
-        if is_classes:
+        if key == "structures":
+            titles = [structure.title for structure in STRUCTURES.values()]
+            layer.features = {"index": list(STRUCTURES), "structure": titles}
+        elif (is_classes or key == "differences") and (before or [None])[0] != style[0]:
             names = ("outside", *state.result.class_names)
             layer.features = {"index": range(len(names)), "class": names}
-            if key != "differences" and layer.contour != state.contours:
+        if is_classes or key == "structures":
+            if layer.contour != state.contours:
                 layer.contour = int(state.contours)
-                layer.opacity = 1 if state.contours else looks.OPACITY
+            layer.opacity = 1 if state.contours else looks.LIGHT if is_light else looks.OPACITY
         elif key == "regions":
             layer.colormap = colormaps.categorical(state.anatomy)["colormap"]
-        elif key == "unhealthy":
-            layer.contrast_limits = colormaps.unhealthy(state.result.theta)["contrast_limits"]
         elif key == "diversity":
             self._recolor()
 
@@ -240,8 +336,19 @@ class ResultLayers(Layers):
                 colormaps.recolor(layer, self.state.result.theta, self.state.anatomy)
 
 
+def _around(place: "Place", shape: tuple[int, ...]) -> Array:
+    """A place with a margin, so that its outline covers none of it."""
+    from scipy import ndimage
+
+    marked, box = np.zeros(shape, np.uint8), grow(place.box, [3] * len(shape))
+    marked[place.box] = place.mask
+    marked[box] = ndimage.distance_transform_edt(marked[box] == 0) <= 3
+    return marked
+
+
 def _read_only(array: Array) -> Array:
     """napari's menu makes editable layers of any other's array."""
+    array = array.view(np.uint8) if array.dtype == bool else array
     if isinstance(array, np.ndarray):
         array = array.view()
         array.flags.writeable = False
@@ -252,10 +359,6 @@ def _where_different(block: Block) -> None:
     own, other = block.inputs
     shown = own + (own == 0) * np.uint8(colormaps.BACKGROUND_VOTE)
     np.multiply(shown, own != other, out=block.outputs[0])
-
-
-def _rank(key: str) -> int:
-    return -1 if key.startswith(MEMBER) else [*_ORDER, key].index(key)
 
 
 def _keep_locked(event: Any) -> None:

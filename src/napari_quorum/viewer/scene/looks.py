@@ -4,7 +4,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from napari_quorum.charts import palette
 from napari_quorum.core.arrays import Array
+from napari_quorum.ensemble.diversity import UNHEALTHY
 from napari_quorum.results.maps import MAPS
 from napari_quorum.viewer.scene import colormaps
 
@@ -13,24 +15,44 @@ if TYPE_CHECKING:
 
 MEMBER = "members/"
 """With a member's name, the key of its layer. That of a map is its title."""
-IN_3D = ("brain", "unhealthy")
-REGIONS_IN_3D = 100
-OPACITY = 0.7
+MOSAIC, MODEL = "grid", "3-D"
+DEEP = ("ventricle", "thalamus", "caudate", "putamen", "pallidum", "hippocampus", "amygdala")
+"""The kinds of structure that the 3-D view shows whole."""
+DERIVED = {kind.title: name for name, kind in MAPS.items() if kind.is_derived}
+"""The maps that a run works out on first use. They get a layer when they are shown."""
+OPACITY, LIGHT = 0.7, 0.22
+"""Of classes: by themselves, and in the overview."""
+
+_TITLES = [kind.title for kind in MAPS.values()]
+_MARKED = ["mask edge", "doubt", "outliers", "corrections", "place", "brush"]
+_ORDER = [
+    *(key for key in _TITLES if key not in _MARKED),
+    "member",
+    "differences",
+    "errors",
+    *_MARKED,
+]
 
 Look = tuple[dict[str, Any], str]
 """The arguments and the type of a layer, but for its geometry."""
 
 
+def rank(key: str) -> int:
+    """Where a layer lies among those of its result, from the bottom up."""
+    return -1 if key.startswith(MEMBER) else [*_ORDER, key].index(key)
+
+
 def arrays_of(result: "Run", full: "Run | None" = None) -> dict[str, Array]:
-    """The labels of each member of ``full``, then the maps, by key and from the bottom up."""
+    """By key, the labels of each member of ``full``, then the maps that cost nothing to get."""
     members = {MEMBER + name: one.labels for name, one in (full or result).members.items()}
-    return members | {MAPS[name].title: array for name, array in result.maps.items()}
+    maps = {kind.title: getattr(result, name) for name, kind in MAPS.items() if not kind.is_derived}
+    return members | {key: array for key, array in maps.items() if array is not None}
 
 
 def title_of(result: "Run", key: str) -> str:
     """The name of a layer."""
     name = key.removeprefix(MEMBER)
-    return name if key == name else member_title(result, name)
+    return member_title(result, name) if key != name and name in result.members else name
 
 
 def member_title(result: "Run", name: str) -> str:
@@ -40,23 +62,34 @@ def member_title(result: "Run", name: str) -> str:
 
 def look_of(result: "Run", key: str, anatomy: bool = True) -> Look:
     """The look of a new layer."""
-    look: dict[str, Any] = {"name": title_of(result, key)}
-    # Interpolating would wrap each red region in blue.
-    image = {"interpolation3d": "nearest", "blending": "translucent_no_depth", "rgb": False}
+    name = {"name": title_of(result, key)}
+    if key in ("diversity", "regions") or any(
+        kind.title == key and np.dtype(kind.dtype).kind == "f" for kind in MAPS.values()
+    ):
+        # Interpolating would wrap each red region in blue.
+        image = {"interpolation3d": "nearest", "blending": "translucent_no_depth", "rgb": False}
+        return name | image | _image_colors(result, key, anatomy), "image"
+    return name | {"opacity": 1} | _label_colors(key), "labels"
+
+
+def _image_colors(result: "Run", key: str, anatomy: bool) -> dict[str, Any]:
+    if key == "diversity":
+        return colormaps.continuous(result.theta, anatomy)
+    return colormaps.categorical(anatomy) if key == "regions" else colormaps.shares()
+
+
+def _label_colors(key: str) -> dict[str, Any]:
     match key:
-        case "diversity":
-            return look | image | colormaps.continuous(result.theta, anatomy), "image"
-        case "regions":
-            return look | image | colormaps.categorical(anatomy), "image"
-        case "errors":
-            return look | {"colormap": colormaps.labelled({1: colormaps.ERROR_COLOR})}, "labels"
+        case "doubt":
+            strong = {UNHEALTHY: palette.REGION_COLORS[UNHEALTHY]}
+            return {"colormap": colormaps.labelled(strong), "opacity": 0.38}
+        case "structures":
+            return {"colormap": colormaps.structures(), "opacity": OPACITY}
         case "differences":
-            return look | {"colormap": colormaps.classes(veiled=True), "opacity": 1}, "labels"
-        case "brain":
-            glass = {"rendering": "average", "contrast_limits": (0, 1.3)}
-            return image | glass | {"name": "brain in 3-D"}, "image"
-        case "unhealthy":
-            return image | colormaps.unhealthy(result.theta) | {"name": "unhealthy in 3-D"}, "image"
-    if any(kind.title == key and np.dtype(kind.dtype).kind == "f" for kind in MAPS.values()):
-        return look | image | colormaps.uncertainty(), "image"
-    return look | {"colormap": colormaps.classes(), "opacity": OPACITY}, "labels"
+            return {"colormap": colormaps.classes(veiled=True)}
+        case "brush":
+            return {"colormap": colormaps.classes()}
+        case _ if key in colormaps.MARKS:
+            opacity = 1 if key in colormaps.OUTLINED else OPACITY
+            return {"colormap": colormaps.plain(colormaps.MARKS[key]), "opacity": opacity}
+    return {"colormap": colormaps.classes(), "opacity": OPACITY}

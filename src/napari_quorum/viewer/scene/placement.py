@@ -5,6 +5,7 @@ napari cannot draw an oblique or permuted affine, so a scan is shown with its ax
 radiologist expects. Nothing is resampled, and every step is undone on the way back.
 """
 
+import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -15,6 +16,7 @@ from napari.layers import Layer
 from napari.utils.transforms import Affine, CompositeAffine
 
 from napari_quorum.core.arrays import Array, Floats, is_lazy
+from napari_quorum.core.boxes import Box
 from napari_quorum.core.orientation import transposed
 from napari_quorum.core.volume import Grid, Volume
 from napari_quorum.io.inputs import as_volume
@@ -109,11 +111,21 @@ class Placement:
         position: Floats = (self.to_world @ [*voxel, 1])[:-1]
         return position
 
+    def index_at(self, position: Sequence[float] | Floats) -> Floats:
+        """Undo `position_of`."""
+        point = [0, *position, 1][-len(self.to_world) :]  # an emptied viewer has two axes
+        index: Floats = np.linalg.solve(self.to_world, point)[:-1]
+        return index
+
+    def extent_of(self, box: Box) -> Floats:
+        """The lowest and the highest corner, in the viewer, around a box of voxels."""
+        corners = itertools.product(*((side.start - 0.5, side.stop - 0.5) for side in box))
+        positions = [self.position_of(corner) for corner in corners]
+        return np.array([np.min(positions, axis=0), np.max(positions, axis=0)])
+
     def voxel_at(self, position: Sequence[float]) -> tuple[int, ...]:
         """The index of the voxel at the viewer's coordinates. It may lie outside the grid."""
-        point = [0, *position, 1][-len(self.to_world) :]  # an emptied viewer has two axes
-        voxel = np.linalg.solve(self.to_world, point)[:-1]
-        return tuple(np.round(voxel).astype(int).tolist())
+        return tuple(np.round(self.index_at(position)).astype(int).tolist())
 
     def slicing(self, displayed: Sequence[int], ndim: int) -> tuple[int, bool] | None:
         """The grid's axis across the slice on screen, and whether its slider runs against it."""
@@ -146,6 +158,17 @@ class Placement:
     def arguments(self) -> dict[str, Any]:
         """What a new layer needs to lie on this grid, and to be saved on it."""
         return {**self.geometry, "metadata": {GRID: self.grid}}
+
+    def apply(self, layer: Layer) -> None:
+        """Move a layer here."""
+        layer.metadata[GRID] = self.grid
+        for name, value in self.geometry.items():
+            now = getattr(layer, name)
+            now = {"affine": layer.affine.affine_matrix, "units": tuple(map(str, layer.units))}.get(
+                name, now
+            )
+            if not np.array_equal(now, value):
+                setattr(layer, name, value)
 
     def is_like(self, other: "Placement") -> bool:
         """Whether layers of the two cover each other voxel for voxel."""

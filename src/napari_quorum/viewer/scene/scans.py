@@ -44,6 +44,14 @@ def scan_layer(volume: Volume, kind: str = "image", **arguments: Any) -> LayerDa
     return (levels if len(levels) > 1 else levels[0]), state | arguments, kind
 
 
+def set_data(layer: Layer, data: Any) -> None:
+    """Give a layer other voxels."""
+    is_resized = not layer.multiscale and layer.data.shape != data.shape
+    layer.data = data
+    if is_resized:
+        layer.scale = layer.scale  # or napari keeps the old extent of a hidden layer
+
+
 def middle_slice(volume: Volume) -> Array:
     """Voxels that are cheap to read and typical: slices from the middle of the coarsest level."""
     data = (volume.data, *volume.coarser)[-1]
@@ -57,8 +65,8 @@ def _window(voxels: Array) -> tuple[float, float] | None:
     finite = voxels[np.isfinite(voxels)]
     if not finite.size:
         return None
-    low, high = np.percentile(finite, [0.1, 99.9]).tolist()
-    return (low, high + (high - low) / 4) if low < high else None
+    low, high = np.percentile(finite, [0.1, 99.7]).tolist()
+    return (low, high + (high - low) / 10) if low < high else None
 
 
 def count_volumes(layer: Image) -> int:

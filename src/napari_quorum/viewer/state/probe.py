@@ -4,7 +4,9 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
+from napari_quorum.anatomy.structures import STRUCTURES
 from napari_quorum.core.chunks import compute
+from napari_quorum.core.volume import Grid
 from napari_quorum.ensemble.diversity import REGION_NAMES
 
 if TYPE_CHECKING:
@@ -26,6 +28,9 @@ class Probe(NamedTuple):
     diversity: float
     uncertainty: float
     region: str
+    structure: str = ""
+    """In plain words, in brain mode."""
+    is_outlier: bool = False
 
 
 def probe_voxel(result: "Result", voxel: Sequence[int]) -> Probe | None:
@@ -35,17 +40,33 @@ def probe_voxel(result: "Result", voxel: Sequence[int]) -> Probe | None:
         return None
     maps = [result.labels, result.diversity, result.uncertainty, result.regions]
     maps += [member.labels for member in result.members.values()]
-    label, diversity, uncertainty, region, *labels = compute(*(each[index] for each in maps))
+    # The structures only if they are at hand, as this runs at each move of the mouse.
+    maps = [result.kept.get("structures"), result.outliers, *maps]
+    values = compute(*(0 if each is None else each[index] for each in maps))
+    code, is_outlier, label, diversity, uncertainty, region, *labels = values
     names = ("background", *result.class_names)
     votes = {member: names[vote] for member, vote in zip(result.members, labels, strict=True)}
-    point = [*(*index, 0)[:3], 1]
     return Probe(
         voxel=index,
-        scanner=None if grid.affine is None else tuple((grid.affine @ point)[:3].tolist()),
+        scanner=_scanner(grid, index),
         votes=votes,
         shares={name: n / len(votes) for name, n in Counter(votes.values()).most_common()},
         consensus=names[label],
         diversity=float(diversity),
         uncertainty=float(uncertainty),
         region=REGION_NAMES[region],
+        structure=STRUCTURES[int(code)].title if code else "",
+        is_outlier=bool(is_outlier),
+    )
+
+
+def describe_position(grid: Grid, voxel: Sequence[int]) -> str:
+    """A voxel's index in its file, and its scanner coordinates."""
+    text, mm = f"Voxel {', '.join(map(str, voxel))}", _scanner(grid, voxel)
+    return text if mm is None else f"{text} · RAS {', '.join(f'{x + 0:.1f}' for x in mm)} mm"
+
+
+def _scanner(grid: Grid, voxel: Sequence[int]) -> tuple[float, ...] | None:
+    return (
+        None if grid.affine is None else tuple((grid.affine @ [*(*voxel, 0)[:3], 1])[:3].tolist())
     )

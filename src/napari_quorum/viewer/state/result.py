@@ -10,15 +10,16 @@ from psygnal import Signal
 
 from napari_quorum.analysis.comparison import Comparison, Summary, compare, summarize
 from napari_quorum.analysis.evaluation import Evaluation
-from napari_quorum.analysis.hotspots import Hotspot, find_hotspots
-from napari_quorum.analysis.whole import check_whole
+from napari_quorum.analysis.whole import check_whole, is_large
 from napari_quorum.api.result import Result
 from napari_quorum.classifiers import unused_name
+from napari_quorum.core.arrays import Array
 from napari_quorum.engine.members import LabelMap
+from napari_quorum.engine.settings import Settings
 from napari_quorum.results.maps import MAPS
 
-SHOWN = (*(kind.title for kind in MAPS.values()), "member", "differences", "errors", "grid", "3-D")
-"""What a result can show."""
+_MAPS = {kind.title: name for name, kind in MAPS.items()}
+_CUTS = ("axial", "coronal", "sagittal", None)
 
 
 class ResultState:
@@ -34,11 +35,16 @@ class ResultState:
         """The run with all its members."""
         self.result = result
         """The ensemble as it is shown: the chosen members, rule and θ."""
-        self.showing = self._in_slices = "diversity"
+        self.showing = "diversity" if is_large(result.labels) else "overview"
+        self.in_slices = self.showing
+        """What is shown, or was before the grid or 3-D."""
         self.member = next(iter(result.members))
         self.against: str | None = None
         """The member that differences are taken from; None for the consensus."""
+        self.tissue = min(1, result.n_classes - 1)
+        """The index of the class whose fraction is shown."""
         self.contours, self.anatomy = False, True
+        self.cut: str | None = "axial"
         self.truth: Any = None
         self.evaluation: Evaluation | None = None
         """The score against `truth`; None once either has changed."""
@@ -46,19 +52,31 @@ class ResultState:
 
     # What is shown
 
+    @property
+    def choices(self) -> list[str]:
+        """What `show` takes for this result."""
+        result = self.result
+        has = {"fractions": True, "structures": result.anatomy is not None}
+        maps = [
+            key
+            for key, name in _MAPS.items()
+            if (has[key] if key in has else getattr(result, name) is not None)
+        ]
+        return ["overview", *maps, "member", "differences", "errors", "grid", "3-D"]
+
     def show(self, what: str) -> None:
         """Show a map over the anatomy, the current "member", its "differences", or all of them."""
-        if what not in SHOWN:
-            raise ValueError(f"There is no {what!r} to show; use {', '.join(SHOWN)}.")
+        if what not in self.choices:
+            raise ValueError(f"There is no {what!r} to show; use {', '.join(self.choices)}.")
         if what == "errors" and self.truth is None:
             raise ValueError("The errors need a truth; choose one first.")
         if what == "3-D":
-            if len(self.result.grid.shape) < 3:
+            if len(self.result.grid.shape) < 3 or 1 in self.result.grid.shape:
                 raise ValueError("A 2-D image has no 3-D view.")
             check_whole("A 3-D view", self.result.labels)
         self.showing = what
         if what not in ("grid", "3-D"):
-            self._in_slices = what
+            self.in_slices = what
         self.displayed.emit()
 
     def show_member(self, name: str | None = None) -> None:
@@ -67,7 +85,14 @@ class ResultState:
         self.show("member")
 
     def step(self, by: int = 1) -> None:
-        """Go on to the next member, or back with -1. The first step shows the current one."""
+        """Go on to the next member, or back with -1. The first step shows the current one.
+
+        While fractions are shown, it goes through the classes.
+        """
+        if self.showing == "fractions":
+            names = list(self.result.class_names)
+            self.show_fraction(names[(self.tissue + by) % len(names)])
+            return
         if self.showing in ("member", "differences"):
             names = list(self.full.members)
             self.member = names[(names.index(self.member) + by) % len(names)]
@@ -79,10 +104,17 @@ class ResultState:
         self.against = None if against is None else self._known(against)
         self.show("differences")
 
+    def show_fraction(self, name: str) -> None:
+        """Show one class's share of each voxel."""
+        if name not in (names := self.result.class_names):
+            raise ValueError(f"There is no class {name!r}; use {', '.join(names)}.")
+        self.tissue = names.index(name)
+        self.show("fractions")
+
     def show_slices(self) -> None:
         """Return from the grid or from 3-D to what was shown before."""
-        if self.showing != self._in_slices:
-            self.show(self._in_slices)
+        if self.showing != self.in_slices:
+            self.show(self.in_slices)
 
     def set_contours(self, contours: bool) -> None:
         """Draw the consensus and the members as outlines, or filled."""
@@ -92,6 +124,13 @@ class ResultState:
     def set_anatomy(self, anatomy: bool) -> None:
         """Show the anatomy in the non-diverse voxels of the two maps, or draw them black."""
         self.anatomy = anatomy
+        self.displayed.emit()
+
+    def set_cut(self, plane: str | None) -> None:
+        """Cut the 3-D view open in a plane through the crosshair; with None, it is of glass."""
+        if plane not in _CUTS:
+            raise ValueError(f"There is no plane {plane!r}; use one of {_CUTS}.")
+        self.cut = plane
         self.displayed.emit()
 
     def _known(self, name: str) -> str:
@@ -123,25 +162,37 @@ class ResultState:
     ) -> Result:
         """The result of some members under a rule, for `set_result`. A worker may call this.
 
-        With ``votes_only`` it is that of their labels alone, whose uncertainty is D.
+        With ``votes_only`` it is that of their labels alone, whose uncertainty is not yet its own.
         """
-        full = replace(self.full, fitted=None) if votes_only else self.full
-        members = {name: full.members[self._known(name)] for name in names}
-        members = {name: members[name] for name in full.members if name in members}
+        full, wanted = self.full, set(map(self._known, names))
+        members = {k: m.classifier or LabelMap() for k, m in full.members.items() if k in wanted}
         if weights is None and rule == full.settings.rule and full.settings.weights:
             weights = {name: full.settings.weights[name] for name in members}
-        classifiers = {name: member.classifier or LabelMap() for name, member in members.items()}
-        settings = replace(self.result.settings, members=classifiers, rule=rule, weights=weights)
-        result = replace(full, settings=settings).with_members(members)
+        settings = replace(self.result.settings, members=members, rule=rule, weights=weights)
+        result = self._ensemble(settings, self.result.corrections, votes_only)
         _ = result.tally
         return result
 
+    def _ensemble(self, settings: Settings, corrections: Array, votes_only: bool = False) -> Result:
+        """The run with the members, rule and θ of ``settings``."""
+        result = replace(self.full, fitted=None) if votes_only else self.full
+        if list(settings.members) != list(result.members):
+            result = result.subset(settings.members)
+        if (settings.rule, settings.weights) != (result.settings.rule, result.settings.weights):
+            result = result.with_rule(settings.rule, settings.weights)
+        if corrections is not result.corrections:
+            result = result.with_corrections(corrections)
+        return _with_threshold(result, settings)
+
     def set_result(self, result: Result) -> None:
-        """Show what `recombine` gave, at the threshold that is in force by now."""
-        now = self.result.settings
-        if (result.settings.agreement, result.settings.theta) != (now.agreement, now.theta):
-            result = result.with_threshold(agreement=now.agreement, theta=now.theta)
-        self._update(result)
+        """Show what `recombine` gave, with the threshold and the corrections as they are now."""
+        now = self.result
+        if result.corrections is not now.corrections and not _same(
+            result.corrections, now.corrections
+        ):
+            result = self._ensemble(result.settings, now.corrections)
+        self._on_other_votes()
+        self._update(_with_threshold(result, now.settings))
 
     def set_run(self, result: Result) -> None:
         """Show another run of the same scan."""
@@ -150,18 +201,22 @@ class ResultState:
             self.member = next(iter(result.members))
         if self.against not in result.members:
             self.against = None
+        self.tissue = min(self.tissue, result.n_classes - 1)
+        self._on_other_votes()
         self._update(result)
         self.displayed.emit()
 
+    def _on_other_votes(self) -> None:
+        """Forget what was worked out from the earlier ones."""
+
     def _update(self, result: Result) -> None:
         self.result = result
+        if self.in_slices not in self.choices:
+            self.showing = "overview" if self.showing == self.in_slices else self.showing
+            self.in_slices = "overview"
         self.set_evaluation(None)
 
     # Figures
-
-    def hotspots(self, count: int = 20) -> list[Hotspot]:
-        """The largest connected unhealthy regions, largest first."""
-        return find_hotspots(self.result, count)
 
     def voxels(self, source: Any, role: str) -> Any:
         """A truth or a region as the result takes it."""
@@ -170,8 +225,8 @@ class ResultState:
     def set_truth(self, truth: Any) -> None:
         """Choose the truth: a layer, an array, a Volume or a path, or None for none."""
         self.truth = truth
-        if truth is None and self._in_slices == "errors":
-            self.show("diversity")
+        if truth is None and self.in_slices == "errors":
+            self.show("overview")
         self.set_evaluation(None)
 
     def evaluate(self, truth: Any = None) -> Evaluation:
@@ -213,5 +268,19 @@ class ResultState:
         return compare({**self.pinned, **current})
 
     def save(self, folder: str | PathLike[str], *, overwrite: bool = False) -> Path:
-        """Save the ensemble as it is shown; see `Result.save`."""
-        return self.result.save(folder, overwrite=overwrite)
+        """Save the ensemble as it is shown, with its corrections and scores; see `Result.save`."""
+        return self.result.save(folder, overwrite=overwrite, truth=self.truth_to_save())
+
+    def truth_to_save(self) -> Any:
+        """The truth as a saved record takes it."""
+        return self.truth
+
+
+def _with_threshold(result: Result, settings: Settings) -> Result:
+    if (result.settings.agreement, result.settings.theta) == (settings.agreement, settings.theta):
+        return result
+    return result.with_threshold(agreement=settings.agreement, theta=settings.theta)
+
+
+def _same(one: Array, other: Array) -> bool:
+    return one is not None and other is not None and bool((one == other).all())

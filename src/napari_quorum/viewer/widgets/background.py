@@ -1,9 +1,10 @@
 """Work that must not freeze the window."""
 
 import logging
-from collections.abc import Callable, Iterator
+from collections import deque
+from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from threading import Event
@@ -13,8 +14,10 @@ from qtpy.QtCore import Qt, QTimer
 from qtpy.QtWidgets import QLabel, QProgressBar, QVBoxLayout, QWidget
 
 from napari_quorum.core.progress import Progress
+from napari_quorum.viewer.state.steps import PLAYER, Steps
+from napari_quorum.viewer.widgets.layout import before_quitting
 
-_POLL_MS = 5
+_POLL_MS = 4
 
 
 def plain_label(text: str = "") -> QLabel:
@@ -57,7 +60,8 @@ class Background(QWidget):
         self._show_bar = show_bar
         self._pool = ThreadPoolExecutor(1, "quorum")
         self._running: tuple[_Job, Future[Any]] | None = None
-        self._steps: Iterator[None] | None = None
+        self._actions: deque[tuple[Steps, Future[Any] | None]] = deque()
+        """Those under way, each with the work that it awaits."""
         self._closed = Event()
         self._timer = QTimer(self)
         self._timer.setInterval(_POLL_MS)
@@ -75,7 +79,7 @@ class Background(QWidget):
     @property
     def busy(self) -> bool:
         """Whether a job is waiting, running, or being shown."""
-        return self._running is not None or self._steps is not None
+        return self._running is not None or bool(self._actions)
 
     def start(
         self,
@@ -86,7 +90,7 @@ class Background(QWidget):
     ) -> None:
         """Run ``work(progress)`` in the thread, then ``done(its value)`` in the window's.
 
-        ``done`` may return an iterator, between whose steps the window redraws.
+        ``done`` may return steps, which are then played.
         """
         self.cancel()
         job = _Job(stage, done, failed, self._closed)
@@ -94,6 +98,19 @@ class Background(QWidget):
         self.bar.setVisible(self._show_bar)
         self.say(stage)
         self._timer.start()
+
+    def play(self, steps: Steps) -> None:
+        """Take an action's first step now, and the rest in turn with redraws between them."""
+        self._advance(steps, None, self._actions.append)
+
+    def _advance(
+        self, steps: Steps, awaited: "Future[Any] | None", queue: Callable[[Any], None]
+    ) -> None:
+        with self.reporting(), suppress(StopIteration):
+            error = awaited and awaited.exception()
+            work = steps.throw(error) if error else steps.send(awaited and awaited.result())
+            queue((steps, work and self._pool.submit(work)))
+            self._timer.start()
 
     def cancel(self, message: str = "") -> None:
         """Drop the job. Its thread stops when it next reports progress."""
@@ -114,7 +131,8 @@ class Background(QWidget):
 
     @contextmanager
     def reporting(self) -> Iterator[None]:
-        """Show an error of the block as a message."""
+        """Act for the user: long actions are played, and an error is shown as a message."""
+        token = PLAYER.set(self.play)
         try:
             yield
         except (ValueError, OSError, ImportError) as error:
@@ -122,12 +140,13 @@ class Background(QWidget):
         except Exception as error:
             logging.getLogger(__name__).exception("A job failed")
             self.say(f"{type(error).__name__}: {error}", is_error=True)
+        finally:
+            PLAYER.reset(token)
 
     def _poll(self) -> None:
-        if self._steps is not None:
-            steps, self._steps = self._steps, None
-            with self.reporting():
-                self._steps = steps if next(steps, True) is None else None
+        if self._actions:
+            if (awaited := self._actions[0][1]) is None or awaited.done():
+                self._advance(*self._actions.popleft(), self._actions.appendleft)
         elif self._running is None:
             self._timer.stop()
         elif self._running[1].done():
@@ -139,7 +158,8 @@ class Background(QWidget):
                     job.failed()
                 value = future.result()
                 outcome = job.done(value) if job.done else None
-                self._steps = outcome if isinstance(outcome, Iterator) else None
+                if isinstance(outcome, Generator):
+                    self.play(outcome)
         else:
             job = self._running[0]
             self.say(job.stage)
@@ -154,6 +174,7 @@ class Saving(Background):
         self._writer = ThreadPoolExecutor(1, "quorum-save")
         self._saves: list[tuple[str, Future[Any]]] = []
         self._job = _Job("Saving", None, None, Event())
+        before_quitting(self._writer.shutdown)
 
     def add(self, name: str, work: Callable[[Progress], Any]) -> None:
         """Save ``name`` by ``work(progress)``, after what is being saved already."""

@@ -1,6 +1,5 @@
 """The Combine widget: an ensemble of any Labels layers."""
 
-from collections.abc import Iterator
 from functools import partial
 from typing import TYPE_CHECKING, Any
 from weakref import ref
@@ -15,6 +14,7 @@ from napari_quorum.core.volume import Volume
 from napari_quorum.engine.settings import VOTE_RULES
 from napari_quorum.viewer.scene.placement import Placement
 from napari_quorum.viewer.scene.scans import take_volume
+from napari_quorum.viewer.state.steps import Steps
 from napari_quorum.viewer.widgets.background import Background, plain_label
 from napari_quorum.viewer.widgets.choices import LayerTicks
 from napari_quorum.viewer.widgets.layout import column, listen, row, scrolling
@@ -79,15 +79,17 @@ class CombineWidget(Container[Any]):
     def _maps(self, placement: Placement) -> dict[str, Volume]:
         return {one.name: take_volume(one, placement, "label map") for one in self._chosen()}
 
-    def _show_combined(self, placement: Placement, result: "Result") -> Iterator[None]:
+    def _show_combined(self, placement: Placement, result: "Result") -> Steps:
         last = None if self._last is None else self._last()
         into = last if last is not None and placement.is_like(last.layers.placement) else None
         view = self.workspace.place(result, placement=placement, into=into)
         self._last = ref(view)
         return self.workspace.complete(view)
 
-    def _show_joined(self, view: "ResultView", result: "Result") -> Iterator[None]:
+    def _show_joined(self, view: "ResultView", result: "Result") -> Steps:
+        before = view.result
         shown = self.workspace.place(result, placement=view.layers.placement, into=view)
+        shown.keep_corrections(before)
         return self.workspace.complete(shown)
 
     def _on_removed(self) -> None:

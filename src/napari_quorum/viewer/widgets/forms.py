@@ -19,12 +19,13 @@ from qtpy.QtWidgets import QGridLayout, QWidget
 from superqt import QCollapsible
 
 from napari_quorum.classifiers import CLASSIFIERS, Classifier, unused_name
+from napari_quorum.engine.members import Assumptions
 from napari_quorum.engine.settings import Settings
 from napari_quorum.parameters import Parameter, parameters_of, values_of
 from napari_quorum.viewer.widgets.background import plain_label
 from napari_quorum.viewer.widgets.choices import Choice, narrow
 
-ALIGNED_LABELS = "QLabel { min-width: 76px; }"
+ALIGNED_LABELS = "QLabel { min-width: 90px; }"
 
 _LABELS = {"n_classes": "Classes", "theta": "θ"}
 _HIGHEST = 1e6
@@ -53,8 +54,12 @@ def _control(name: str, declared: Parameter) -> Any:
     is_optional = declared.default is None
     if declared.choices or (declared.kind is bool and is_optional):
         choices: list[Any] = [(c, c) for c in declared.choices] or [("on", True), ("off", False)]
-        none = "not stated" if declared.choices else "automatic"
-        return Choice(none if is_optional else None, choices=choices, **about)
+        none = "none: plain clustering" if declared.optional else "automatic"
+        return Choice(none if is_optional or declared.optional else None, choices=choices, **about)
+    if declared.kind is int and is_optional:  # whose spin box has no word for None
+        return Choice(
+            "automatic", choices=range(int(declared.low), int(declared.high) + 1), **about
+        )
     if declared.kind is bool:
         return CheckBox(**about)
     low, high = max(declared.low, -_HIGHEST), min(declared.high, _HIGHEST)
@@ -113,11 +118,17 @@ class MembersForm(Container[Any]):
         self.ticks: dict[str, CheckBox] = {}
         self._members: dict[str, tuple[type[Classifier], dict[str, Any]]] = {}
         self._order: list[str] = []
+        self.assumed: dict[str, dict[str, Any]] = {}
+        """By member, the values of its `Assumptions`."""
+        self.assumptions = Form(parameters_of(Assumptions))
+        self.assumptions.edited.connect(self._on_edit)
         self._grid = QGridLayout()
         self.which = ComboBox(choices=lambda _: list(self._members), name="member")
         self.copy = PushButton(text="Add a copy", tooltip="Use it again with other parameters.")
         self.parameters = Form({})
-        self._editor = Container(widgets=[self.which, self.parameters, self.copy], labels=False)
+        self._editor = Container(
+            widgets=[self.which, self.parameters, self.assumptions, self.copy], labels=False
+        )
         self._editor.margins = (0, 0, 0, 0)
         narrow(self.which.native)
         self.native.layout().addWidget(plain_label("Members"))
@@ -174,6 +185,9 @@ class MembersForm(Container[Any]):
         self.parameters.values = values
         self.parameters.edited.connect(self._on_edit)
         self._editor.insert(1, self.parameters)
+        assumed = self.assumed.setdefault(self.which.value, values_of(Assumptions()))
+        self.assumptions.values = assumed
+        self.assumptions.fill(assumed)
 
     def _on_edit(self) -> None:
         self.edited.emit()
@@ -186,7 +200,7 @@ class SettingsForm(Container[Any]):
 
     def __init__(self) -> None:
         rest = parameters_of(Settings)
-        self.basic = Form({name: rest.pop(name) for name in ("n_classes", "contrast")})
+        self.basic = Form({name: rest.pop(name) for name in ("contrast", "n_classes")})
         self.members, self.advanced = MembersForm(), Form(rest)
         super().__init__(widgets=[self.basic, self.members], labels=False)
         self.margins = (0, 0, 0, 0)
@@ -198,7 +212,9 @@ class SettingsForm(Container[Any]):
     def settings(self) -> Settings:
         """The settings that the form shows, or ValueError with what is wrong."""
         values = self.basic.values | self.advanced.values
-        settings = Settings(members=self.members.chosen(), **values)
+        assumed = {name: Assumptions(**own) for name, own in self.members.assumed.items()}
+        stated = {name: own for name, own in assumed.items() if own != Assumptions()}
+        settings = Settings(members=self.members.chosen(), assumptions=stated, **values)
         weights = self._weights or {}
         if settings.rule == "weighted" and weights.keys() >= settings.members.keys():
             return replace(settings, weights={name: weights[name] for name in settings.members})
@@ -209,5 +225,6 @@ class SettingsForm(Container[Any]):
         self._weights = settings.weights
         self.basic.fill(values_of(settings))
         self.advanced.fill(values_of(settings))
+        self.members.assumed = {name: values_of(own) for name, own in settings.assumptions.items()}
         self.members.fill(settings.classifiers)
         self.edited.emit()

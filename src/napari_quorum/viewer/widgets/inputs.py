@@ -31,6 +31,7 @@ class Inputs(NamedTuple):
     channels: list[Volume]
     mask: Volume | None
     strokes: Volume | None
+    lesions: Volume | None = None
 
     @property
     def is_large(self) -> bool:
@@ -39,11 +40,11 @@ class Inputs(NamedTuple):
 
     def arguments(self) -> dict[str, Any]:
         """The arguments of `segment`. What is lazy but small is read, so call this in a worker."""
-        volumes = [*self.channels, self.mask, self.strokes]
+        volumes = [*self.channels, self.mask, self.strokes, self.lesions]
         if not self.is_large:
             arrays = whole("A run", [one and one.data for one in volumes])
             volumes = [one and replace(one, data=a) for one, a in zip(volumes, arrays, strict=True)]
-        return {"image": volumes[:-2], "mask": volumes[-2], "strokes": volumes[-1]}
+        return {"image": volumes[:-3], **dict(zip(self._fields[-3:], volumes[-3:], strict=True))}
 
 
 class _Chosen(NamedTuple):
@@ -51,12 +52,19 @@ class _Chosen(NamedTuple):
 
     mask: Any = None
     strokes: Any = None
+    lesions: Any = None
     channels: tuple[Any, ...] = ()
     folder: str = ""
 
 
 def _id(layer: Layer | None) -> Any:
     return None if layer is None else layer.unique_id
+
+
+def _brain_mask(scan: Volume, contrast: str | None) -> Array:
+    if contrast in (None, "auto"):
+        contrast = nq.choose_mode(scan).contrast
+    return nq.brain_mask(scan, contrast=contrast or "T1")
 
 
 class InputsForm(Container[Any]):
@@ -76,15 +84,20 @@ class InputsForm(Container[Any]):
         self.several = CheckBox(text="Add co-registered contrasts")
         self.channels = LayerTicks(workspace, self._other_images, label="Channels")
         self.mask = LayerChoice(workspace, self._masks, "automatic", name="mask")
-        self.mask.tooltip = "Automatic leaves out a background of zeros."
+        self.mask.tooltip = "Automatic finds the brain, or else leaves out the background."
         self.brain = PushButton(text="Find brain", tooltip="Make a brain mask that you can edit.")
         self.strokes = LayerChoice(
             workspace, users_layers(workspace, Labels), "none", name="strokes"
         )
-        self.strokes.tooltip = "A few voxels painted with the number of their class."
+        self.strokes.tooltip = (
+            "Strokes with class numbers, from which every member learns for the whole image. "
+            "To fix one place, use the brush in the dock after the run."
+        )
         self.paint = PushButton(
             text="Paint", tooltip="Add a layer for strokes, and take the brush."
         )
+        self.lesions = LayerChoice(workspace, self._masks, "none", name="lesions", label="Lesions")
+        self.lesions.tooltip = "Voxels to set apart from the tissues."
         self.folder = FileEdit(
             mode=FileDialogMode.OPTIONAL_FILE,
             label="Save as",
@@ -94,11 +107,19 @@ class InputsForm(Container[Any]):
             Container(widgets=pair, layout="horizontal", labels=False, label=label)
             for label, pair in {
                 "Mask": [self.mask, self.brain],
-                "Strokes": [self.strokes, self.paint],
+                "Teach the\nwhole image": [self.strokes, self.paint],
             }.items()
         ]
         super().__init__(
-            widgets=[self.image, self.series, self.several, self.channels, *rows, self.folder]
+            widgets=[
+                self.image,
+                self.series,
+                self.several,
+                self.channels,
+                *rows,
+                self.lesions,
+                self.folder,
+            ]
         )
         for part in (self, *rows):
             part.margins = (0, 0, 0, 0)
@@ -121,15 +142,15 @@ class InputsForm(Container[Any]):
             if not self.channels.value:
                 raise ValueError("No contrast is ticked under Channels; tick those to add.")
             channels += [take_volume(one, placement, "channel") for one in self.channels.value]
-        mask, strokes = (
+        mask, strokes, lesions = (
             None if box.value is None else take_volume(box.value, placement, box.name)
-            for box in (self.mask, self.strokes)
+            for box in (self.mask, self.strokes, self.lesions)
         )
         if strokes is not None and not is_lazy(strokes.data) and not strokes.data.any():
             strokes = None
-        return Inputs(layer, placement, channels, mask, strokes)
+        return Inputs(layer, placement, channels, mask, strokes, lesions)
 
-    def find_brain(self, contrast: str) -> None:
+    def find_brain(self, contrast: str | None) -> None:
         """Make a brain mask in a worker, and choose its layer as the mask."""
 
         def add(mask: Array) -> None:
@@ -155,7 +176,7 @@ class InputsForm(Container[Any]):
             scan = Inputs(layer, placement, channels[:1], None, None)
             self._background.start(
                 "Finding the brain",
-                lambda _: nq.brain_mask(scan.arguments()["image"][0], contrast=contrast),
+                lambda _: _brain_mask(scan.arguments()["image"][0], contrast),
                 add,
             )
 
@@ -198,12 +219,13 @@ class InputsForm(Container[Any]):
         self._chosen[self._scan_id] = _Chosen(
             _id(self.mask.value),
             _id(self.strokes.value),
+            _id(self.lesions.value),
             ticked if self.several.value else (),
             self.folder.line_edit.value,
         )
         self._scan_id = _id(self.image.value)
         chosen = self._chosen.get(self._scan_id, _Chosen()) if self._scan_id else _Chosen()
-        for box, key in ((self.mask, chosen.mask), (self.strokes, chosen.strokes)):
+        for box, key in zip((self.mask, self.strokes, self.lesions), chosen, strict=False):
             box.reset_choices()
             box.value = next((one for one in box.choices if _id(one) == key), None)
         self.channels.reset_choices()

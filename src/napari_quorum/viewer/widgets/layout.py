@@ -1,15 +1,38 @@
 """Qt's boilerplate: rows, columns and scroll areas, of magicgui's widgets too, and timers."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from inspect import signature
 from typing import Any
-from weakref import WeakMethod
+from weakref import WeakMethod, ref
 
+from qtpy.compat import isalive
 from qtpy.QtCore import QEvent, QObject, Qt, QTimer
-from qtpy.QtWidgets import QBoxLayout, QFrame, QHBoxLayout, QScrollArea, QVBoxLayout, QWidget
+from qtpy.QtWidgets import (
+    QApplication,
+    QBoxLayout,
+    QFrame,
+    QHBoxLayout,
+    QMainWindow,
+    QPushButton,
+    QScrollArea,
+    QVBoxLayout,
+    QWidget,
+)
 
 DOCK_WIDTH = 360
 """Leaves half of a 1366-pixel screen to the canvas."""
+
+
+SMALL_TEXT = "font-size: 8.5pt;"
+
+
+def button(text: str, about: str, action: Callable[[], None]) -> QPushButton:
+    """A button that leaves the keys to the canvas."""
+    made = QPushButton(text.replace("&", "&&"))
+    made.setToolTip(about)
+    made.setFocusPolicy(Qt.FocusPolicy.NoFocus)
+    made.clicked.connect(lambda: action())
+    return made
 
 
 def row(*widgets: Any, stretch: Sequence[int] = ()) -> QWidget:
@@ -63,15 +86,43 @@ def one_shot(parent: QWidget, ms: int, action: Callable[[], None]) -> QTimer:
 def listen(widget: Any, signal: Any, slot: Callable[..., Any]) -> None:
     """Connect a signal of the viewer's or the workspace's for as long as Qt keeps ``widget``.
 
-    The Python object can outlive the Qt one, which it must then leave alone.
+    The Python object can outlive the Qt one, which it must then leave alone. Qt's `destroyed` is
+    no help: the garbage collector may emit it when its slots are already half taken apart.
     """
-    signal.connect(slot)
-    getattr(widget, "native", widget).destroyed.connect(partial(_unhook, signal, WeakMethod(slot)))
+    method, native = WeakMethod(slot), ref(getattr(widget, "native", widget))
+    n_wanted = sum(one.default is one.empty for one in signature(slot).parameters.values())
+
+    def relay(*arguments: Any) -> None:
+        if (call := method()) is None or native() is None or not isalive(native()):  # type: ignore[no-untyped-call]
+            signal.disconnect(relay)
+        else:
+            call(*arguments[:n_wanted])
+
+    signal.connect(relay)
 
 
-def _unhook(signal: Any, slot: "WeakMethod[Any]", *_: Any) -> None:
-    if (method := slot()) is not None:
-        signal.disconnect(method)
+def before_quitting(action: Callable[[], None]) -> None:
+    """Call ``action`` before Python stops starting threads, which a save needs."""
+    if (application := QApplication.instance()) is not None:
+        application.aboutToQuit.connect(action)
+
+
+def main_window(widget: QWidget) -> Any:
+    """The window that a dock belongs to, though it may float; None outside one."""
+    window = widget.parent()
+    while window is not None and not isinstance(window, QMainWindow):
+        window = window.parent()
+    return window
+
+
+def spare_the_sides(widget: QWidget) -> None:
+    """Keep docks above and below the canvas from shortening those beside it."""
+    if (window := main_window(widget)) is not None:
+        left, right = Qt.DockWidgetArea.LeftDockWidgetArea, Qt.DockWidgetArea.RightDockWidgetArea
+        for corner in (Qt.Corner.TopLeftCorner, Qt.Corner.BottomLeftCorner):
+            window.setCorner(corner, left)
+        for corner in (Qt.Corner.TopRightCorner, Qt.Corner.BottomRightCorner):
+            window.setCorner(corner, right)
 
 
 def on_hide(widget: QWidget, action: Callable[[], None]) -> None:

@@ -1,6 +1,5 @@
 """The Run widget."""
 
-from collections.abc import Iterator
 from functools import partial
 from importlib import import_module
 from pathlib import Path
@@ -19,11 +18,14 @@ from napari_quorum.io.limits import describe_shape
 from napari_quorum.store.record import load_settings
 from napari_quorum.viewer.reader import result_layers
 from napari_quorum.viewer.scene import colormaps
+from napari_quorum.viewer.scene.collector import skip_the_old
 from napari_quorum.viewer.scene.scans import N_CLASSES, LayerData
+from napari_quorum.viewer.state.steps import Steps
 from napari_quorum.viewer.widgets.background import Background
 from napari_quorum.viewer.widgets.forms import SettingsForm
 from napari_quorum.viewer.widgets.inputs import Inputs, InputsForm
-from napari_quorum.viewer.widgets.layout import column, listen, on_hide, row, scrolling
+from napari_quorum.viewer.widgets.layout import column, listen, on_hide, one_shot, row, scrolling
+from napari_quorum.viewer.widgets.opening import Opener
 from napari_quorum.viewer.widgets.preview import Preview
 from napari_quorum.viewer.workspace import Workspace
 
@@ -31,14 +33,19 @@ if TYPE_CHECKING:
     from napari_quorum.api.result import Result
 
 
+_MODE_MS = 250
+
+
 class RunWidget(Container[Any]):
     """Choose layers and settings, and segment in a worker."""
 
     def __init__(self, napari_viewer: ViewerModel) -> None:
         super().__init__(labels=False)
+        skip_the_old()
         self.workspace = workspace = Workspace.of(napari_viewer)
         self.background, self.compiling = Background(show_bar=True), Background()
-        self.previewing = Background()
+        self.previewing, self.mode = Background(), Background()
+        self.opener = Opener(workspace, self.native)
         self.inputs, self.form = InputsForm(workspace, self.background), SettingsForm()
         self.load = PushButton(text="Use a saved run's settings…")
         self.preview = CheckBox(text="Preview the slice on screen")
@@ -46,8 +53,9 @@ class RunWidget(Container[Any]):
         self._preview = Preview(workspace, self.previewing)
         self.margins = (4, 4, 4, 4)
         for part in (
+            *(self.opener, self.opener.background),
             scrolling(column(self.inputs, self.form, self.load, stretch=True)),
-            *(self.compiling, self.previewing, self.background, self.preview.native),
+            *(self.compiling, self.mode, self.previewing, self.background, self.preview.native),
             row(self.run_button, self.cancel_button, stretch=(2, 1)),
         ):
             self.native.layout().addWidget(part)
@@ -59,6 +67,9 @@ class RunWidget(Container[Any]):
         self.inputs.image.changed.connect(self._on_image)
         for change in (self.preview.changed, self.form.edited, self.inputs.changed):
             change.connect(self._refresh_preview)
+        self._mode_soon = one_shot(self.native, _MODE_MS, self._choose_mode)
+        for change in (self.form.edited, self.inputs.changed):
+            change.connect(self._on_edit)
         dims = workspace.viewer.dims
         for event in (dims.events.point, dims.events.order):
             listen(self, event, self._refresh_preview)
@@ -67,7 +78,9 @@ class RunWidget(Container[Any]):
         self._running_on: int | None = None
         self._samples_classes: int | None = None
         self._on_image()
-        self.compiling.start("Compiling the classifiers in the background…", _warm_up)
+        self.compiling.start(
+            "Compiling the classifiers in the background…", _warm_up, self._on_edit
+        )
 
     def run(self) -> None:
         """Start a run, in place of one that is under way."""
@@ -97,8 +110,24 @@ class RunWidget(Container[Any]):
             left_out = f" Its label maps are left out: {imported}." if imported else ""
             self.background.say(f"Using the settings of {Path(folder).name}.{left_out}")
 
+    def _on_edit(self, *_: Any) -> None:
+        self.mode.cancel()
+        self.mode.say("")
+        self._mode_soon.start()
+
+    def _choose_mode(self) -> None:
+        """Say which mode Run would take. In a study, that would hold up each subject."""
+        if self.compiling.busy or self.inputs.image.value is None or self.workspace.review:
+            return
+        with self.mode.reporting():
+            inputs, settings = self.inputs.read(), self.form.settings()
+            if not inputs.is_large:
+                self.mode.start(
+                    "Looking at the image…", partial(_mode, inputs, settings), self.mode.say
+                )
+
     def _find_brain(self) -> None:
-        self.inputs.find_brain(self.form.basic.values["contrast"] or "T1")
+        self.inputs.find_brain(self.form.basic.values["contrast"])
 
     def _ask_for_settings(self) -> None:
         if folder := QFileDialog.getExistingDirectory(self.native, "Choose a saved result"):
@@ -112,11 +141,15 @@ class RunWidget(Container[Any]):
             )
         return Path(text)
 
-    def _show(self, inputs: Inputs, result: "Result") -> Iterator[None]:
+    def _show(self, inputs: Inputs, result: "Result") -> Steps:
         self._running_on = None
-        return self.workspace.complete(self.workspace.place(result, source=inputs.layer))
+        earlier = [view.result for view in self.workspace.views if view.source is inputs.layer]
+        view = self.workspace.place(result, source=inputs.layer)
+        for before in earlier[:1]:
+            view.keep_corrections(before)
+        return self.workspace.complete(view)
 
-    def _open(self, inputs: Inputs, layers: list[LayerData]) -> Iterator[None]:
+    def _open(self, inputs: Inputs, layers: list[LayerData]) -> Steps:
         self._running_on, workspace = None, self.workspace
         for view in [view for view in workspace.views if view.source is inputs.layer]:
             view.close()
@@ -125,7 +158,7 @@ class RunWidget(Container[Any]):
                 return
             if owner := workspace.canvas.owner(workspace.viewer.add_layer(Layer.create(*data))):
                 owner.scan = inputs.layer
-            yield
+            yield None
 
     def _on_image(self) -> None:
         """A sample brings its number of classes, and takes it away again."""
@@ -159,9 +192,19 @@ def _warm_up(_: Progress) -> None:
 
 
 def _load_the_rest() -> None:
-    for module in ("viewer.view", "charts.ensemble", "charts.comparison", "store.save"):
+    for module in (
+        "viewer.dock.panel",
+        "viewer.dock.planes",
+        "viewer.scene.meshes",
+    ):
         import_module(f"napari_quorum.{module}")
-    colormaps.classes().map(np.zeros((2, 2), np.uint8))  # napari's own kernels
+    import_module("pandas")  # which napari loads for its first Labels layer
+    colormaps.classes().map(np.zeros((2, 2), np.uint8))  # as it does its own kernels
+    skip_the_old()
+
+
+def _mode(inputs: Inputs, settings: Settings, progress: Progress) -> str:
+    return nq.choose_mode(**inputs.arguments(), settings=settings, progress=progress).reason
 
 
 def _segment(inputs: Inputs, settings: Settings, progress: Progress) -> "Result":

@@ -1,0 +1,113 @@
+"""What Qt paints over napari's canvas: the caption, the legend and the crosshair.
+
+napari's own crosshair follows the mouse and not the planes, and its text overlays would double the
+time that each change of the layers takes.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+from qtpy.QtCore import QEvent, QLineF, QObject, QRect, QSize, Qt
+from qtpy.QtGui import QColor, QPainter
+from qtpy.QtOpenGLWidgets import QOpenGLWidget
+from qtpy.QtWidgets import QWidget
+
+from napari_quorum.viewer.scene import slices
+from napari_quorum.viewer.scene.captions import sides_of
+from napari_quorum.viewer.scene.looks import MOSAIC
+from napari_quorum.viewer.widgets.layout import listen, main_window
+from napari_quorum.viewer.workspace import Workspace
+
+_CROSSHAIR, _GAP = QColor(120, 220, 255, 150), 9
+_SHADE, _MARGIN = QColor(0, 0, 0, 175), 4
+_ALIGN = Qt.AlignmentFlag
+_EDGES = (
+    _ALIGN.AlignLeft | _ALIGN.AlignVCenter,
+    _ALIGN.AlignRight | _ALIGN.AlignVCenter,
+    _ALIGN.AlignTop | _ALIGN.AlignHCenter,
+    _ALIGN.AlignBottom | _ALIGN.AlignHCenter,
+)
+
+
+def draw_crosshair(painter: QPainter, size: QSize, row: float, column: float) -> None:
+    """Two lines, with a gap where they would meet."""
+    painter.setPen(_CROSSHAIR)
+    for start, end in ((0, column - _GAP), (column + _GAP, size.width())):
+        painter.drawLine(QLineF(start, row, end, row))
+    for start, end in ((0, row - _GAP), (row + _GAP, size.height())):
+        painter.drawLine(QLineF(column, start, column, end))
+
+
+def draw_text(painter: QPainter, area: QRect, where: Any, text: str) -> None:
+    """Plain text on a shade, so that it can be read over anything."""
+    if text:
+        flags = int(where) | int(Qt.TextFlag.TextWordWrap)
+        painter.fillRect(painter.boundingRect(area, flags, text).adjusted(-3, 0, 3, 0), _SHADE)
+        painter.setPen(QColor("white"))
+        painter.drawText(area, flags, text)
+
+
+def draw_sides(painter: QPainter, area: QRect, letters: Sequence[str]) -> None:
+    """The letters of `sides_of`."""
+    for edge, text in zip(_EDGES, letters, strict=True):
+        draw_text(painter, area, edge, text)
+
+
+class Overlay(QWidget):
+    """One for each canvas. It lets the mouse through."""
+
+    def __init__(self, workspace: Workspace, canvas: QWidget) -> None:
+        super().__init__(canvas)
+        self._canvas, self._viewer = workspace.canvas, workspace.viewer
+        self.has_crosshair = False
+        self.setAttribute(Qt.WidgetAttribute.WA_TransparentForMouseEvents)
+        self.resize(canvas.size())
+        canvas.installEventFilter(self)
+        dims, camera = self._viewer.dims.events, self._viewer.scene.camera.events
+        for signal in (self._canvas.annotated, dims.point, camera.center, camera.zoom):
+            listen(self, signal, self.refresh)
+        self.show()
+
+    @staticmethod
+    def of(workspace: Workspace, dock: QWidget) -> "Overlay | None":
+        """That of the window which a dock's widget lies in, if it lies in one."""
+        window = main_window(dock)
+        if (canvas := window and window.findChild(QOpenGLWidget)) is None:
+            return None
+        return canvas.findChild(Overlay) or Overlay(workspace, canvas)
+
+    def refresh(self) -> None:
+        """Paint again soon."""
+        self.update()
+
+    def eventFilter(self, _watched: QObject | None, event: Any) -> bool:
+        if event.type() == QEvent.Type.Resize:
+            self.resize(event.size())
+        return False
+
+    def paintEvent(self, _event: Any) -> None:
+        viewer, canvas, painter = self._viewer, self._canvas, QPainter(self)
+        area, line = (
+            self.rect().adjusted(*[_MARGIN] * 2, *[-_MARGIN] * 2),
+            self.fontMetrics().height(),
+        )
+        if not (
+            viewer.canvas.grid.enabled or (canvas.current and canvas.current.shown() == [MOSAIC])
+        ):
+            if self.has_crosshair and viewer.dims.ndisplay == 2 and viewer.dims.ndim > 2:
+                pixel = slices.canvas_window(viewer).pixel_at(viewer.dims.point) + 0.5
+                draw_crosshair(painter, self.size(), *pixel)
+            # Left and right are napari's to draw, so that they are in its screenshots too.
+            draw_sides(painter, area, ["", "", *sides_of(viewer)[2:]])
+        beneath = area.adjusted(2, line + 2, -70, 0)  # and beside the colour bar
+        draw_text(painter, beneath, _ALIGN.AlignTop | _ALIGN.AlignLeft, canvas.caption)
+        if canvas.legend:
+            width = max(self.fontMetrics().horizontalAdvance(words) for words, _ in canvas.legend)
+            left, top = area.left(), area.bottom() - line * len(canvas.legend)
+            left += line * (top < area.center().y() + line)  # beside the letter of the side
+            painter.fillRect(left, top, width + line + 8, line * len(canvas.legend) + 2, _SHADE)
+            painter.setPen(QColor("white"))
+            for i, (words, color) in enumerate(canvas.legend):
+                painter.fillRect(left + 3, top + i * line + 4, line - 6, line - 6, QColor(color))
+                painter.drawText(QRect(left + line + 2, top + i * line, width + 4, line), 0, words)
+        painter.end()

@@ -1,0 +1,235 @@
+"""The planes that the canvas does not show, and the crosshair that links them all."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from typing import Any
+
+import numpy as np
+from napari.components import ViewerModel
+from qtpy.QtCore import QEvent, QObject, Qt
+from qtpy.QtGui import QColor, QImage, QPainter
+from qtpy.QtWidgets import QHBoxLayout, QVBoxLayout, QWidget
+
+from napari_quorum.core.arrays import Array, Floats, is_lazy
+from napari_quorum.viewer.dock.overlay import Overlay, draw_crosshair, draw_sides, draw_text
+from napari_quorum.viewer.scene import slices
+from napari_quorum.viewer.scene.canvas import ORDERS
+from napari_quorum.viewer.scene.captions import sides_of
+from napari_quorum.viewer.scene.placement import GRID, Placement
+from napari_quorum.viewer.state.probe import describe_position
+from napari_quorum.viewer.widgets.background import Background, plain_label
+from napari_quorum.viewer.widgets.layout import (
+    SMALL_TEXT,
+    listen,
+    main_window,
+    one_shot,
+    spare_the_sides,
+)
+from napari_quorum.viewer.workspace import Workspace
+
+_REDRAWN_BY = {
+    *("inserted", "removed", "reordered", "visible", "data", "labels_update", "paint"),
+    *("colormap", "contrast_limits", "gamma", "opacity", "blending", "contour", "scale"),
+    *("translate", "affine"),
+}
+
+
+class Pane(QWidget):
+    """One plane. A click moves the crosshair or paints, and the wheel changes the slice."""
+
+    def __init__(self, workspace: Workspace, plane: str) -> None:
+        super().__init__()
+        self.plane, self._canvas, self._viewer = plane, workspace.canvas, workspace.viewer
+        self.window_: slices.Window | None = None
+        """What it shows. Qt has the name without the underscore."""
+        self.pixels: Array = np.zeros((1, 1, 3), np.uint8)
+        self._drag = ExitStack()
+        self._last: Floats = np.zeros(0)
+        self._is_pressed = False
+        self.setMinimumSize(80, 80)
+        self.setMouseTracking(True)
+        self.setToolTip("Click to move the crosshair, or to paint. Double-click to enlarge.")
+
+    def aim(self, extent: Floats) -> slices.Window:
+        """Show all of a box, or as much around the crosshair as the canvas is zoomed to."""
+        viewer, axes = self._viewer, [axis - 3 for axis in ORDERS[self.plane][1:]]
+        center, shape = np.array(viewer.dims.point), (self.height(), self.width())
+        if self._is_pressed and self.window_ is not None:  # or it would slide from under the mouse
+            center[axes], step = self.window_.center[axes], abs(self.window_.step[0])
+        else:
+            (low, high), size = extent[:, axes], np.ptp(extent[:, axes], axis=0)
+            step = 1.08 * max(size / shape)
+            if viewer.dims.ndisplay == 2:
+                step = min(step, min(viewer.canvas.size) / viewer.scene.camera.zoom / min(shape))
+            half = np.minimum(step * np.array(shape), size) / 2
+            center[axes] = np.clip(center[axes], low + half, high - half)
+        self.window_ = slices.Window(center, tuple(axes), step * slices.directions(viewer), shape)
+        return self.window_
+
+    def paintEvent(self, _event: Any) -> None:
+        height, width, _ = self.pixels.shape
+        painter = QPainter(self)
+        painter.fillRect(self.rect(), QColor("black"))
+        if self.window_ is not None and len(self._viewer.dims.point) == len(self.window_.center):
+            image = QImage(self.pixels.data, width, height, 3 * width, QImage.Format.Format_RGB888)
+            painter.drawImage(0, 0, image)
+            draw_crosshair(
+                painter, self.size(), *self.window_.pixel_at(self._viewer.dims.point) + 0.5
+            )
+            area, corner = self.rect().adjusted(4, 1, -4, -1), Qt.AlignmentFlag.AlignTop
+            draw_text(painter, area, corner, self.plane.capitalize())
+            draw_sides(painter, area, sides_of(self._viewer, self.window_.axes))
+        painter.end()
+
+    def mousePressEvent(self, event: Any) -> None:
+        if event.button() == Qt.MouseButton.LeftButton and self.window_ is not None:
+            self._drag.close()
+            self._is_pressed, self._last = True, np.zeros(0)
+            if slices.can_paint(layer := self._viewer.layers.selection.active):
+                self._drag.enter_context(layer.block_history())  # one stroke, one undo
+            self.mouseMoveEvent(event)
+
+    def mouseMoveEvent(self, event: Any) -> None:
+        if self.window_ is None:
+            return
+        point = self.window_.point_at(event.position().y(), event.position().x())
+        layer = self._viewer.layers.selection.active
+        self._viewer.cursor.position = tuple(point.tolist())
+        if self._is_pressed and slices.can_paint(layer):
+            slices.paint(layer, self.window_, self._last if len(self._last) else point, point)
+            self._last = point
+        elif self._is_pressed:
+            self._canvas.move_crosshair(point)
+
+    def mouseReleaseEvent(self, _event: Any) -> None:
+        self._is_pressed = False
+        self._drag.close()
+
+    def mouseDoubleClickEvent(self, event: Any) -> None:
+        if slices.can_paint(self._viewer.layers.selection.active):
+            self.mousePressEvent(event)
+        else:
+            self._canvas.show_plane(self.plane)
+
+    def wheelEvent(self, event: Any) -> None:
+        dims = self._viewer.dims
+        if dims.ndim > 2:
+            axis = dims.ndim - 3 + ORDERS[self.plane][0]
+            dims.set_current_step(
+                axis, dims.current_step[axis] + int(np.sign(event.angleDelta().y()))
+            )
+
+
+class PlanesDock(QWidget):
+    """Two planes beside a slice on the canvas, and all three beside 3-D."""
+
+    def __init__(self, napari_viewer: ViewerModel) -> None:
+        super().__init__()
+        self.workspace = workspace = Workspace.of(napari_viewer)
+        self.panes = {plane: Pane(workspace, plane) for plane in ORDERS}
+        self.position, self.reading = plain_label(), Background()
+        self.position.setStyleSheet(SMALL_TEXT)
+        self._has_been_shown = False
+        self._drawn: dict[str, Any] = {}
+        self._is_stale, self._point = True, ()
+        self._soon = one_shot(self, 0, self.refresh)
+        layout, side_by_side = QVBoxLayout(self), QHBoxLayout()
+        layout.setContentsMargins(0, 0, 0, 0)
+        layout.setSpacing(2)
+        layout.addLayout(side_by_side, 1)
+        for pane in self.panes.values():
+            side_by_side.addWidget(pane, 1)
+            pane.installEventFilter(self)
+        for widget in (self.position, self.reading):
+            layout.addWidget(widget)
+        dims, camera = workspace.viewer.dims.events, workspace.viewer.scene.camera.events
+        for event in (dims.point, dims.order, dims.ndisplay, camera.zoom, camera.orientation):
+            listen(self, event, self._refresh_soon)
+        listen(self, workspace.displayed, self._redraw_soon)
+        listen(self, workspace.viewer.layers.events, self._on_layers)
+
+    def refresh(self) -> None:
+        """Draw the planes through the crosshair."""
+        viewer, canvas = self.workspace.viewer, self.workspace.canvas
+        dims, layers = viewer.dims, canvas.in_slices
+        if not self.isVisible():
+            return
+        across = dims.order[-3] - dims.ndim + 3 if dims.ndisplay == 2 and dims.ndim > 2 else None
+        for plane, pane in self.panes.items():
+            pane.setVisible(dims.ndim > 2 and ORDERS[plane][0] != across)
+        self.position.setText(self._position())
+        if dims.ndim < 3 or not viewer.layers:
+            return
+        extent = canvas.current.extent if canvas.current else np.zeros((2, 0))
+        if extent.shape[1] < 3:
+            extent = viewer.layers.extent.world[:, -3:] + np.array([[-0.5], [0.5]])
+        if self._is_stale:
+            self._drawn.clear()
+        self._is_stale, self._point = False, dims.point
+        panes, jobs = [], []
+        for pane in (pane for pane in self.panes.values() if pane.isVisible()):
+            window = pane.aim(extent)
+            pane.update()
+            if self._drawn.get(pane.plane) != (key := (*window.center, *window.step, window.shape)):
+                self._drawn[pane.plane] = key
+                panes.append(pane)
+                jobs.append((slices.sheets_of(layers, window), window.shape))
+
+        def draw(_: object) -> list[Array]:
+            return [slices.draw(*job) for job in jobs]
+
+        if any(is_lazy(sheet.data) for sheets, _ in jobs for sheet in sheets):
+            self._is_stale = True  # the next refresh may cancel this one
+            self.reading.start("", draw, lambda pictures: self._show(panes, pictures))
+        else:
+            self._show(panes, draw(None))
+
+    def _show(self, panes: Sequence[Pane], pictures: Sequence[Array]) -> None:
+        for pane, pixels in zip(panes, pictures, strict=True):
+            pane.pixels = pixels
+            pane.update()
+
+    def _position(self) -> str:
+        viewer, view = self.workspace.viewer, self.workspace.current
+        scans = [layer for layer in viewer.layers if layer.visible and GRID in layer.metadata]
+        if view is not None and (not scans or self.workspace.canvas.is_ours(scans[-1])):
+            placement = view.layers.placement
+        elif scans:
+            placement = Placement.of_layer(scans[-1])
+        else:
+            return ""
+        return describe_position(placement.grid, placement.voxel_at(viewer.dims.point))
+
+    def _refresh_soon(self) -> None:
+        self._soon.start()
+
+    def _on_layers(self, event: Any) -> None:
+        # A new slice is no change of a layer, but napari tells of an undo in the same way.
+        is_undo = event.type == "set_data" and self.workspace.viewer.dims.point == self._point
+        if event.type in _REDRAWN_BY or is_undo:
+            self._redraw_soon()
+
+    def _redraw_soon(self) -> None:
+        self._is_stale = True
+        self._soon.start()
+
+    def eventFilter(self, _watched: QObject | None, event: Any) -> bool:
+        if event.type() == QEvent.Type.Resize:
+            self._soon.start()
+        return False
+
+    def showEvent(self, _event: Any) -> None:
+        if not self._has_been_shown and (window := main_window(self)) is not None:
+            self._has_been_shown = True
+            spare_the_sides(self)
+            window.resizeDocks([self.parent()], [window.height() * 2 // 7], Qt.Orientation.Vertical)
+        self._show_crosshair(True)
+        self._redraw_soon()
+
+    def hideEvent(self, _event: Any) -> None:
+        self._show_crosshair(False)
+
+    def _show_crosshair(self, is_on: bool) -> None:
+        if (overlay := Overlay.of(self.workspace, self)) is not None:
+            overlay.has_crosshair = is_on
+            overlay.refresh()

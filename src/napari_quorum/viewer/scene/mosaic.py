@@ -1,0 +1,81 @@
+"""All members side by side, each over the anatomy, as one picture that follows the camera.
+
+napari's own grid gives the anatomy to one cell only, and takes seconds to lay out.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+
+from napari_quorum.core.arrays import Array
+from napari_quorum.viewer.scene import colormaps, looks, slices
+from napari_quorum.viewer.scene.captions import member_caption
+from napari_quorum.viewer.scene.layers import ResultLayers
+from napari_quorum.viewer.scene.scans import set_data
+from napari_quorum.viewer.scene.slices import Sheet, Window
+
+_GAP, _OPACITY = 2, 0.45
+
+
+def mosaic(layers: ResultLayers, window: Window) -> Array:
+    """RGB pixels for ``window``. Each cell shows all of it, smaller."""
+    state = layers.state
+    cells = {member_caption(state, name): one.labels for name, one in state.full.members.items()}
+    cells["consensus"] = state.result.labels
+    columns = math.ceil(math.sqrt(len(cells)))
+    height, width = window.shape[0] // math.ceil(len(cells) / columns), window.shape[1] // columns
+    shape = max(height - _GAP, 1), max(width - _GAP, 1)
+    cell = window._replace(step=window.step * columns, shape=shape)
+    anatomy = slices.draw(slices.sheets_of(filter(None, [layers.scan]), cell), shape)
+    corners, colors = slices.corners_of(cell, layers.placement.index_at), colormaps.classes().map
+    look = (1, True) if state.contours else (_OPACITY, False)
+    picture = Image.new("RGB", window.shape[::-1], "#262930")
+    pen, font = ImageDraw.Draw(picture), ImageFont.load_default(13)
+    for i, (title, labels) in enumerate(cells.items()):
+        x, y = i % columns * width, i // columns * height
+        pixels = slices.draw([Sheet(labels, corners, colors, *look)], shape, anatomy)
+        picture.paste(Image.fromarray(pixels), (x, y))
+        pen.text((x + 4, y + 2), title, font=font, stroke_width=1, stroke_fill="black")
+    return np.asarray(picture)
+
+
+def show_mosaic(layers: ResultLayers) -> None:
+    """Lay the picture over what the camera sees, on every slice."""
+    viewer, n = layers.viewer, len(layers.placement.shape)
+    window = slices.canvas_window(viewer)
+    axes = [axis - viewer.dims.ndim + n for axis in window.axes]
+    if min(axes) < 0:  # a series is on its side
+        return
+    # Across the slices it has the scan's own steps, so that the slider stays as it is.
+    ranges = np.array(viewer.dims.range[-n:])
+    shape, translate, scale = np.array(viewer.dims.nsteps[-n:]), ranges[:, 0], ranges[:, 2]
+    shape[axes], scale[axes] = window.shape, window.step
+    translate[axes] = window.point_at(0, 0)[list(window.axes)]
+    pixels = np.moveaxis(mosaic(layers, window)[(None,) * (n - 2)], [-3, -2], axes)
+    _put(layers, np.broadcast_to(pixels, (*shape, 3)), scale, translate)
+
+
+def fold_mosaic(layers: ResultLayers) -> None:
+    """Shrink the picture to a voxel. Its extent would count though it is hidden."""
+    geometry, n = layers.placement.geometry, len(layers.placement.shape)
+    _put(
+        layers,
+        np.zeros((*[1] * n, 3), np.uint8),
+        geometry["scale"],
+        layers.placement.position_of([0] * n),
+    )
+
+
+def _put(layers: ResultLayers, data: Array, scale: Sequence[float] | Any, translate: Any) -> None:
+    if (layer := layers.get(looks.MOSAIC)) is None:
+        shared = {key: layers.placement.geometry[key] for key in ("units", "axis_labels")}
+        look = {"name": layers.name_for(looks.MOSAIC), "rgb": True, "visible": False, **shared}
+        layers.add(looks.MOSAIC, (data, look | {"scale": scale, "translate": translate}, "image"))
+        return
+    for name, value in {"scale": scale, "translate": translate}.items():
+        if not np.array_equal(getattr(layer, name), value):
+            setattr(layer, name, value)
+    set_data(layer, data)

@@ -1,0 +1,35 @@
+"""Long actions, written once for scripts and for the window.
+
+An action is a generator. It yields None where a window may redraw, or a function to be called in a
+worker, whose value it gets back. For a script it runs to its end at once.
+"""
+
+from collections.abc import Callable, Generator
+from contextlib import suppress
+from contextvars import ContextVar
+from typing import Any
+
+Steps = Generator[Callable[[], Any] | None, Any, None]
+
+
+def finish(steps: Steps) -> None:
+    """Run an action to its end."""
+    value = None
+    with suppress(StopIteration):
+        while True:
+            work = steps.send(value)
+            value = work and work()
+
+
+PLAYER: ContextVar[Callable[[Steps], None]] = ContextVar("player", default=finish)
+"""A widget puts its own here while it acts for the user."""
+
+
+def play(steps: Steps) -> None:
+    """Start an action. Its first step has been taken when this returns."""
+    PLAYER.get()(steps)
+
+
+def is_played() -> bool:
+    """Whether a widget plays the actions, and not a script."""
+    return PLAYER.get() is not finish

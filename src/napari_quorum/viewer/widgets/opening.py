@@ -1,0 +1,65 @@
+"""The Open button, and files that are dropped on a widget."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from qtpy.QtCore import QEvent, QObject
+from qtpy.QtWidgets import QFileDialog, QHBoxLayout, QInputDialog, QPushButton, QWidget
+
+from napari_quorum.viewer.opening import open_path
+from napari_quorum.viewer.state.steps import Steps
+from napari_quorum.viewer.widgets.background import Background
+from napari_quorum.viewer.workspace import Workspace
+
+
+class Opener(QWidget):
+    """Opens scans, label maps, DICOM series, saved runs and studies, reading in a worker."""
+
+    def __init__(self, workspace: Workspace, drop_area: QWidget) -> None:
+        super().__init__()
+        self._workspace, self.background = workspace, Background()
+        self.files, self.folder = QPushButton("Open…"), QPushButton("Open a folder…")
+        self.files.setToolTip("A scan, a mask or a label map. You can also drop it here.")
+        self.folder.setToolTip("DICOM, Zarr, a saved run or a study. You can also drop it here.")
+        layout = QHBoxLayout(self)
+        layout.setContentsMargins(0, 0, 0, 0)
+        for button, action in (
+            (self.files, self._ask_for_files),
+            (self.folder, self._ask_for_folder),
+        ):
+            layout.addWidget(button)
+            button.clicked.connect(action)
+        drop_area.setAcceptDrops(True)
+        drop_area.installEventFilter(self)
+
+    def open(self, paths: Sequence[str | Path]) -> None:
+        """Open each path in turn."""
+        self.background.say("Reading…")
+        self.background.play(self._open(paths))
+
+    def _open(self, paths: Sequence[str | Path]) -> Steps:
+        for path in paths:
+            yield from open_path(self._workspace, Path(path), self._choose_series)
+        self.background.say("")
+
+    def _choose_series(self, words: list[str]) -> int | None:
+        question = "This folder holds several series. Which one?"
+        answer, is_chosen = QInputDialog.getItem(self, "Open DICOM", question, words, 0, False)
+        return words.index(answer) if is_chosen else None
+
+    def _ask_for_files(self) -> None:
+        self.open(QFileDialog.getOpenFileNames(self, "Open")[0])
+
+    def _ask_for_folder(self) -> None:
+        if folder := QFileDialog.getExistingDirectory(self, "Open a folder"):
+            self.open([folder])
+
+    def eventFilter(self, _watched: QObject | None, event: Any) -> bool:
+        if event.type() not in (QEvent.Type.DragEnter, QEvent.Type.DragMove, QEvent.Type.Drop):
+            return False
+        paths = [url.toLocalFile() for url in event.mimeData().urls() if url.isLocalFile()]
+        event.setAccepted(bool(paths))
+        if paths and event.type() == QEvent.Type.Drop:
+            self.open(paths)
+        return bool(paths)
