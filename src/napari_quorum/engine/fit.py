@@ -56,9 +56,7 @@ def fit_members(
         start = calibration.start(prepared, classifier.m, calibration.n_classes)
         model = _fit(classifier, prepared, start)
         model = model.reordered(_class_order(model.centers, start.centers))
-        model = _with_boundary(
-            calibration.settle(model, assumptions, prepared), assumptions.boundary
-        )
+        model = _with_boundary(calibration.settle(model, assumptions, prepared), assumptions)
         model = model if lesson is None else lesson.teach(model)
         flags = flag(prepared.sample, classifier, model)
         fits[name] = Fit(classifier, assumptions, prepared.preparation, model, flags)
@@ -93,13 +91,13 @@ def _class_order(centers: Floats, start: Floats) -> Integers:
     return order
 
 
-def _with_boundary(model: Model, share: float | None) -> Model:
-    """Move each boundary to where a voxel has ``share`` of the brighter class."""
-    if share is None:
+def _with_boundary(model: Model, assumptions: Assumptions) -> Model:
+    """Move each boundary to where a voxel has the assumed share of the higher class."""
+    shares = np.full(len(model.centers) - 1, assumptions.boundary or 0.5)
+    shares[0] = assumptions.first_boundary or shares[0]
+    if (shares == 0.5).all():
         return model
-    rising = np.argsort(model.centers[:, 0], kind="stable")
-    offsets = np.zeros(len(rising))
-    offsets[rising[1:]] = np.cumsum((2 * share - 1) * model.gaps[rising[:-1], rising[1:]])
+    offsets = np.r_[0, np.cumsum((2 * shares - 1) * np.diagonal(model.gaps, 1))]
     offsets += model.offsets
     return replace(model, offsets=offsets - offsets.min())
 

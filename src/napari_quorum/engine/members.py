@@ -86,6 +86,7 @@ def name_members(members: Iterable[Any]) -> dict[str, Voter]:
     return named
 
 
+_SHARE: dict[str, Any] = {"kind": float, "low": 0.2, "high": 0.8}
 _CENTERS = {
     "fitted": "its own centres",
     "ventricles": "CSF as in the ventricles",
@@ -125,10 +126,11 @@ class Assumptions:
     )
     boundary: float | None = parameter(
         None,
-        "The share of a voxel that makes it the brighter of two classes.",
-        kind=float,
-        low=0.2,
-        high=0.8,
+        "The share of a voxel that makes it the higher of two classes, such as WM and not GM.",
+        **_SHARE,
+    )
+    first_boundary: float | None = parameter(
+        None, "The same between classes 1 and 2 alone, such as GM and not CSF.", **_SHARE
     )
 
     def __post_init__(self) -> None:
@@ -136,12 +138,14 @@ class Assumptions:
 
     def __str__(self) -> str:
         """In one line of plain words."""
+        higher, second = ("WM", "GM") if self.warp else ("the higher class", "class 2")
         parts = [
             self.gain and {"none": "no gain"}.get(self.gain, f"a {self.gain} gain"),
             self.smoothing is not None and ("a filter" if self.smoothing else "no filter"),
             self.warp and f"the {self.warp} atlas at weight {self.prior_weight or 0:g}",
             self.centers and _CENTERS[self.centers],
-            self.boundary and f"the brighter class from {self.boundary:.0%} of a voxel",
+            self.boundary and f"{higher} from {self.boundary:.0%} of a voxel",
+            self.first_boundary and f"{second} from {self.first_boundary:.0%}",
         ]
         return ", ".join(part for part in parts if part)
 
@@ -155,17 +159,17 @@ def _assume(*values: Any) -> Assumptions:
 
 
 BRAIN_MEMBERS = {
-    "mfcm": _assume("smooth", 0, "fine", 0.6, "ventricles", 0.5),
-    "bcfcm": _assume("smooth", 0, "coarse", 0.3, "ventricles", 0.42),
-    "bcfcm_wa": _assume("fine", 0, "fine", 1, "atlas", 0.58),
-    "sfcm": _assume("smooth", 0, "affine", 0.3, "ventricles", 0.58),
-    "skfcm": _assume("fine", 0, "coarse", 0.6, "atlas", 0.42),
-    "fcm_s1": _assume("smooth", 1, "fine", 0.15, "fitted", 0.5),
-    "clic": _assume("smooth", 1, "coarse", 1, "ventricles", 0.5),
-    "frbs": _assume("fine", 1, "fine", 0.6, "ventricles", 0.4),
+    "mfcm": _assume("smooth", 0, "fine", 0.6, "ventricles", 0.5, 0.5),
+    "bcfcm": _assume("smooth", 0, "coarse", 0.3, "ventricles", 0.42, 0.42),
+    "bcfcm_wa": _assume("fine", 0, "fine", 1, "atlas", 0.58, 0.58),
+    "sfcm": _assume("smooth", 0, "affine", 0.3, "ventricles", 0.58, 0.58),
+    "skfcm": _assume("fine", 0, "coarse", 0.6, "atlas", 0.42, 0.42),
+    "fcm_s1": _assume("smooth", 1, "fine", 0.15, "fitted", 0.5, 0.5),
+    "clic": _assume("smooth", 1, "coarse", 1, "ventricles", 0.5, 0.5),
+    "frbs": _assume("fine", 1, "fine", 0.6, "ventricles", 0.4, 0.4),
 }
 """What each default member assumes in brain mode, so that they differ for a reason."""
-BRAIN_DEFAULTS = _assume("smooth", 1, "fine", 0.6, "ventricles", 0.5)
+BRAIN_DEFAULTS = _assume("smooth", 1, "fine", 0.6, "ventricles", 0.5, 0.5)
 """The same for any other classifier."""
 
 
