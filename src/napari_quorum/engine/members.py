@@ -159,17 +159,17 @@ def _assume(*values: Any) -> Assumptions:
 
 
 BRAIN_MEMBERS = {
-    "mfcm": _assume("smooth", 0, "fine", 0.6, "ventricles", 0.5, 0.5),
-    "bcfcm": _assume("smooth", 0, "coarse", 0.3, "ventricles", 0.42, 0.42),
-    "bcfcm_wa": _assume("fine", 0, "fine", 1, "atlas", 0.58, 0.58),
-    "sfcm": _assume("smooth", 0, "affine", 0.3, "ventricles", 0.58, 0.58),
-    "skfcm": _assume("fine", 0, "coarse", 0.6, "atlas", 0.42, 0.42),
-    "fcm_s1": _assume("smooth", 1, "fine", 0.15, "fitted", 0.5, 0.5),
-    "clic": _assume("smooth", 1, "coarse", 1, "ventricles", 0.5, 0.5),
-    "frbs": _assume("fine", 1, "fine", 0.6, "ventricles", 0.4, 0.4),
+    "mfcm": _assume("smooth", 1, "fine", 0.6, "fitted", 0.58, 0.45),
+    "bcfcm": _assume("smooth", 1, "fine", 0.15, "ventricles", 0.46, 0.55),
+    "bcfcm_wa": _assume("fine", 1, "fine", 0.15, "atlas", 0.58, 0.55),
+    "sfcm": _assume("smooth", 1, "coarse", 0.6, "fitted", 0.39, 0.55),
+    "skfcm": _assume("fine", 0, "fine", 1, "ventricles", 0.39, 0.45),
+    "fcm_s1": _assume("smooth", 1, "fine", 0.15, "ventricles", 0.39, 0.5),
+    "clic": _assume("smooth", 1, "fine", 0.15, "ventricles", 0.58, 0.5),
+    "frbs": _assume("fine", 1, "coarse", 0.3, "atlas", 0.54, 0.55),
 }
 """What each default member assumes in brain mode, so that they differ for a reason."""
-BRAIN_DEFAULTS = _assume("smooth", 1, "fine", 0.6, "ventricles", 0.5, 0.5)
+BRAIN_DEFAULTS = _assume("smooth", 1, "fine", 0.3, "ventricles", 0.5, 0.5)
 """The same for any other classifier."""
 
 
