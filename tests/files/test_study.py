@@ -96,7 +96,7 @@ def test_no_data_set_and_no_edit_is_written_over(command, root, nifti, phantom, 
     command(*run, "-c", 4, "--lean")
     assert not [*dseg.parent.glob("*probseg*"), *out.glob("*/fractions")]
     nifti(dseg, phantom.truth.data)
-    assert "1 skipped" in command(*run, "-c", 4)
+    assert "1 skipped" in command(*run, "-c", 4, "--lean")
     assert "was edited" in command(*run, status=1)
     np.testing.assert_array_equal(nq.load(dseg).data, phantom.truth.data)
     (out / "index.html").write_text("mine")
