@@ -91,7 +91,7 @@ def main():
         image, gain = canonical(subject.scan.data).astype(np.float32), brain.gains["smooth"]
         cells = Raster(image, tuple(Axis(0, 1, n) for n in image.shape)).on(axes, 0.6).values
         cells *= Raster(gain.nodes.reshape(gain.grid.shape), voxel_axes(gain.grid)).on(axes).values
-        top = 1.2 * brain.centres["ventricles"].max()
+        top = 1.2 * float(brain.centres["ventricles"].max())
         near = atlas.nearness(INSIDE, 3)
         inside = near.at(points)[0]
         centres = (

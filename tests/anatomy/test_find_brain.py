@@ -260,7 +260,7 @@ def test_a_contradicted_contrast_is_refused_by_name(truth):
         (lambda x, t: upright(x[50:51]), "single slice"),
         (lambda x, t: upright(x[40:60]), "under 60 mm"),
         (lambda x, t: upright(x, (0.8, 0.8, 0.8)), "fits nothing"),
-        (lambda x, t: upright(np.take([-1000, 8, 40, 30, 1200, 40], t) + 8.0 * x), "CT|fits"),
+        (lambda x, t: upright(np.take([-1000, 8, 40, 30, 1200, 40], t) + 8.0 * x), "fits nothing"),
         (lambda x, t: upright(np.random.default_rng(0).random(x.shape) * inside(t)), "fits"),
         (lambda x, t: upright(0 * x), "blank"),
         (lambda x, t: samples.phantom_3d().image, "fits nothing"),

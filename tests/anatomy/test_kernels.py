@@ -139,7 +139,9 @@ def test_a_voxel_gets_the_code_that_the_cells_around_it_favour(seed):
 def test_plain_fluid_is_csf_wherever_the_atlas_puts_it(centres):
     points = np.random.default_rng(0).uniform(-60, 60, (3, 20_000))
     centres = np.array(centres, float)
-    penalties = penalties_of(Atlas.load().at(points), Levels(centres, 5, np.full(len(CLASSES), 95)))
+    penalties = penalties_of(
+        Atlas.load().at(points), np.ones(20_000), Levels(centres, 5, np.full(len(CLASSES), 95))
+    )
     assert (
         ((centres[0] - centres[:, None]) ** 2 + penalties[:3] + penalties[3:]).argmin(0) == 0
     ).all()

@@ -35,12 +35,16 @@ def read(image: Raster, points: Floats, maps: Floats) -> tuple[Floats, Mask]:
     return np.moveaxis(image.at(moved), 0, 1), within
 
 
-def misfit(shares: Floats, values: Floats, weight: Floats) -> Floats:
-    """What a weighted regression on ``shares`` leaves of ``values``."""
+def class_means(shares: Floats, values: Floats, weight: Floats) -> Floats:
+    """Each class's value, by a weighted regression on ``shares``."""
     weighted = shares * weight
     gram = (weighted @ shares.T).astype(float) + 1e-3 * np.eye(len(shares))
-    means = np.linalg.solve(gram, np.einsum("kn,n", weighted, values))
-    return np.asarray(values - np.einsum("k,kn", means.astype(np.float32), shares))
+    return np.linalg.solve(gram, np.einsum("kn,n", weighted, values)).astype(np.float32)
+
+
+def misfit(shares: Floats, values: Floats, weight: Floats) -> Floats:
+    """What that regression leaves of ``values``."""
+    return np.asarray(values - np.einsum("k,kn", class_means(shares, values, weight), shares))
 
 
 def step(image: Raster, points: Floats, shares: Floats, maps: Floats, freedom: Freedom) -> Floats:

@@ -7,12 +7,12 @@ from pathlib import Path
 
 import numpy as np
 
-from napari_quorum.anatomy.atlas import CLASSES, FILE, INSIDE, Atlas, Warp
+from napari_quorum.anatomy.atlas import FILE, INSIDE, Atlas, Warp
 from napari_quorum.anatomy.contrast import CONTRAST, possible_contrasts
 from napari_quorum.anatomy.cranium import Outline, inside_skull
 from napari_quorum.anatomy.likeness import Likeness, mix, tissue_levels
 from napari_quorum.anatomy.parcels import Parcels, likeliest
-from napari_quorum.anatomy.penalties import Levels, Penalties, penalties_of
+from napari_quorum.anatomy.penalties import Levels, Penalties, penalties_of, wetness
 from napari_quorum.anatomy.pose import Pose, find_pose, is_stripped
 from napari_quorum.anatomy.region import Region
 from napari_quorum.anatomy.registration import warp_coarsely, warp_finely
@@ -24,7 +24,7 @@ from napari_quorum.core.progress import Progress
 from napari_quorum.core.volume import Volume
 from napari_quorum.kernels.fields import Field
 
-_LEAST_POSE_FIT, _LEAST_FIT = 0.14, 0.33
+_LEAST_POSE_FIT, _LEAST_FIT = 0.17, 0.37
 _MOST_OUTSIDE = 0.45
 _MOST_TURN = 55
 """In degrees. A head that lies further from its header's axes is taken to be misfiled."""
@@ -98,7 +98,7 @@ def find_brain(
     survey = survey.cut(warp.box_around(atlas.nearness(INSIDE, 6), 0.04, survey.axes))
     cells, known = survey.means(survey.sample), survey.share_without(survey.lesions)
     atlas, warp, likeness = warp_coarsely(atlas, cells, known, warp, partial(reached, 0.3))
-    contrast = _contrast(scan.name, contrast, likeness, pose, stripped)
+    contrast = _contrast(scan.name, contrast, likeness, pose)
 
     reached(0.5)
     box = warp.box_around(atlas.nearness(INSIDE, 3), 0.2, survey.axes)
@@ -118,7 +118,9 @@ def find_brain(
     levels = Levels(
         centres["ventricles"], float(tissues.spreads[1:].mean() * unit), brightness * unit
     )
-    chances, plain, penalties, kinds = _describe(atlas, region, cells.values / gain * unit, levels)
+    corrected = cells.values / gain * unit
+    wet = wetness(corrected, region.by_ventricle, levels)
+    chances, plain, penalties, kinds = _describe(atlas, region, corrected, wet, levels)
 
     reached(0.9)
     grid, canonical = survey.grid(cells.axes), scan.grid.to_canonical(scan.data)
@@ -150,7 +152,14 @@ def find_brain(
         weights=Field(grid, (region.spread(plain) * region.usable).reshape(1, -1)),
         parcels=parcels,
         penalties=Penalties(
-            (atlas.path, atlas.ventricles), warp, cells.axes, grid, region.chosen, penalties, levels
+            (atlas.path, atlas.ventricles),
+            warp,
+            cells.axes,
+            grid,
+            region.chosen,
+            penalties,
+            wet,
+            levels,
         ),
     )
 
@@ -166,7 +175,9 @@ def _place(atlas: Atlas, survey: Survey, tick: Callable[[], object]) -> tuple[Po
     return pose, is_stripped(atlas, rough, pose, survey.usual)
 
 
-def _describe(atlas: Atlas, region: Region, corrected: Floats, levels: Levels) -> list[Array]:
+def _describe(
+    atlas: Atlas, region: Region, corrected: Floats, wet: Floats, levels: Levels
+) -> list[Array]:
     """Of each chosen cell: its chance of lying inside, its weight, penalties and structures."""
 
     def describe(cells: Integers) -> tuple[Array, ...]:
@@ -174,7 +185,7 @@ def _describe(atlas: Atlas, region: Region, corrected: Floats, levels: Levels) -
         return (
             inside_skull(corrected.take(cells), shares, levels.centres),
             (5 * mix(PLAIN.sum(axis=0), shares) - 3.5).clip(0, 1),
-            penalties_of(shares, levels),
+            penalties_of(shares, wet.take(cells), levels),
             likeliest(shares, region.by_ventricle.take(cells)),
         )
 
@@ -183,13 +194,11 @@ def _describe(atlas: Atlas, region: Region, corrected: Floats, levels: Levels) -
     return [np.concatenate(rows, axis=-1) for rows in zip(*described, strict=True)]
 
 
-def _contrast(name: str, stated: str, likeness: Likeness, pose: Pose, stripped: bool) -> str:
+def _contrast(name: str, stated: str, likeness: Likeness, pose: Pose) -> str:
     """The scan's contrast, which is the stated one if that is possible."""
     levels = tissue_levels(likeness.brightness)
     if likeness.fit < _LEAST_FIT or min(levels[1:]) <= 0:
         raise NoBrainError("the atlas of the human brain fits it poorly")
-    if not stripped and likeness.brightness[CLASSES.index("bone")] > 1.05 * max(levels):
-        raise NoBrainError("its skull is brighter than its brain, as in CT")
     possible = possible_contrasts(levels, pose.scale)
     if stated != "auto" and stated not in possible:
         raise ValueError(

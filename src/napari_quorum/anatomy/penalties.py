@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from napari_quorum.anatomy.atlas import CLASSES, OUTER, Atlas, Warp, of_tissue, table
-from napari_quorum.anatomy.raster import Axis, blocks_of
+from napari_quorum.anatomy.raster import Axis, Raster, blocks_of
 from napari_quorum.anatomy.structures import CSF, GM, WM
 from napari_quorum.core.arrays import Floats, Integers
 from napari_quorum.kernels.fields import Field, FieldGrid
@@ -40,7 +40,16 @@ def _log_odds(a: Floats, b: Floats, floor: float) -> Floats:
     return np.log((a + floor) / (b + floor))
 
 
-def penalties_of(shares: Floats, levels: Levels) -> Floats:
+def wetness(cells: Floats, by_ventricle: Floats, levels: Levels) -> Floats:
+    """From 0 to 1: how surely cells hold some outer CSF. It is only told where WM is the middle."""
+    csf, grey, white = levels.centres.tolist()
+    if not csf < white < grey:
+        return np.zeros(cells.shape, np.float16)
+    share = (white - cells) / (white - csf)
+    return np.asarray((6 * share - 0.25).clip(0, 1) * (by_ventricle < 0.1), np.float16)
+
+
+def penalties_of(shares: Floats, wet: Floats, levels: Levels) -> Floats:
     """(6, n) from the classes' shares: the firm penalties of CSF, GM and WM, then the cortical."""
     csf_level, grey_level, white_level = levels.centres.tolist()
     gap = white_level - grey_level
@@ -64,10 +73,11 @@ def penalties_of(shares: Floats, levels: Levels) -> Floats:
     # Where the darkest and the brightest tissue meet, their mixture looks like the third: like GM
     # at a ventricle's wall, or on FLAIR like WM on the cortex.
     low, middle, high = np.argsort(levels.centres, kind="stable").tolist()
-    if middle:
-        between = np.prod(np.diff(levels.centres[[low, middle, high]])).item()
-        absent = 1 - (grey / 0.03 if middle == 1 else white / 0.12)
-        out[middle] += between * np.maximum(absent, 0) * np.minimum(20 * csf, 1)
+    between = np.prod(np.diff(levels.centres[[low, middle, high]])).item()
+    if middle == 1:
+        out[1] += between * np.maximum(1 - grey / 0.03, 0) * np.minimum(20 * csf, 1)
+    elif middle == 2:
+        out[2] += 2 * between * np.maximum(1 - white / 0.7, 0) * wet
 
     # −2σ² log prior, and a lean to what is thin. The purest CSF lies far beyond that of the sulci,
     # most of all where it is bright.
@@ -89,6 +99,8 @@ class Penalties:
     cells: Integers
     """The flat indices of those that may be brain."""
     fine: Floats
+    wet: Floats
+    """Of every cell."""
     levels: Levels
 
     def __call__(self, warp: str = "fine") -> Field:
@@ -99,8 +111,9 @@ class Penalties:
             # It is a few mm off anyway, so cells twice as wide will do.
             axes = blocks_of(self.axes, [2, 2, 2])
             shape, cell = tuple(a.size for a in axes), tuple(2 * n for n in self.grid.cell)
+            wet = Raster(self.wet, self.axes).on(axes).values
             grid = FieldGrid(self.grid.corner, cell, shape)
-            return Field(grid, self._at(Warp(self.warp.affine).points(axes)))
+            return Field(grid, self._at(Warp(self.warp.affine).points(axes), wet))
         nodes = np.zeros((6, math.prod(self.grid.shape)), np.float32)
         for row, values in zip(nodes, self.fine, strict=True):
             row[self.cells] = values
@@ -108,9 +121,11 @@ class Penalties:
             z, y, x = self.warp.fine_box(self.axes)
             moved = self.warp.fine.values.any(axis=0)
             points = self.warp.points(self.warp.fine.axes)[:, moved]
-            nodes.reshape(6, *self.grid.shape)[:, z, y, x][:, moved] = self._at(points)
+            nodes.reshape(6, *self.grid.shape)[:, z, y, x][:, moved] = self._at(
+                points, self.wet[z, y, x][moved]
+            )
         return Field(self.grid, nodes)
 
-    def _at(self, points: Floats) -> Floats:
+    def _at(self, points: Floats, wet: Floats) -> Floats:
         shares = Atlas.load(*self.atlas).at(points.reshape(3, -1))
-        return penalties_of(shares, self.levels)
+        return penalties_of(shares, wet.ravel(), self.levels)

@@ -7,19 +7,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from napari_quorum.anatomy.affine import REACH, misfit, read, step
-from napari_quorum.anatomy.atlas import INSIDE, Atlas, of_tissue, table
+from napari_quorum.anatomy.affine import REACH, class_means, misfit, read, step
+from napari_quorum.anatomy.atlas import INSIDE, VENTRICLES, VENTRICLES_ML, Atlas, of_tissue, table
 from napari_quorum.anatomy.raster import Raster, every, places
-from napari_quorum.anatomy.structures import CSF, GM, WM
+from napari_quorum.anatomy.structures import GM, WM
 from napari_quorum.core.arrays import Floats, Mask
 
 _GROUPS = table(
-    of_tissue(CSF)[1:], of_tissue(GM), of_tissue(WM), ["csf", "vein"], ["bone"], ["marrow"],
+    VENTRICLES, of_tissue(GM), of_tissue(WM), ["csf", "vein"], ["bone"], ["marrow"],
     ["flesh"], ["eye"], ["air"],
 )  # fmt: skip
+_FLUID, _GREY, _WHITE, _OUTER_CSF, _BONE, _MARROW, _FLESH = range(7)
 
-_GOOD_FIT = 0.45
-"""No further start is tried after a pose that fits this well."""
+_GOOD_FIT, _SURE_FIT = 0.55, 0.7
+"""The search ends with a good fit near the stated pose, or with a sure one anywhere."""
 _HOPELESS = 0.08
 
 _CAP = 120
@@ -32,7 +33,8 @@ class Pose(NamedTuple):
     affine: Floats
     """(3, 4), from the atlas's mm to the scan's."""
     fit: float
-    """The share of the variance, well inside the brain, that the atlas's tissues explain."""
+    """The share of the variance, well inside the brain, that the atlas's tissues explain, or
+    less where the skull is not dark."""
     outside: float
     """The share of the atlas's brain that lies beyond the scan."""
 
@@ -55,6 +57,8 @@ class _Probes(NamedTuple):
     shares: Floats
     brain: Mask
     inner: Mask
+    narrow: Floats
+    """The ventricles' share in the atlas where they are smallest."""
 
 
 @cache
@@ -65,7 +69,9 @@ def _probes(atlas: Atlas, apart: float, sigma: float) -> _Probes:
     near = cranium.on(axes, 12).values > 0.025
     points = np.vstack([places(axes)[:, near], np.ones(near.sum(), np.float32)])
     brain, inner = cranium.on(axes).values > 0.5, cranium.on(axes, 6).values > 0.97
-    return _Probes(points, groups.on(axes, sigma).values[:, near], brain[near], inner[near])
+    narrow = Atlas.load(atlas.path, VENTRICLES_ML[0]).nearness(VENTRICLES, 0).on(axes, sigma).values
+    shares = groups.on(axes, sigma).values[:, near]
+    return _Probes(points, shares, brain[near], inner[near], narrow[near])
 
 
 def find_pose(atlas: Atlas, image: Raster, tick: Callable[[], object]) -> Pose:
@@ -90,8 +96,8 @@ def find_pose(atlas: Atlas, image: Raster, tick: Callable[[], object]) -> Pose:
         order = np.argsort(-fits, kind="stable")
         for affine in _distinct(maps[order[fits[order] > _HOPELESS]], finalists):
             pose = _refine(atlas, sharp, affine, tick)
-            best = pose if pose.fit > 1.1 * best.fit else best
-            if best.fit >= _GOOD_FIT:
+            best = pose if pose.fit > 1.05 * best.fit else best
+            if best.fit >= (_GOOD_FIT if best.turn < 40 else _SURE_FIT):
                 return best
     return best
 
@@ -101,7 +107,12 @@ def is_stripped(atlas: Atlas, image: Raster, pose: Pose, usual: float) -> bool:
     probes = _probes(atlas, 8, 2.1)
     (seen,), (within,) = read(image, probes.points, pose.affine[None])
     # Only the top of the head, as the face may have been cut away or lie out of view.
-    flesh = seen[0, within & (probes.shares[4:7].sum(axis=0) > 0.85) & (probes.points[0] > 0)]
+    flesh = seen[
+        0,
+        within
+        & (probes.shares[[_BONE, _MARROW, _FLESH]].sum(axis=0) > 0.85)
+        & (probes.points[0] > 0),
+    ]
     return len(flesh) == 0 or bool(np.quantile(flesh, 0.7) < 0.15 * usual)
 
 
@@ -180,21 +191,24 @@ def _refine(atlas: Atlas, image: Raster, affine: Floats, tick: Callable[[], obje
     """
     probes = _probes(atlas, 8, 2.1)
     poses = [_descend(image, probes, affine, tick)]
-    for zoom in (0.9, 1.1):
+    fit = poses[0].fit
+    for zoom in (0.89, 1.12) if fit > 2 * _HOPELESS else ():
         other = poses[0].affine * (zoom, zoom, zoom, 1)
-        if _judge(image, probes, other).fit > 0.95 * poses[0].fit > _HOPELESS:
+        if _judge(image, probes, other).fit > (0.9 if fit > _SURE_FIT else 0.65) * fit:
             poses.append(_descend(image, probes, other, tick))
     return max(poses, key=lambda pose: pose.fit)
 
 
 def _descend(image: Raster, probes: _Probes, affine: Floats, tick: Callable[[], object]) -> Pose:
-    for _ in range(12):
+    for done in range(30):
         tick()
         before, affine = (
             affine,
             step(image, probes.points, probes.shares, affine[None], "affine")[0],
         )
         if np.abs((affine - before) * REACH).max() < 0.15:
+            break
+        if done % 5 == 4 and _judge(image, probes, affine).fit < _HOPELESS:
             break
     return _judge(image, probes, affine)
 
@@ -209,7 +223,9 @@ def _judge(image: Raster, probes: _Probes, affine: Floats) -> Pose:
     z, y, x, one = probes.points[:, chosen] / REACH[:, None]
     smooth = np.stack([one, z, y, x, z * z, y * y, x * x])
     values = seen[0, chosen]
-    whole = np.stack([*smooth, *probes.shares[[0, 2, 3]][:, chosen]])
+    whole = np.stack(
+        [*smooth, probes.narrow[chosen], *probes.shares[[_FLUID, _WHITE, _OUTER_CSF]][:, chosen]]
+    )
     weight = one
     for _ in range(2):
         left = misfit(whole, values, weight)
@@ -217,4 +233,7 @@ def _judge(image: Raster, probes: _Probes, affine: Floats) -> Pose:
     rest, spread = (
         np.sum((weight * misfit(rows, values, weight)) ** 2) for rows in (whole, smooth)
     )
-    return pose._replace(fit=max(float(spread - rest) / float(spread + 1e-3), 0.0))
+    # In MR the skull is dark. It is not so in CT, nor where the atlas has shrunk into the brain.
+    means = class_means(probes.shares, seen[0], within.astype(np.float32))
+    dark = np.clip((1 - means[_BONE] / max(means[_GREY], means[_WHITE], 1e-6)) / 0.3, 0, 1)
+    return pose._replace(fit=max(float(dark * (spread - rest) / (spread + 1e-3)), 0.0))
