@@ -24,6 +24,7 @@ from napari_quorum.anatomy.atlas import (
     of_tissue,
     table,
 )
+from napari_quorum.anatomy.blas import serial_blas
 from napari_quorum.anatomy.demons import Schedule, demons
 from napari_quorum.anatomy.raster import Axis, Raster, places
 from napari_quorum.anatomy.structures import CSF, GM, KINDS, WM
@@ -225,6 +226,7 @@ def atlases(subjects):
     return arrays
 
 
+@serial_blas()
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("folder", type=Path)

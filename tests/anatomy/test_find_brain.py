@@ -7,6 +7,7 @@ import pytest
 from anatomy.heads import LEVELS, dice, head, inside, upright
 from scipy import ndimage
 from scipy.spatial.transform import Rotation
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import napari_quorum as nq
 from napari_quorum import samples
@@ -135,6 +136,10 @@ def test_storage_order_chunks_threads_and_pickling_change_nothing(clean, image):
     assert_same(lazy, clean)
     with dask.config.set(num_workers=1):
         assert_same(find_brain(upright(image)), clean)
+    with threadpool_limits(3):
+        before = threadpool_info()
+        assert_same(find_brain(upright(image)), clean)
+        assert threadpool_info() == before
     assert_same(pickle.loads(pickle.dumps(clean)), clean)
 
 
@@ -242,7 +247,7 @@ def test_a_tilted_head(image, truth, degrees):
 
 
 def test_thick_slices_and_a_short_field_of_view(image, truth):
-    image, truth = image[:72:3], truth[:72:3]
+    image, truth = image[:66:3], truth[:66:3]
     brain = find_brain(upright(image, (6, 2, 2)))
     assert 0.03 < brain.outside < 0.2
     assert overlap(classify(brain, image), truth) > 0.9

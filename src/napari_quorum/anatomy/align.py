@@ -3,6 +3,7 @@
 import numpy as np
 
 from napari_quorum.anatomy.affine import REACH, misfit, read, step
+from napari_quorum.anatomy.blas import serial_blas
 from napari_quorum.anatomy.raster import Axis, Raster, every, places
 from napari_quorum.anatomy.survey import spacing_of
 from napari_quorum.core.arrays import Floats
@@ -15,6 +16,7 @@ _BINS = 16
 _LEAST_FIT = 0.3
 
 
+@serial_blas()
 def align_rigidly(moving: Volume, fixed: Volume) -> Floats:
     """``moving`` on the grid of ``fixed``, as float32, and NaN beyond its field of view.
 

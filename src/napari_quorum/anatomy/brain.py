@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from napari_quorum.anatomy.atlas import FILE, INSIDE, Atlas, Warp
+from napari_quorum.anatomy.blas import serial_blas
 from napari_quorum.anatomy.contrast import CONTRAST, possible_contrasts
 from napari_quorum.anatomy.cranium import Outline, inside_skull
 from napari_quorum.anatomy.likeness import Likeness, mix, tissue_levels
@@ -72,6 +73,7 @@ class Brain:
         return self.parcels.structures(tissues, origin)
 
 
+@serial_blas()
 def find_brain(
     scan: Volume,
     contrast: str = "auto",

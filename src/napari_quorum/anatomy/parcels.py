@@ -102,9 +102,14 @@ class Parcels:
         def name(block: Block) -> None:
             (labels,), (out,) = block.inputs, block.outputs
             if labels.any():
-                first = np.add(origin, block.origin) - self.corner - self.cell / 2
-                found = np.array(labels, np.uint8, order="C")
-                _name(self.codes, self.leads, first, self.cell, found)
+                first = np.add(origin, block.origin) - self.corner
+                place = (first[:, None] + np.arange(max(labels.shape))) / self.cell[:, None] - 0.5
+                place = place.clip(0, np.subtract(self.codes.shape[1:], 1.001)[:, None])
+                found, shares = (
+                    np.array(labels, np.uint8, order="C"),
+                    np.stack([1 - place % 1, place % 1]),
+                )
+                _name(self.codes, self.leads, place.astype(np.uint32), shares, np.zeros(256), found)
                 out[...] = found
 
         (codes,), _ = map_blocks(name, [tissues], [np.uint8], shape=(32, 128, 256), halo=(0, 0, 0))
@@ -112,32 +117,33 @@ class Parcels:
 
 
 @kernel
-def _name(codes: Labels, leads: Labels, first: Floats, cell: Floats, labels: Labels) -> None:
-    """Replace each label by the code for which the eight cells around it vote most."""
-    votes = np.zeros(256)
+def _name(
+    codes: Labels, leads: Labels, below: Integers, share: Floats, votes: Floats, labels: Labels
+) -> None:
+    """Replace each label by the code for which the eight cells around it vote most.
+
+    Along each axis a voxel has a ``share`` in the cell ``below`` it, and one in the next.
+    """
     for a in range(labels.shape[0]):
-        z = min(max((first[0] + a) / cell[0], 0.0), codes.shape[1] - 1.001)
         for b in range(labels.shape[1]):
-            y = min(max((first[1] + b) / cell[1], 0.0), codes.shape[2] - 1.001)
             for c in range(labels.shape[2]):
                 t = labels[a, b, c] - 1
-                if not 0 <= t < 3:
+                if t < 0 or t > 2:
                     labels[a, b, c] = 0
                     continue
-                x = min(max((first[2] + c) / cell[2], 0.0), codes.shape[3] - 1.001)
-                i, j, k = int(z), int(y), int(x)
+                i, j, k = below[0, a], below[1, b], below[2, c]
                 best, differ = codes[t, i, j, k], 0
-                for n in range(1, 8):
+                for n in range(8):
                     differ |= best ^ codes[t, i + (n >> 2), j + (n >> 1 & 1), k + (n & 1)]
                 if differ:
-                    for n in range(8):
-                        p, q, r = i + (n >> 2), j + (n >> 1 & 1), k + (n & 1)
-                        near = (1 - abs(z - p)) * (1 - abs(y - q)) * (1 - abs(x - r))
-                        votes[codes[t, p, q, r]] += near * leads[t, p, q, r]
                     most = 0.0
                     for n in range(8):
-                        code = codes[t, i + (n >> 2), j + (n >> 1 & 1), k + (n & 1)]
+                        p, q, r = n >> 2, n >> 1 & 1, n & 1
+                        near = share[p, 0, a] * share[q, 1, b] * share[r, 2, c]
+                        code = codes[t, i + p, j + q, k + r]
+                        votes[code] += near * leads[t, i + p, j + q, k + r]
                         if votes[code] > most:
                             best, most = code, votes[code]
-                        votes[code] = 0
+                    for n in range(8):
+                        votes[codes[t, i + (n >> 2), j + (n >> 1 & 1), k + (n & 1)]] = 0
                 labels[a, b, c] = best

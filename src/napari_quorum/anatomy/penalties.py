@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from napari_quorum.anatomy.atlas import CLASSES, OUTER, Atlas, Warp, of_tissue, table
+from napari_quorum.anatomy.blas import serial_blas
 from napari_quorum.anatomy.raster import Axis, Raster, blocks_of
 from napari_quorum.anatomy.structures import CSF, GM, WM
 from napari_quorum.core.arrays import Floats, Integers
@@ -103,6 +104,7 @@ class Penalties:
     """Of every cell."""
     levels: Levels
 
+    @serial_blas()
     def __call__(self, warp: str = "fine") -> Field:
         """To add to the squared distances from the centres: 3 firm rows, then 3 cortical ones."""
         if warp not in WARPS:

@@ -17,7 +17,11 @@ _GROUPS = table(
     VENTRICLES, of_tissue(GM), of_tissue(WM), ["csf", "vein"], ["bone"], ["marrow"],
     ["flesh"], ["eye"], ["air"],
 )  # fmt: skip
-_FLUID, _GREY, _WHITE, _OUTER_CSF, _BONE, _MARROW, _FLESH = range(7)
+_FLUID, _GREY, _WHITE, _OUTER_CSF, _BONE, _MARROW, _FLESH, _EYE, _AIR = range(9)
+
+# While a pose moves, bone is held dark: left free, it would settle on the scalp as readily.
+_TIED = np.delete(np.eye(9, dtype=np.float32), _BONE, axis=0)
+_TIED[:, _BONE] = 0.7 * _TIED[:, _AIR] + 0.3 * _TIED[:, _FLESH]
 
 _GOOD_FIT, _SURE_FIT = 0.55, 0.7
 """The search ends with a good fit near the stated pose, or with a sure one anywhere."""
@@ -91,7 +95,7 @@ def find_pose(atlas: Atlas, image: Raster, tick: Callable[[], object]) -> Pose:
         maps = np.concatenate([maps, *lifted])
         for _ in range(8 if len(maps) else 0):
             tick()
-            maps = step(rough, probes.points, probes.shares, maps, "similar")
+            maps = step(rough, probes.points, _TIED @ probes.shares, maps, "similar")
         fits = np.array([_judge(rough, probes, affine).fit for affine in maps])
         order = np.argsort(-fits, kind="stable")
         for affine in _distinct(maps[order[fits[order] > _HOPELESS]], finalists):
@@ -194,7 +198,7 @@ def _refine(atlas: Atlas, image: Raster, affine: Floats, tick: Callable[[], obje
     fit = poses[0].fit
     for zoom in (0.89, 1.12) if fit > 2 * _HOPELESS else ():
         other = poses[0].affine * (zoom, zoom, zoom, 1)
-        if _judge(image, probes, other).fit > (0.9 if fit > _SURE_FIT else 0.65) * fit:
+        if _judge(image, probes, other).fit > (0.9 if fit > _SURE_FIT else 0.8) * fit:
             poses.append(_descend(image, probes, other, tick))
     return max(poses, key=lambda pose: pose.fit)
 
@@ -204,7 +208,7 @@ def _descend(image: Raster, probes: _Probes, affine: Floats, tick: Callable[[], 
         tick()
         before, affine = (
             affine,
-            step(image, probes.points, probes.shares, affine[None], "affine")[0],
+            step(image, probes.points, _TIED @ probes.shares, affine[None], "affine")[0],
         )
         if np.abs((affine - before) * REACH).max() < 0.15:
             break

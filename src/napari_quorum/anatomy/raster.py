@@ -170,8 +170,8 @@ def _trilinear(values: Floats, frame: Floats, points: Floats, out: Floats) -> No
         z = (free_z if free_z < top_z else top_z) if free_z > zero else zero
         y = (free_y if free_y < top_y else top_y) if free_y > zero else zero
         x = (free_x if free_x < top_x else top_x) if free_x > zero else zero
-        i, j, k = np.uint64(np.int32(z)), np.uint64(np.int32(y)), np.uint64(np.int32(x))
-        u, v, w = z - np.floor(z), y - np.floor(y), x - np.floor(x)
+        i, j, k = np.uint32(z), np.uint32(y), np.uint32(x)
+        u, v, w = z - np.float32(i), y - np.float32(j), x - np.float32(k)
         a, b = values[i, j, k], values[i, j + one, k]
         c, d = values[i + one, j, k], values[i + one, j + one, k]
         da, db = values[i, j, k + one] - a, values[i, j + one, k + one] - b
