@@ -15,6 +15,9 @@ from napari_quorum.kernels.packed import PackedSample
 from napari_quorum.preparation.prepare import Correction, Preparation, Prior
 from napari_quorum.preparation.survey import Survey
 
+_SLACK = {"fitted": (0.15, 0.15, 0.15), "ventricles": (0, 0.15, 0.15), "atlas": (0, 0, 0)}
+"""How far a fit may move each tissue's centre, as a share of the way to the next."""
+
 
 class BrainCalibration(Calibration):
     """Of a scan in canonical axes. The classes are CSF, GM and WM, whatever their brightness."""
@@ -28,13 +31,12 @@ class BrainCalibration(Calibration):
     def start(self, prepared: Prepared, m: float, n_classes: int) -> Model:
         return self._known(prepared, "ventricles")
 
-    def settle(self, model: Model, assumptions: Assumptions, prepared: Prepared) -> Model:
-        if assumptions.centers == "fitted":
-            return model
-        known = self._known(prepared, assumptions.centers or "ventricles").centers
-        if assumptions.centers == "ventricles":
-            known[1:] = model.centers[1:]
-        return replace(model, centers=known)
+    def begin(self, prepared: Prepared, m: float, assumptions: Assumptions) -> Model:
+        """The atlas's centres, on a leash: one that the mask has little of would wander off."""
+        known = self._known(prepared, "atlas" if assumptions.centers == "atlas" else "ventricles")
+        nearest = np.sqrt(np.sort(known.gaps, axis=1)[:, 1])
+        slack = (_SLACK[assumptions.centers or "ventricles"] * nearest)[:, None]
+        return replace(known, limits=np.stack([known.centers - slack, known.centers + slack]))
 
     def _known(self, prepared: Prepared, estimator: str) -> Model:
         """The atlas's centres in the first channel, and those classes' means in the others."""

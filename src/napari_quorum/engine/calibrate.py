@@ -107,9 +107,9 @@ class Calibration:
             self._starts[key] = model.reordered(np.argsort(model.centers[:, 0], kind="stable"))
         return self._starts[key]
 
-    def settle(self, model: Model, assumptions: Assumptions, prepared: Prepared) -> Model:
-        """A fitted model, with any centres that are known better than a fit can find them."""
-        return model
+    def begin(self, prepared: Prepared, m: float, assumptions: Assumptions) -> Model:
+        """What one member's fit starts from."""
+        return self.start(prepared, m, self.n_classes)
 
     def _zeros(self, values: Floats) -> Floats:
         return zeros_of(values, self.scan.backgrounds)

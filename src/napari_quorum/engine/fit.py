@@ -53,10 +53,10 @@ def fit_members(
             continue
         progress(f"Fitting {name}", 0.3 + 0.1 * done / len(specs))
         prepared = calibration.prepared(assumptions)
-        start = calibration.start(prepared, classifier.m, calibration.n_classes)
+        start = calibration.begin(prepared, classifier.m, assumptions)
         model = _fit(classifier, prepared, start)
         model = model.reordered(_class_order(model.centers, start.centers))
-        model = _with_boundary(calibration.settle(model, assumptions, prepared), assumptions)
+        model = _with_boundary(model, assumptions)
         model = model if lesson is None else lesson.teach(model)
         flags = flag(prepared.sample, classifier, model)
         fits[name] = Fit(classifier, assumptions, prepared.preparation, model, flags)

@@ -41,6 +41,8 @@ class Model:
     field: "Field | None" = None
     sweeps: int = 0
     stop_reason: str = "converged"
+    limits: Floats | None = None
+    """(2, classes, channels): the least and the most that a fit may make of the centres."""
 
     @classmethod
     def at(cls, centers: Floats) -> Self:
@@ -61,9 +63,9 @@ class Model:
     def moved(self, sums: Floats) -> Self:
         """With centres V from their numerators and denominators. A class with no weight stays."""
         centers = np.divide(sums[0], sums[1], out=self.centers.copy(), where=sums[1] > 1e-9)
-        return replace(self, centers=centers)
+        return replace(self, centers=centers if self.limits is None else centers.clip(*self.limits))
 
     def reordered(self, order: Integers) -> Self:
         """With its classes in that order."""
         by_class = ("centers", "offsets", "spread")
-        return replace(self, **{name: getattr(self, name)[order] for name in by_class})
+        return replace(self, limits=None, **{name: getattr(self, name)[order] for name in by_class})

@@ -21,6 +21,19 @@ class StructureVolume(NamedTuple):
     """The mean of D; NaN for a structure with no voxel."""
 
 
+def range_note(is_brain_mode: bool) -> str:
+    """What to say beside a range of volumes. benchmarks/uncertainty.py measures it."""
+    if is_brain_mode:
+        return (
+            "A range runs from the least to the most that a member gives. WM's held the "
+            "reference volume on 10 of 10 real scans; it is no confidence interval."
+        )
+    return (
+        "A range runs from the least to the most that a member gives. In plain clustering the "
+        "members are much alike: WM's held the experts' volume on 2 of 6 real scans."
+    )
+
+
 def structure_volumes(
     structures: Array, diversity: Array, voxel_ml: float
 ) -> dict[str, StructureVolume]:
