@@ -22,7 +22,7 @@ from napari_quorum.cohort.run import run_job
 
 def row_of(scan, folder, mask=()):
     """The scan's row of a study's table, as the command line makes it."""
-    [job] = plan_jobs([scan], mask=mask)
+    [job] = plan_jobs([scan], mask=mask, lean=True)
     outcome = run_job(job, folder / "run", nq.Settings(), overwrite=True)
     return {"error": outcome.error} if outcome.error else read_result(folder / "run")
 

@@ -97,3 +97,12 @@ def test_other_images_get_what_applies_and_no_flag():
         assert run.flags == ()
     for unmeasured in (nq.segment(da.from_array(image), members=MEMBERS), nq.combine([run.labels])):
         assert np.isnan(unmeasured.quality["SNR"])
+
+
+@pytest.mark.parametrize(("scale", "offset"), [(0.02, -0.7), (1, 1000)])
+def test_the_figures_do_not_depend_on_the_scans_units(result, scale, offset):
+    moved = nq.Volume((scale * SCAN.data / SCAN.data.std() + offset).astype(np.float32), SCAN.grid)
+    run = nq.segment(moved, members=MEMBERS)
+    for key in ("SNR", "CNR", "CJV", "noise", "sharpness"):
+        assert run.quality[key] == pytest.approx(result.quality[key], rel=0.05), key
+    assert run.flags == ()

@@ -35,6 +35,15 @@ def test_a_name_does_not_depend_on_the_company(tmp_path):
         assert claim([scan], tmp_path / name) == [name]
 
 
+def test_a_later_namesake_is_told_apart_too(out):
+    first = ["ann/v1/t1.nii", "bo/v1/t1.nii"]
+    for scan in (later := [out.parent / scan for scan in (*first, "ann/v2/t1.nii")]):
+        scan.parent.mkdir(parents=True)
+        scan.touch()
+    assert claim(later[:2], out) == ["ann_t1", "bo_t1"]
+    assert claim(later, out) == ["ann_t1", "bo_t1", "ann_v2_t1"]
+
+
 @pytest.mark.parametrize("layout", ["sub-0{}/ses-{}/t1.nii", "p{}/v{}/t1.nii", "{}/{}/a/x.nii"])
 def test_each_scan_keeps_one_folder_of_its_own(layout, command, nifti, phantom, out, table):
     def segment(*scans):

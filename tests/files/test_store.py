@@ -370,6 +370,12 @@ def test_no_input_is_replaced(role, result, scan, out):
         nq.segment(scan, members="fcm", **given).save(out, overwrite=True, truth=truth)
 
 
+def test_the_file_of_a_nibabel_image_is_an_input_too(result, out):
+    image = nib.load(result.save(out) / "corrected.nii.gz")
+    with pytest.raises(FileExistsError, match="input"):
+        nq.segment(image, members="fcm").save(out, overwrite=True)
+
+
 def test_a_record_makes_nothing_be_imported(out, tmp_path, monkeypatch):
     (tmp_path / "planted.py").write_text("raise SystemExit('imported')")
     monkeypatch.syspath_prepend(tmp_path)

@@ -3,6 +3,7 @@ import json
 import re
 import shutil
 import subprocess
+import weakref
 from html.parser import HTMLParser
 from pathlib import Path
 from urllib.parse import unquote
@@ -19,6 +20,8 @@ from napari_quorum.cohort.ranking import draw_ranking
 from napari_quorum.cohort.review import Study, is_study
 from napari_quorum.cohort.rows import rank_rows
 from napari_quorum.cohort.run import run_cohort
+from napari_quorum.results.volumes import range_note
+from napari_quorum.store import save as store
 
 QUICK = ("--members", "fcm", "sfcm", "--no-bias-correction")
 IMAGES = (
@@ -115,6 +118,22 @@ def test_an_interrupted_study_resumes(root, out, table):
     assert [outcome.status for outcome in run_cohort(*study)] == ["skipped"] * 2 + ["done"] * 2
 
 
+def test_a_failed_save_stops_no_other_and_results_do_not_pile_up(root, out, monkeypatch):
+    held, alive, save = [], [], store.save_result
+
+    def watched(result, folder, **options):
+        held.append(weakref.ref(result))
+        alive.append(sum(one() is not None for one in held))
+        if folder.name == NAMES[1]:
+            raise OSError("The disk is full.")
+        return save(result, folder, **options)
+
+    monkeypatch.setattr(store, "save_result", watched)
+    outcomes = run_cohort(plan_jobs(find_scans(root)), out, nq.Settings(members=["fcm"]))
+    assert [outcome.status for outcome in outcomes] == ["done", "failed", "done", "done"]
+    assert max(alive) <= 2
+
+
 def test_a_review_reaches_the_table_and_the_page_and_outlasts_a_rerun(command, root, out, table):
     (root / IMAGES[3]).write_bytes(b"")
     command(*(run := ("segment", root, "-o", out, *QUICK)), status=1)
@@ -168,6 +187,21 @@ def ranked(tmp_path, **ratios):
     usual = {f"s{i}": 0.02 + i / 10_000 for i in range(99)}
     results = {name: {"N": 9, "UDR": ratio} for name, ratio in (usual | ratios).items()}
     return rank_rows(tmp_path, results)
+
+
+@pytest.mark.parametrize("value", [0, 1e-300, 0.3, 1e17])
+def test_figures_that_differ_by_rounding_alone_have_a_page(value, tmp_path):
+    results = {"a": {"N": 9, "SNR": value}, "b": {"N": 9, "SNR": np.nextafter(value, np.inf)}}
+    bars = re.findall(r": (\d), with 0 flagged", render_page(rank_rows(tmp_path, results)))
+    assert sum(map(int, bars)) == 2
+
+
+def test_the_page_says_what_each_modes_ranges_are_worth(tmp_path):
+    words = Page(
+        render_page(rank_rows(tmp_path, {"a": {"N": 9, "mode": "brain", "contrast": "T1"}}))
+    ).words
+    assert range_note(True) in words
+    assert range_note(False) not in words
 
 
 def test_scans_are_compared_with_their_own_kind(tmp_path):

@@ -41,7 +41,7 @@ class _Sample(NamedTuple):
     near_labels: Integers
     """0 beyond the image."""
     values: Floats
-    """Divided by the gain, as are the next."""
+    """Above the background, and divided by the gain, as are the next."""
     near_values: Floats
     gains: Floats
     at_edge: Mask
@@ -67,16 +67,18 @@ def _measure(run: Run) -> dict[str, float]:
     if run.is_lazy and (is_large(run.labels) or not run.anatomy):
         return figures
     figures["outliers_ml"] = run.outliers_ml
-    if run.source is None:
+    if run.fitted is None:
         return figures
     grid, gain = run.grid, run.keep("gain", run.gain_field)
     maps: tuple[Array, ...] = (
-        run.source.data,
+        run.fitted.channels[0].data,
         run.labels,
         run.labels if run.outliers is None else run.outliers,
     )
     maps += (gain[0] if gain.ndim > len(grid.shape) else gain,)
     image, labels, apart, gain = map(grid.to_canonical, compute(*maps))
+    if zero := float(run.fitted.correction.zero[0]):  # as in a z-scored scan
+        image = image - np.float32(zero)
     figures["ghosting"] = ghosting(image)
     if len((sample := _draw(image, labels, apart, gain)).labels) >= _FEWEST:
         spacing = np.array(grid.canonical_spacing or (1, 1, 1))[np.array(labels.shape) > 1]

@@ -18,6 +18,7 @@ from napari_quorum.charts.planes import Plane
 from napari_quorum.core.arrays import Array, Floats
 from napari_quorum.ensemble.diversity import CORRECTED, HEALTHY, UNHEALTHY
 from napari_quorum.results.run import Run
+from napari_quorum.results.volumes import range_note
 
 _CELL, _TITLE, _PANEL, _LINE = 360, 28, 390, 21
 _TEXT, _FAINT, _WARNING, _EDGE = "#f0f0f0", "#a8adb5", "#ffc04d", "#ffe600"
@@ -49,7 +50,8 @@ def save_sheet(result: Run, planes: Sequence[Plane], path: Path) -> None:
             text(x + along * _CELL, height - y - _LINE, words, color=_TEXT, ha="center")
     for i, (words, color, swatch) in enumerate(lines, 1):
         x, y = width - _PANEL + 10, height - i * _LINE
-        text(x, y, "■" if swatch else "", color=swatch or color)
+        if swatch:
+            text(x, y, "■", color=swatch)
         text(x + 20 * bool(swatch), y, words, color=color)
     canvas: Any = FigureCanvasAgg(figure)
     canvas.draw()
@@ -109,6 +111,9 @@ def _legend(result: Run) -> Iterator[tuple[str, str, str]]:
     if corrected := result.metrics.get("corrected"):
         yield f"Corrected: {corrected:,} voxels", _TEXT, _REGIONS[CORRECTED]
     yield "", _TEXT, ""
-    for sentences, color in ((flags_of(result)[:4], _WARNING), (result.notes[:4], _FAINT)):
+    # What is known of the ranges was measured on the classifiers, not on others' label maps.
+    ranges = [range_note(bool(result.anatomy))] if result.settings.classifiers else []
+    notes = [*result.notes[:4], *ranges]
+    for sentences, color in ((flags_of(result)[:4], _WARNING), (notes, _FAINT)):
         for sentence in sentences:
-            yield from ((line, color, "") for line in textwrap.wrap(sentence, 48, max_lines=4))
+            yield from ((line, color, "") for line in textwrap.wrap(sentence, 48, max_lines=5))

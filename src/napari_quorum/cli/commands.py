@@ -51,7 +51,7 @@ def segment(options: Namespace) -> int:
     )
 
     def on_progress(stage: str, fraction: float) -> None:
-        bar.desc = f"scan {counts.total() + 1} of {len(jobs)}: {stage}"
+        bar.desc = f"{counts.total()} of {len(jobs)} done; {stage}"
         # A volume that streams is labelled while it is saved, so saving has most of the bar.
         done = counts.total() + (0.2 + 0.8 * fraction if stage == "Saving" else 0.2 * fraction)
         bar.update(max(done - bar.n, 0))

@@ -54,7 +54,8 @@ def claim_folders(jobs: Sequence[Job], out: Path) -> list[Job]:
         # A result that tells of no scan belongs to none, so its name is free to ask for.
         taken = [*ledger, *names.values(), *(name for name, mark in results.items() if mark)]
         new = [i for i in range(len(jobs)) if i not in names]
-        names |= dict(zip(new, _free_names([jobs[i].place for i in new], taken), strict=True))
+        free = _free_names([jobs[i].place for i in new], [job.place for job in jobs], taken)
+        names |= dict(zip(new, free, strict=True))
         for i, name in names.items():
             entry = ledger.setdefault(name, {})
             entry |= {"place": places[i], "missing": not jobs[i].scan.exists()}
@@ -100,10 +101,10 @@ def _recognise(job: Job, marks: dict[str, str | None]) -> str | None:
     return max(sorted(same), key=lambda name: name.rfind(stem), default=None)
 
 
-def _free_names(paths: Sequence[Path], taken: Sequence[str]) -> list[str]:
+def _free_names(paths: Sequence[Path], company: Sequence[Path], taken: Sequence[str]) -> list[str]:
     """Where a name is not free, folders that tell the scan from its namesakes come before it."""
     namesakes, used = defaultdict(list), {name.casefold() for name in taken}
-    for path in paths:
+    for path in company:
         namesakes[scan_name(path).casefold()].append(set(path.parent.parts))
     common = {name: set.intersection(*folders) for name, folders in namesakes.items()}
     names = []

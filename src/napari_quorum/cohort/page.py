@@ -12,6 +12,7 @@ from jinja2 import Environment, PackageLoader, Template
 
 from napari_quorum.cohort.flags import CHECKS, Row
 from napari_quorum.cohort.jobs import TABLE
+from napari_quorum.results.volumes import range_note
 from napari_quorum.store.record import REPORT
 
 _MARK = b'<meta name="generator" content="napari-quorum">'
@@ -40,7 +41,9 @@ def is_page(path: Path) -> bool:
 def render_page(rows: list[Row]) -> str:
     """The page of rows that come worst first."""
     columns = [c for c in _columns(rows) if any(c.show(row.get(c.key)) for row in rows)]
+    modes = {row.get("mode") == "brain" for row in rows if "N" in row}
     return _template().render(
+        range_notes=[range_note(is_brain) for is_brain in sorted(modes, reverse=True)],
         rows=rows,
         columns=columns,
         histograms=[(column, _histogram(rows, column.key)) for column in columns],
@@ -73,8 +76,11 @@ def _histogram(rows: list[Row], key: str) -> dict[str, Any]:
     values = np.array([row.get(key) for row in rows], float)
     known = np.isfinite(values)
     values, flagged = values[known], np.array([bool(row["flags"]) for row in rows])[known]
-    counts, edges = np.histogram(values, _BINS)
+    low, high = values.min(), values.max()
+    # Values that differ by their rounding alone cannot be told apart by bins.
+    margin = (abs(high) + 1) * 1e-4 * np.isclose(low, high)
+    counts, edges = np.histogram(values, _BINS, (low - margin, high + margin))
     odd = np.histogram(values[flagged], edges)[0]
     heights = np.sqrt(counts / counts.max())
     bars = zip(edges, edges[1:], counts, odd, heights, strict=False)
-    return {"bars": list(bars), "low": edges[0], "high": edges[-1], "median": np.median(values)}
+    return {"bars": list(bars), "low": low, "high": high, "median": np.median(values)}

@@ -3,6 +3,7 @@
 import gc
 import sys
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -26,6 +27,10 @@ from napari_quorum.store.load import load_run
 from napari_quorum.store.maps import read_arrays, read_map
 from napari_quorum.store.place import check_place
 from napari_quorum.store.record import REPORT, map_files, open_record, own_files
+
+_MOST_OVERLAPPED = 2**24
+"""Voxels. A larger scan is saved before the next is read, so that it has the memory to itself."""
+_SCANS_PER_COLLECTION = 8
 
 
 class Outcome(NamedTuple):
@@ -63,11 +68,11 @@ def run_cohort(
     jobs = claim_folders(jobs, out)
     # One job's input may lie in the folder that another would replace.
     at_risk = [file for file in inputs if file.resolve().is_relative_to(out.resolve())]
-    run = partial(run_job, out=out, settings=settings or Settings(), overwrite=overwrite)
+    how = {"out": out, "settings": settings or Settings(), "overwrite": overwrite}
     outcomes = {}
     failed_before = {name for name, entry in read_ledger(out).items() if entry.get("error")}
     try:
-        for outcome in _outcomes(partial(run, inputs=at_risk), jobs, progress):
+        for outcome in _outcomes(jobs, progress, **how, inputs=at_risk):
             outcomes[outcome.name] = outcome
             if outcome.error or outcome.name in failed_before:
                 with editing(out) as ledger:
@@ -79,23 +84,19 @@ def run_cohort(
     return [outcomes[job.name] for job in jobs]
 
 
-def _outcomes(
-    run: Callable[..., Outcome], jobs: Sequence[Job], progress: Progress | None
-) -> Iterator[Outcome]:
+def _outcomes(jobs: Sequence[Job], progress: Progress | None, **how: Any) -> Iterator[Outcome]:
     client = None
     if distributed := sys.modules.get("distributed"):
         with suppress(ValueError):
             client = distributed.default_client()
     # A worker opens a whole scan by its path; the chunks of Zarr are shared out from here.
     sent = {
-        client.submit(run, job, pure=False): job
+        client.submit(partial(run_job, **how), job, pure=False): job
         for job in jobs
         if client and not any(map(is_zarr, job.files))
     }
     elsewhere = {job.name for job in sent.values()}
-    for job in jobs:
-        if job.name not in elsewhere:
-            yield run(job, progress=progress)
+    yield from _overlapping([job for job in jobs if job.name not in elsewhere], progress, **how)
     for future in distributed.as_completed(sent) if distributed and sent else ():
         try:
             yield future.result()
@@ -103,42 +104,68 @@ def _outcomes(
             yield Outcome(sent[future].name, "failed", explain(error))
 
 
+def _overlapping(jobs: Sequence[Job], progress: Progress | None, **how: Any) -> Iterator[Outcome]:
+    """Save each scan while the next is segmented, as neither keeps all cores busy by itself."""
+    saving: list[Future[Outcome]] = []
+    with ThreadPoolExecutor(1) as saver:
+        for count, job in enumerate(jobs, 1):
+            if count % _SCANS_PER_COLLECTION == 0:
+                gc.collect()  # a sheet's cycles hold megabytes, which the collector cannot tell
+            finish, may_overlap = _begin(job, progress=progress, **how)
+            if saving:
+                yield saving.pop().result()
+            if may_overlap and count < len(jobs):
+                saving.append(saver.submit(finish, None))
+            else:
+                yield finish(progress)
+            del finish  # and with it the result
+
+
 def run_job(
+    job: Job, out: Path, settings: Settings, overwrite: bool = False, inputs: Sequence[Path] = ()
+) -> Outcome:
+    """Segment one scan and save it, unless that is done. An error becomes the outcome."""
+    return _begin(job, out, settings, overwrite, inputs)[0](None)
+
+
+def _begin(
     job: Job,
     out: Path,
     settings: Settings,
-    overwrite: bool = False,
+    overwrite: bool,
     inputs: Sequence[Path] = (),
     progress: Progress | None = None,
-) -> Outcome:
-    """Segment one scan and save it, unless that is done. An error becomes the outcome."""
+) -> tuple[Callable[[Progress | None], Outcome], bool]:
+    """Segment a scan. Returns the rest of its job, and whether that may overlap the next job."""
     folder = out / job.name
     try:
         mark = job.fingerprint(settings)
         is_same, is_whole = _state(folder, mark)
         if is_same and is_whole:
             export(folder)
-            return Outcome(job.name, "skipped")
-        # Imported late, so that a rerun with nothing to do does not wait for Matplotlib.
-        from napari_quorum.store.save import save_result
-
+            return lambda _: Outcome(job.name, "skipped"), False
         check_place(folder, overwrite := overwrite or is_same, inputs)
-        gc.collect()  # the last scan's cycles hold whole volumes, which the collector cannot tell
         result, truth = _segment(job, settings, progress)
+    except Exception as error:
+        failure = Outcome(job.name, "failed", explain(error))
+        return lambda _: failure, False
+    finish = partial(
+        _save, result, folder, overwrite=overwrite, lean=job.lean, truth=truth, job=mark
+    )
+    return finish, not result.is_lazy and result.labels.size <= _MOST_OVERLAPPED
+
+
+def _save(result: Run, folder: Path, progress: Progress | None, **options: Any) -> Outcome:
+    # Imported late, so that a rerun with nothing to do does not wait for Matplotlib.
+    from napari_quorum.store.save import save_result
+
+    try:
         result = _with_earlier_corrections(result, folder)
-        save_result(
-            result,
-            folder,
-            overwrite=overwrite,
-            lean=job.lean,
-            progress=progress,
-            truth=truth,
-            job=mark,
-        )
+        save_result(result, folder, progress=progress, **options)
         export(folder)
     except Exception as error:
-        return Outcome(job.name, "failed", explain(error))
-    return Outcome(job.name, "done", mode=describe_mode(result))
+        return Outcome(folder.name, "failed", explain(error))
+    return Outcome(folder.name, "done", mode=describe_mode(result))
 
 
 def _state(folder: Path, mark: str) -> tuple[bool, bool]:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from napari_quorum.core.volume import Grid, Volume
 from napari_quorum.io.limits import MAX_CHANNELS, check_lazy, check_memory, describe_shape
 from napari_quorum.io.lineup import line_up
 from napari_quorum.io.masks import inside
+from napari_quorum.io.names import absolute
 from napari_quorum.io.read import clean_labels, load, tidy
 
 
@@ -61,7 +63,7 @@ def as_volume(source: Any) -> Volume:
     if hasattr(source, "dataobj"):
         from napari_quorum.io.medical import from_nibabel
 
-        source = from_nibabel(source)
+        source = replace(from_nibabel(source), path=file_of(source))
     elif not isinstance(source, Volume):
         data = _as_array(source)
         source = Volume(data, Grid(data.shape))
@@ -72,6 +74,15 @@ def as_volume(source: Any) -> Volume:
     else:
         check_memory("The image", source.grid.shape, source.data.dtype.itemsize)
     return tidy(source)
+
+
+def file_of(source: Any) -> Path | None:
+    """The file behind a path, a Volume or a nibabel image, which a save must not replace."""
+    if isinstance(source, Volume):
+        return source.path
+    if hasattr(source, "dataobj"):
+        source = source.get_filename()
+    return absolute(source) if isinstance(source, str | os.PathLike) else None
 
 
 def _as_array(source: Any) -> Array:

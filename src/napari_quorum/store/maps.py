@@ -1,10 +1,10 @@
 """A saved run's maps, each in a file of its own."""
 
 import zlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
-from zipfile import BadZipFile
+from zipfile import ZIP_DEFLATED, BadZipFile, ZipFile
 
 import numpy as np
 
@@ -83,6 +83,14 @@ def read_map(folder: Path, record: Record, key: str) -> Array:
     """A map on the run's grid, in whatever type an editor has left it."""
     path, grid = folder / map_files(record)[key], Grid.from_dict(record["grid"])
     return line_up(load(path), grid, f"map {path.name}")
+
+
+def write_arrays(path: Path, arrays: Mapping[str, Array]) -> None:
+    """`np.savez_compressed`, at a level that is several times as quick."""
+    with ZipFile(path, "w", ZIP_DEFLATED, compresslevel=1) as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as file:
+                np.save(file, array, allow_pickle=False)
 
 
 def read_arrays(path: Path) -> dict[str, Array]:

@@ -23,7 +23,7 @@ from napari_quorum.results.run import Run
 from napari_quorum.store import record as run
 from napari_quorum.store.changes import checksum
 from napari_quorum.store.load import load_run
-from napari_quorum.store.maps import flatten, saved_anatomy
+from napari_quorum.store.maps import flatten, saved_anatomy, write_arrays
 from napari_quorum.store.place import check_edits, check_place, keep_users_files
 from napari_quorum.store.scans import recall, remember
 
@@ -64,15 +64,14 @@ def save_result(
             scan.data if scan and scan.data.shape == result.grid.shape else saved_anatomy(result)
         )
         write(result, {paths[key]: maps[key] for key in maps}, anatomy, draft / run.REPORT, advance)
-        np.savez_compressed(draft / run.PATTERNS, **result.patterns._asdict())
+        write_arrays(draft / run.PATTERNS, result.patterns._asdict())
         record: dict[str, Any] = run.describe(result) | {
             "maps": {key: checksum(paths[key]) for key in paths}
         }
         record |= {"quality": quality_of(result), "flags": flags_of(result)}
         record |= _origin(result, scan, job)
         if result.anatomy:
-            parcels: dict[str, Any] = result.anatomy.parcels.to_arrays()
-            np.savez_compressed(draft / run.PARCELS, **parcels)
+            write_arrays(draft / run.PARCELS, result.anatomy.parcels.to_arrays())
         run.write_record(draft, record)
         # Reading a streamed result back is far quicker than labelling it again.
         record |= run.measure(written := load_run(draft, Run) if result.is_lazy else result, lean)
