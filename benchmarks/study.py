@@ -96,8 +96,15 @@ def in_browser(page):
         print("Left out: the browser's times, as there is no chromium.\n")
         return {}
     (timed := page.with_name("timed.html")).write_text(page.read_text("utf-8") + USE, "utf-8")
-    options = ["--headless", "--no-sandbox", "--disable-background-networking", "--dump-dom"]
-    line = [browser, *options, f"--user-data-dir={page.parent / '.profile'}", timed.as_uri()]
+    options = ["--headless", "--disable-background-networking", "--disable-component-update"]
+    options += ["--no-sandbox"] * (hasattr(os, "geteuid") and os.geteuid() == 0)  # as root must
+    line = [
+        browser,
+        *options,
+        "--dump-dom",
+        f"--user-data-dir={page.parent / '.profile'}",
+        timed.as_uri(),
+    ]
     text = subprocess.run(line, check=True, capture_output=True, text=True).stdout
     times = json.loads(re.search("<title>(.*?)</title>", text)[1])
     return dict(zip(("Chromium shows the page", "Chromium sorts it"), times, strict=True))

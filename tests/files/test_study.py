@@ -1,5 +1,6 @@
 import csv
 import json
+import os
 import re
 import shutil
 import subprocess
@@ -157,6 +158,24 @@ def test_a_review_reaches_the_table_and_the_page_and_outlasts_a_rerun(command, r
         assert "3 skipped" in command(*run, status=1)
 
 
+def test_a_verdict_does_not_pass_to_a_new_scan(command, nifti, phantom, scan, out, table):
+    command(*(run := ("segment", scan, "-o", out, "--overwrite", *QUICK)))
+    Study(out).judge("t1", "fail", "Motion.")
+    nifti(scan.name, 2 * phantom.image.data)
+    command(*run)
+    comment = "Of an earlier scan: fail; Motion."
+    assert [table()["t1"][key] for key in ("verdict", "comment")] == ["", comment]
+    Study(out).judge("t1", "pass")
+    assert [table()["t1"][key] for key in ("verdict", "comment")] == ["pass", comment]
+
+
+def test_a_slip_in_the_description_is_named(command, root, out):
+    command(*(run := ("segment", root, "-o", out, "--participant-label", "01", *QUICK)))
+    description = out / "dataset_description.json"
+    description.write_text(description.read_text().rstrip("}\n") + ', "Authors": ["Ann"],}')
+    assert "is not JSON" in command(*run, status=1)
+
+
 def test_a_study_can_be_reviewed_away_from_its_scans(command, root, out):
     command("segment", root, "-o", out, *QUICK, "--participant-label", "01")
     image = nq.load(root / IMAGES[0]).data
@@ -206,11 +225,11 @@ def test_the_page_says_what_each_modes_ranges_are_worth(tmp_path):
 
 def test_scans_are_compared_with_their_own_kind(tmp_path):
     def rows(start, count, **figures):
-        usual = {"N": 9, "mode": "brain", "contrast": "T1", "voxel mm": 1, "noise": 0.05}
+        usual = {"N": 9, "mode": "brain", "contrast": "T1", "voxel mm": 1, "noise": 0.1}
         return {f"{start}{i}": usual | figures for i in range(count)}
 
-    results = rows("usual", 9) | rows("coarse", 4, **{"voxel mm": 2, "noise": 0.1})
-    results |= rows("noisy", 3, noise=0.1) | rows("t2", 1, contrast="T2", noise=0.1)
+    results = rows("usual", 9) | rows("coarse", 4, **{"voxel mm": 2, "noise": 0.2})
+    results |= rows("noisy", 3, noise=0.2) | rows("t2", 1, contrast="T2", noise=0.2)
     results |= rows("plain", 1, mode="plain", contrast=None)
     results |= {f"sub-1_{s}": results["t20"] for s in ("T1w", "T2w")}
     flags = {row["scan"]: " ".join(row["flags"]) for row in rank_rows(tmp_path, results)}
@@ -222,7 +241,9 @@ def test_scans_are_compared_with_their_own_kind(tmp_path):
         "plain0",
         "sub-1_T1w",
     }
-    assert flags["noisy0"] == "It is noisy: noise 10.0%, against the study's 5.0%."
+    assert flags["noisy0"] == "It is noisy: noise 20.0%, against the study's 10.0%."
+    quiet = rows("quiet", 9, noise=0.03) | rows("harmless", 1, noise=0.12)
+    assert not any(row["flags"] for row in rank_rows(tmp_path, quiet))
 
 
 def test_the_outlier_is_flagged_first_and_red(tmp_path):
@@ -268,6 +289,13 @@ def test_the_table_sorts_and_filters_in_a_browser(tmp_path):
     </script>"""
     page = tmp_path / "index.html"
     page.write_text(render_page(ranked(tmp_path, odd=0.1, good=0.001)) + use, "utf-8")
-    options = ["--headless", "--no-sandbox", "--disable-background-networking", "--dump-dom"]
-    line = [browser, *options, f"--user-data-dir={tmp_path / 'profile'}", page.as_uri()]
+    options = ["--headless", "--disable-background-networking", "--disable-component-update"]
+    options += ["--no-sandbox"] * (hasattr(os, "geteuid") and os.geteuid() == 0)  # as root must
+    line = [
+        browser,
+        *options,
+        "--dump-dom",
+        f"--user-data-dir={tmp_path / 'profile'}",
+        page.as_uri(),
+    ]
     assert "<title>good 1</title>" in subprocess.run(line, capture_output=True, text=True).stdout

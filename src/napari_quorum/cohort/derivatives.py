@@ -33,9 +33,15 @@ _STANDARD = {"GM": (1, "Gray Matter"), "WM": (2, "White Matter"), "CSF": (3, "Ce
 
 def is_derivative(out: Path) -> bool:
     """Whether ``out`` is a BIDS data set of our making."""
-    with suppress(OSError, ValueError, LookupError, TypeError):
-        made_by = json.loads((out / DESCRIPTION).read_bytes())["GeneratedBy"]
-        return bool(made_by[0]["Name"] == _PROGRAM)
+    with suppress(OSError, LookupError, TypeError):
+        content = (out / DESCRIPTION).read_bytes()
+        try:
+            return bool(json.loads(content)["GeneratedBy"][0]["Name"] == _PROGRAM)
+        except ValueError as error:
+            if _PROGRAM.encode() in content:  # BIDS asks users to add to it, as its authors
+                raise ValueError(
+                    f"{out / DESCRIPTION} is not JSON ({error}); correct it."
+                ) from None
     return False
 
 

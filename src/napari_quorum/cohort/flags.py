@@ -26,6 +26,8 @@ class Check(NamedTuple):
     high: str = ""
     """What a high value suggests; empty where it is no fault."""
     low: str = ""
+    harmless: float = 0
+    """Up to here a high value is no fault, however low the others are."""
 
 
 _SIZE, _SHARES = "Its size is unusual", "Its tissues are out of proportion"
@@ -35,11 +37,11 @@ CHECKS = {
     "GM/WM": Check("GM/WM", ".2f", 1.3, _SHARES, _SHARES),
     "UDR": Check("strong disagreement", ".1%", 1.5, "The members disagree unusually often"),
     "CJV": Check("CJV", ".2f", 1.18, "Its tissues are hard to tell apart"),
-    "noise": Check("noise", ".1%", 1.6, "It is noisy", "It looks smoothed"),
+    "noise": Check("noise", ".1%", 1.5, "It is noisy", "It looks smoothed", harmless=0.15),
     "sharpness": Check("sharpness", ".3f", 1.2, low="It is blurred"),
-    "ghosting": Check("ghosting", ".1%", 0.015, "It may show motion"),
+    "ghosting": Check("ghosting", ".1%", 0.02, "It may show motion"),
     "atlas_fit": Check("atlas fit", ".2f", 0.04, low="The atlas fits it badly"),
-    "cut_edge": Check("WM at the mask's edge", ".1%", 0.015, "Part of the brain may be cut off"),
+    "cut_edge": Check("WM at the mask's edge", ".1%", 0.01, "Part of the brain may be cut off"),
 }
 
 
@@ -61,8 +63,10 @@ def compare_with_cohort(rows: Mapping[str, Row]) -> dict[str, tuple[list[str], f
             limit = np.clip(_DEVIATIONS * spread, least, least * max(1.5, len(usual) ** 0.5 / 3))
             median = math.exp(middle) if check.least > 1 else middle
             for name in names:
-                value = _scaled(rows[name], key)
-                if value is not None and (meaning := check.high if value > middle else check.low):
+                if (value := _scaled(rows[name], key)) is None:
+                    continue
+                high = check.high if rows[name][key] > check.harmless else ""
+                if meaning := high if value > middle else check.low:
                     worst[name] = max(worst[name], departure := abs(value - middle) / limit)
                     if departure > 1:
                         flags[name].append(

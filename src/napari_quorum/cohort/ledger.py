@@ -9,6 +9,8 @@ from typing import Any, TypeAlias
 from napari_quorum.io.atomic import staged
 
 LEDGER, _FORMAT = "study.json", "napari-quorum study"
+FINGERPRINT = "fingerprint"
+"""In an entry, that of the scan that was reviewed."""
 
 Ledger: TypeAlias = dict[str, dict[str, Any]]
 """By the scan's name: a hash of its ``place``, the ``error`` that stopped it, and its review."""
@@ -28,6 +30,15 @@ def read_ledger(out: Path) -> Ledger:
         f"{out / LEDGER} is damaged, or not from an earlier run; restore it, move it, or use "
         "another folder."
     )
+
+
+def review_of(entry: dict[str, Any], scan: str | None) -> dict[str, Any]:
+    """The verdict and the comment. Those of a scan that another has replaced become a comment."""
+    review = {key: entry.get(key) for key in ("verdict", "comment")}
+    if scan and entry.get(FINGERPRINT, scan) != scan and any(review.values()):
+        said = "; ".join(filter(None, review.values()))
+        return {"verdict": None, "comment": f"Of an earlier scan: {said}"}
+    return review
 
 
 @contextmanager

@@ -8,7 +8,7 @@ from napari_quorum.api.result import Result, load_result
 from napari_quorum.cohort.derivatives import export
 from napari_quorum.cohort.flags import Row
 from napari_quorum.cohort.jobs import TABLE
-from napari_quorum.cohort.ledger import LEDGER, editing
+from napari_quorum.cohort.ledger import FINGERPRINT, LEDGER, editing, review_of
 from napari_quorum.cohort.rows import rank_rows, read_result
 from napari_quorum.cohort.summary import check_summary, has_table, write_summary
 from napari_quorum.core.volume import Volume
@@ -91,8 +91,11 @@ class Study:
         if verdict not in ("pass", "fail", "", None):
             raise ValueError(f"The verdict is {verdict!r}; use 'pass', 'fail', or '' for none.")
         given = {"verdict": verdict, "comment": comment}
+        scan = (read_result(self.folder / name) or {}).get(FINGERPRINT)
         with editing(self.folder) as ledger:
-            ledger.setdefault(name, {}).update({k: v for k, v in given.items() if v is not None})
+            entry = ledger.setdefault(name, {})
+            entry |= review_of(entry, scan) | {FINGERPRINT: scan}
+            entry |= {key: value for key, value in given.items() if value is not None}
         self._publish()
 
     def save(self, name: str, result: Run) -> None:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from napari_quorum.cohort.flags import Row, compare_with_cohort
-from napari_quorum.cohort.ledger import read_ledger
+from napari_quorum.cohort.ledger import FINGERPRINT, read_ledger, review_of
 from napari_quorum.results.run import Run
 from napari_quorum.store.changes import survey
 from napari_quorum.store.load import load_run
@@ -35,7 +35,7 @@ def read_result(folder: Path) -> Row | None:
                 }
         except (OSError, ValueError) as error:
             return {"status": "damaged", "error": str(error)}
-        return {"status": "done", **_figures(record)}
+        return {"status": "done", FINGERPRINT: record["scan"], **_figures(record)}
     return None
 
 
@@ -90,9 +90,10 @@ def rank_rows(out: Path, results: dict[str, Row]) -> list[Row]:
             state = "failed; figures of the earlier result" if name in rows else "failed"
             rows[name] = {**rows.get(name, {"scan": name}), "status": state, "error": error}
         if name in rows:
-            rows[name] |= {key: entry.get(key) for key in ("verdict", "comment")}
+            rows[name] |= review_of(entry, rows[name].get(FINGERPRINT))
     oddities, badness = compare_with_cohort(rows), {}
     for name, row in rows.items():
+        row.pop(FINGERPRINT, None)
         sentences, oddness = oddities[name]
         lacking = [] if "N" in row else ["It has no usable result."]
         row["flags"] = [*lacking, *row.get("flags", ()), *sentences]
