@@ -35,7 +35,9 @@ def corrected(result, truth):
     """Sixty right marks in the largest error: the voxels that they put right, and wrong."""
     from scipy import ndimage
 
-    parts = ndimage.label(ndimage.binary_opening((result.labels == WM) & (truth == 2)))[0]
+    wrong = (result.labels == WM) & (truth == 2)
+    # The largest thick one, with its thin rim.
+    parts = ndimage.label(ndimage.uniform_filter(wrong * 1.0, 3) > 0.4)[0] * wrong
     largest = np.flatnonzero(parts == np.bincount(parts[parts > 0]).argmax())
     marks = np.zeros(truth.shape, np.uint8)
     marks.flat[np.random.default_rng(0).choice(largest, 60, replace=False)] = 2

@@ -59,6 +59,20 @@ def test_tissues_are_named_by_where_they_lie(contrast, levels):
         nq.segment(scan, contrast="T1")
 
 
+def test_one_patients_t2_gives_the_volumes_of_the_t1(data):
+    t1, t2 = (nq.segment(data / f"scans/ms_patient07/{name}.nii.gz") for name in ("t1", "t2"))
+    assert (t1.contrast, t2.contrast) == ("T1", "T2")
+    for tissue in ("GM", "WM"):
+        assert t2.volumes[tissue].ml == pytest.approx(t1.volumes[tissue].ml, rel=0.1)
+
+
+def test_fractions_bear_out_the_labels(result):
+    fractions = result.fractions[:, INSIDE]
+    np.testing.assert_allclose(fractions.sum(axis=0), 1, atol=1e-4)
+    assert (fractions.argmax(axis=0) + 1 == result.labels[INSIDE]).mean() > 0.96
+    assert 0.7 < result.fractions[1][np.isin(result.structures, (10, 49))].mean() < 0.95
+
+
 def test_a_second_contrast_helps_a_noisy_first():
     noisy = like_scan(nq.samples.add_rician_noise(SCAN.data, 0.12, mask=INSIDE))
     one, two = (nq.segment(scans) for scans in (noisy, [noisy, painted((1, 0.5, 0.33))]))

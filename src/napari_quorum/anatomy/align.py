@@ -3,10 +3,10 @@
 import numpy as np
 
 from napari_quorum.anatomy.affine import REACH, misfit, read, step
-from napari_quorum.anatomy.blas import serial_blas
 from napari_quorum.anatomy.raster import Axis, Raster, every, places
 from napari_quorum.anatomy.survey import spacing_of
 from napari_quorum.core.arrays import Floats
+from napari_quorum.core.blas import serial_blas
 from napari_quorum.core.volume import Volume
 
 _LEVELS = ((5.0, 10.0), (2.5, 6.0), (0.0, 3.0))

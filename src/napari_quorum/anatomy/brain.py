@@ -8,7 +8,6 @@ from pathlib import Path
 import numpy as np
 
 from napari_quorum.anatomy.atlas import FILE, INSIDE, Atlas, Warp
-from napari_quorum.anatomy.blas import serial_blas
 from napari_quorum.anatomy.contrast import CONTRAST, possible_contrasts
 from napari_quorum.anatomy.cranium import Outline, inside_skull
 from napari_quorum.anatomy.likeness import Likeness, mix, tissue_levels
@@ -20,6 +19,7 @@ from napari_quorum.anatomy.registration import warp_coarsely, warp_finely
 from napari_quorum.anatomy.survey import NoBrainError, Survey
 from napari_quorum.anatomy.tissues import PLAIN, fit_tissues
 from napari_quorum.core.arrays import Array, Floats, Integers
+from napari_quorum.core.blas import serial_blas
 from napari_quorum.core.blocks import in_threads
 from napari_quorum.core.progress import Progress
 from napari_quorum.core.volume import Volume

@@ -12,10 +12,10 @@ from typing import NamedTuple
 import numpy as np
 
 from napari_quorum.anatomy.atlas import CLASSES, OUTER, Atlas, Warp, of_tissue, table
-from napari_quorum.anatomy.blas import serial_blas
 from napari_quorum.anatomy.raster import Axis, Raster, blocks_of
 from napari_quorum.anatomy.structures import CSF, GM, WM
 from napari_quorum.core.arrays import Floats, Integers
+from napari_quorum.core.blas import serial_blas
 from napari_quorum.kernels.fields import Field, FieldGrid
 
 WARPS = ("affine", "coarse", "fine")
@@ -66,7 +66,7 @@ def penalties_of(shares: Floats, wet: Floats, levels: Levels) -> Floats:
     # In a nucleus the threshold starts halfway from its own brightness to WM's, and then follows
     # the atlas. The brainstem is WM, and dura, marrow and fat are not.
     deep = np.minimum(nuclei / (grey + 0.02), 1)
-    shift = tint / (2 * nuclei + 1e-4) + 0.9 * _log_odds(nuclei, white, 0.01) + 0.3
+    shift = tint / (2 * nuclei + 1e-4) + 0.55 * _log_odds(nuclei, white, 0.01) + 0.25
     rim = np.minimum(3 * outer + 0.1 * csf, 1) * np.maximum(1 - white / 0.03, 0)
     out[2] = to_white * np.minimum(deep * shift.clip(-0.7, 2.5) + 4 * rim, 4)
     out[1] = 1.5 * to_white * stem / (stem + grey + 0.05) * np.minimum(2 * stem, 1)
@@ -80,11 +80,9 @@ def penalties_of(shares: Floats, wet: Floats, levels: Levels) -> Floats:
     elif middle == 2:
         out[2] += 2 * between * np.maximum(1 - white / 0.7, 0) * wet
 
-    # −2σ² log prior, and a lean to what is thin. The purest CSF lies far beyond that of the sulci,
-    # most of all where it is bright.
+    # −2σ² log prior, and a lean to what is thin.
     variance = 2 * levels.spread**2
-    lean = 0.05 if csf_level < grey_level else 0.22
-    out[3] = variance * _log_odds(grey + white, csf, 0.1) - lean * to_fluid
+    out[3] = variance * _log_odds(grey + white, csf, 0.1) - 0.05 * to_fluid
     out[5] = (1 - deep) * (0.7 * variance * _log_odds(grey, white, 0.005) - 0.02 * to_white)
     return out
 

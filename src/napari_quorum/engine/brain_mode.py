@@ -17,6 +17,9 @@ from napari_quorum.preparation.survey import Survey
 
 _SLACK = {"fitted": (0.15, 0.15, 0.15), "ventricles": (0, 0.15, 0.15), "atlas": (0, 0, 0)}
 """How far a fit may move each tissue's centre, as a share of the way to the next."""
+_BRIGHTEST_SULCI = 2.1
+"""Times the brightest tissue. On a heavily weighted T2, the ventricles' still fluid far outshines
+that of the sulci, which would pass for cortex."""
 
 
 class BrainCalibration(Calibration):
@@ -41,6 +44,7 @@ class BrainCalibration(Calibration):
     def _known(self, prepared: Prepared, estimator: str) -> Model:
         """The atlas's centres in the first channel, and those classes' means in the others."""
         first = self._brain.centres[estimator][:, None] / prepared.preparation.correction.scale[0]
+        first[0] = np.minimum(first[0], _BRIGHTEST_SULCI * first[1:].max())
         if len(self.scan.channels) == 1:
             return Model.at(first)
         values = prepared.sample.values
@@ -58,7 +62,7 @@ class BrainCalibration(Calibration):
         centers = self._known(plain, "ventricles").centers
         gap = np.square(centers[2] - centers[1])
         unit = gap.sum() / max(gap[0], 1e-9) / plain.preparation.correction.scale[0] ** 2
-        weights = unit, unit * (assumptions.prior_weight or 0)
+        weights = unit * (assumptions.deep_weight or 0), unit * (assumptions.prior_weight or 0)
         return Prior(self._penalties(assumptions.warp or "fine"), weights)
 
     def _find_gain(self, gain: str) -> Correction:

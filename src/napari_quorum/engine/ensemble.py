@@ -9,6 +9,7 @@ import numpy as np
 from napari_quorum.anatomy.brain import Brain, find_brain
 from napari_quorum.anatomy.survey import NoBrainError
 from napari_quorum.core.arrays import Array
+from napari_quorum.core.blas import serial_blas
 from napari_quorum.core.progress import Progress
 from napari_quorum.core.volume import Volume
 from napari_quorum.engine import classes
@@ -95,6 +96,7 @@ def _mask(inputs: Inputs, contrast: str | None) -> tuple[Array | None, list[str]
 
 
 @buffer_pool()
+@serial_blas()
 def fit_ensemble(inputs: Inputs, settings: Settings, progress: Progress) -> Fitting:
     """Choose the mode, mask and sample the image, and fit each classifier."""
     channels, grid, c = inputs.channels, inputs.channels[0].grid, settings.c

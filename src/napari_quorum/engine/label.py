@@ -2,11 +2,11 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from operator import itemgetter
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -23,6 +23,7 @@ from napari_quorum.engine import maps
 from napari_quorum.engine.fit import Fit
 from napari_quorum.engine.settings import MEMBERSHIP_RULES
 from napari_quorum.engine.task import BlockTask, Maps, block_shape
+from napari_quorum.kernels.layout import REACH
 from napari_quorum.preparation.prepare import Correction
 from napari_quorum.preparation.scan import Scan
 
@@ -78,17 +79,21 @@ class FittedEnsemble:
 
     def fractions(self, names: Sequence[str]) -> Array:
         """(classes, *axes), by the named members."""
-        return self._by_class(maps.fractions, members := [self.members[n] for n in names], members)
+        members = [self.members[name] for name in names]
+        # Real tissue has a texture of a few mm, which is no mixture.
+        is_fine_brain = members[0].assumptions.warp and min(self.scan.spacing) < 1.4
+        radius = REACH if is_fine_brain else 1
+        return self._by_class(partial(maps.fractions, members, radius), members, radius)
 
     def memberships(self, name: str) -> Array:
         """(classes, *axes)"""
-        return self._by_class(maps.memberships, member := self._member(name), [member])
+        return self._by_class(partial(maps.memberships, member := self._member(name)), [member])
 
     def typicalities(self, name: str) -> Array:
         """(classes, *axes)"""
         if not isinstance((member := self._member(name)).classifier, Possibilistic):
             raise ValueError(f"{name} has no typicalities; only PCM, HPFCM and PFCM do.")
-        return self._by_class(maps.typicalities, member, [member])
+        return self._by_class(partial(maps.typicalities, member), [member])
 
     def gain_field(self) -> Array:
         """1 outside the mask; several channels come first."""
@@ -105,9 +110,9 @@ class FittedEnsemble:
         zero = self.correction.zero.astype(np.float32).reshape(-1, *[1] * (image.ndim - 1))
         return (image - zero) / gain + zero
 
-    def _by_class(self, make: Callable[..., Any], of: Any, members: Sequence[Fit]) -> Array:
+    def _by_class(self, make: Maps, members: Sequence[Fit], depth: int | None = None) -> Array:
         kind = len(members[0].model.centers), np.float32
-        return self._map(partial(make, of), [kind], members)[0]
+        return self._map(make, [kind], members, depth=depth)[0]
 
     def _member(self, name: str) -> Fit:
         if name not in self.members:
@@ -137,14 +142,17 @@ class FittedEnsemble:
         more: Mapping[str, Sequence[Array]] = {},
         window: Box | None = None,
         progress: Progress | None = None,
+        depth: int | None = None,
     ) -> list[Array]:
-        """For each of ``kinds``, that many rows of its type as one array, (rows, *axes)."""
+        """For each of ``kinds``, that many rows of its type as one array, (rows, *axes).
+
+        ``depth`` is how far ``make`` looks from a voxel, if not as far as the classifiers.
+        """
         storage = self._storage
         scan, place = self.scan.adding(more).turned(storage), storage.order.index
         frame = Reorientation(*(tuple(map(place, axes)) for axes in self.frame))
-        reach = max(maps.depth_of(members), 1) + max(
-            (m.preparation.halo for m in members), default=0
-        )
+        reach = depth or max(maps.depth_of(members), 1)
+        reach += max((member.preparation.halo for member in members), default=0)
         halo, whole = [reach * used for used in scan.axes], scan.shape
         task = BlockTask(make, scan.blank(), whole, frame, reach, (0, 0, 0), False)
         is_in_memory = not any(map(is_lazy, scan.arrays))

@@ -66,16 +66,17 @@ def votes(
         yield raw.vote(total)
 
 
-def fractions(members: Sequence[Fit], raw: PackedBlock) -> Iterator[Floats]:
-    """The mean of the members' shares of each class in a voxel."""
-    kernels, groups, c = raw.kernels, raw.groups(1), len(members[0].model.centers)
+def fractions(members: Sequence[Fit], radius: int, raw: PackedBlock) -> Iterator[Floats]:
+    """The mean of the members' shares of each class in a voxel, cleaned within ``radius``."""
+    kernels, groups, c = raw.kernels, raw.groups(radius), len(members[0].model.centers)
     total = raw.buffer("fractions", c, cleared=True)
     kernels.clear(groups, total)
     for classifier, _, preparation, model, _ in members:
-        voxels = preparation.apply(raw, 1)
-        d = voxels.distances(Features(classifier.unbiased(voxels, model, 1)), model, depth=1)
-        kernels.add_fractions(groups, raw.inside, d, model.gaps, 1 / len(members), total)
-    kernels.purify(raw.groups(), raw.inside, raw.neighbours(1), total, out := raw.room(c))
+        voxels = preparation.apply(raw, radius)
+        seen = Features(classifier.unbiased(voxels, model, radius))
+        d, penalty = voxels.distances(seen, model, depth=radius), raw.optional(voxels.penalty)
+        kernels.add_fractions(groups, raw.inside, d, penalty, model.gaps, 1 / len(members), total)
+    kernels.purify(raw.groups(), raw.inside, raw.neighbours(radius), total, out := raw.room(c))
     yield from _paint(out, raw)
 
 

@@ -117,6 +117,9 @@ class Assumptions:
     prior_weight: float | None = parameter(
         None, "The say of the atlas in the cortex, or of a given prior.", kind=float, low=0, high=4
     )
+    deep_weight: float | None = parameter(
+        None, "Its say in the nuclei and the brainstem.", kind=float, low=0, high=4
+    )
     centers: str | None = parameter(
         None,
         "Whence a brain's centres come: the member's own fit, the same with CSF from the "
@@ -142,7 +145,9 @@ class Assumptions:
         parts = [
             self.gain and {"none": "no gain"}.get(self.gain, f"a {self.gain} gain"),
             self.smoothing is not None and ("a filter" if self.smoothing else "no filter"),
-            self.warp and f"the {self.warp} atlas at weight {self.prior_weight or 0:g}",
+            self.warp
+            and f"the {self.warp} atlas at weight {self.prior_weight or 0:g} in the cortex and "
+            f"{self.deep_weight or 0:g} in the nuclei",
             self.centers and _CENTERS[self.centers],
             self.boundary and f"{higher} from {self.boundary:.0%} of a voxel",
             self.first_boundary and f"{second} from {self.first_boundary:.0%}",
@@ -159,17 +164,17 @@ def _assume(*values: Any) -> Assumptions:
 
 
 BRAIN_MEMBERS = {
-    "mfcm": _assume("smooth", 1, "fine", 0.6, "fitted", 0.58, 0.45),
-    "bcfcm": _assume("smooth", 1, "fine", 0.15, "ventricles", 0.46, 0.55),
-    "bcfcm_wa": _assume("fine", 1, "fine", 0.15, "atlas", 0.58, 0.55),
-    "sfcm": _assume("smooth", 1, "coarse", 0.6, "fitted", 0.39, 0.55),
-    "skfcm": _assume("fine", 0, "fine", 1, "ventricles", 0.39, 0.45),
-    "fcm_s1": _assume("smooth", 1, "fine", 0.15, "ventricles", 0.39, 0.5),
-    "clic": _assume("smooth", 1, "fine", 0.15, "ventricles", 0.58, 0.5),
-    "frbs": _assume("fine", 1, "coarse", 0.3, "atlas", 0.54, 0.55),
+    "mfcm": _assume("smooth", 1, "fine", 0.6, 2, "ventricles", 0.56, 0.6),
+    "bcfcm": _assume("smooth", 1, "fine", 0.15, 0.3, "fitted", 0.52, 0.48),
+    "bcfcm_wa": _assume("fine", 1, "fine", 0.15, 1, "ventricles", 0.44, 0.42),
+    "sfcm": _assume("smooth", 1, "coarse", 0.6, 0.3, "ventricles", 0.48, 0.51),
+    "skfcm": _assume("fine", 0, "fine", 0.15, 2, "ventricles", 0.6, 0.42),
+    "fcm_s1": _assume("smooth", 1, "fine", 0.15, 1, "ventricles", 0.41, 0.42),
+    "clic": _assume("smooth", 1, "fine", 0.6, 2, "ventricles", 0.6, 0.48),
+    "frbs": _assume("fine", 1, "coarse", 0.3, 0.5, "ventricles", 0.44, 0.42),
 }
 """What each default member assumes in brain mode, so that they differ for a reason."""
-BRAIN_DEFAULTS = _assume("smooth", 1, "fine", 0.3, "ventricles", 0.5, 0.5)
+BRAIN_DEFAULTS = _assume("smooth", 1, "fine", 0.3, 1, "ventricles", 0.5, 0.5)
 """The same for any other classifier."""
 
 

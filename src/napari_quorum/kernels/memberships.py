@@ -346,11 +346,18 @@ def vote(groups: Integers, inside: Floats, u: Floats, labels: Labels, total: Flo
 
 @kernel
 def add_fractions(
-    groups: Integers, inside: Floats, d: Floats, gaps: Floats, share: float, total: Floats
+    groups: Integers,
+    inside: Floats,
+    d: Floats,
+    penalty: Floats,
+    gaps: Floats,
+    share: float,
+    total: Floats,
 ) -> None:
-    """Add ``share`` of f_i = min_j (½ + (D_j − D_i) / 2 gap_ij), in 0..1 and normalised.
+    """Add ``share`` of f_i = min_j (½ + (D_j − D_i) / 2 (gap_ij + |p_j − p_i|)), normalised.
 
-    With the centres' squared gaps, that is how far a voxel lies along the way from j to i.
+    With the centres' squared gaps, that is how far a voxel lies along the way from j to i. The
+    optional penalties p, which D includes, move the halfway point but alone make no voxel pure.
     """
     f = np.empty((len(d), WIDTH), np.float32)
     for k in groups:
@@ -359,8 +366,11 @@ def add_fractions(
             least = spread(1)
             for j in range(len(d)):
                 if j != i:
-                    lead = (load(d, j, k) - load(d, i, k)) * (0.5 / max(gaps[i, j], _NEAR))
-                    least = minimum(least, 0.5 + lead)
+                    way = spread(max(gaps[i, j], _NEAR))
+                    if len(penalty):
+                        a, b = load(penalty, i, k), load(penalty, j, k)
+                        way += maximum(a - b, b - a)
+                    least = minimum(least, 0.5 + 0.5 * (load(d, j, k) - load(d, i, k)) / way)
             store(f, i, 0, maximum(least, 0))
             norm += maximum(least, 0)
         weight = share * load(inside, 0, k) / norm
