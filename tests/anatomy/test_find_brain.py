@@ -73,6 +73,12 @@ def test_tissues_are_named_by_where_they_lie(truth, contrast, skull):
     assert brain.outliers.sum() < 1e-4 * brain.mask.sum()
 
 
+@pytest.mark.parametrize("noise", [0.1, 0.18])
+def test_a_wide_field_of_noisy_air_hides_no_head(image, clean, noise):
+    brain = find_brain(upright(samples.add_rician_noise(np.pad(image, 20), noise)))
+    assert dice(brain.mask, np.pad(clean.mask, 20)) > 0.96
+
+
 def test_structures_lie_where_they_do_in_mni_space(clean, image, stripped):
     labels = classify(clean, image)
     structures = clean.structures(labels)

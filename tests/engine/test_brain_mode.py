@@ -48,6 +48,12 @@ def test_the_mode(image, options, contrast):
     np.testing.assert_array_equal(again.labels, result.labels)
 
 
+def test_a_run_says_why_it_left_brain_mode_by_itself():
+    phantom = nq.samples.phantom_3d().image
+    assert "not brain mode, as the atlas" in nq.segment(phantom, members="fcm").notes[0]
+    assert not nq.segment(phantom, members="fcm", contrast=None).notes
+
+
 @pytest.mark.parametrize(
     ("contrast", "levels"), [("T2", (1, 0.5, 0.33)), ("FLAIR", (0.15, 1, 0.75))]
 )

@@ -22,10 +22,16 @@ def brain_mask(
 ) -> Array:
     """The brain and its CSF, as a bool array in the scan's axes, which is lazy if the scan is.
 
-    ``scan`` is a path, a Volume or an array; an array without ``spacing`` is taken to have 1 mm
-    voxels. A scan that is already stripped keeps all its voxels but the background. A slice or a
-    slab is taken for T1 unless ``contrast`` says otherwise. Where there is no plausible brain, this
-    raises ValueError.
+    A stripped scan keeps all but its background. With no plausible brain this raises ValueError.
+
+    Parameters
+    ----------
+    scan
+        A path, a Volume or an array.
+    spacing
+        Voxel size in mm, for an image that does not state its own; 1 mm by default.
+    contrast
+        "T1", "T2", "PD" or "FLAIR". A slice or a slab is taken for T1 unless this says otherwise.
     """
     volume = as_channels(scan, spacing)[0]
     with suppress(NoBrainError):

@@ -209,6 +209,8 @@ def _scale(values: Floats, fill: float) -> tuple[float, float, float]:
     # A gain multiplies what lies above the level of no signal, which z-scoring has moved.
     near = (level for level in (0, fill) if -0.1 < (low - level) / span < 2)
     zero = min(near, key=lambda level: abs(low - level), default=low)
-    bright = values[np.searchsorted(values, zero + 0.15 * (high - zero)) :]
+    # The noise of air, whose magnitude is Rayleigh's, ends at some five times its lowest tenth.
+    air = np.clip(5.5 * (values[len(values) // 10] - zero) / (high - zero), 0.15, 0.45)
+    bright = values[np.searchsorted(values, np.float32(zero + air * (high - zero))) :]
     usual, top = (float(bright[int(share * len(bright))]) - zero for share in (0.5, 0.95))
     return zero, top, usual / top

@@ -24,8 +24,7 @@ from napari_quorum.ensemble.alignment import number_values, overlap_table, place
 from napari_quorum.ensemble.fuse import count_patterns
 from napari_quorum.ensemble.label_values import find_values, recode
 from napari_quorum.ensemble.patterns import Patterns
-from napari_quorum.io.inputs import as_channels, as_mask, as_volume, on_grid
-from napari_quorum.io.names import absolute
+from napari_quorum.io.inputs import as_channels, as_mask, as_volume, file_of, on_grid
 from napari_quorum.results.run import Member
 
 LabelMaps = Iterable[Any] | Mapping[str, Any]
@@ -153,9 +152,8 @@ def vote_with(
 
 
 def files_among(sources: Iterable[Any]) -> tuple[Path, ...]:
-    """The files of those that are paths, or Volumes from files."""
-    paths = [source.path if isinstance(source, Volume) else source for source in sources]
-    return tuple(dict.fromkeys(absolute(p) for p in paths if isinstance(p, str | os.PathLike)))
+    """The files that they were read from."""
+    return tuple(dict.fromkeys(filter(None, map(file_of, sources))))
 
 
 @dataclasses.dataclass(frozen=True)

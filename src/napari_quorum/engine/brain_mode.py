@@ -38,7 +38,7 @@ class BrainCalibration(Calibration):
         """The atlas's centres, on a leash: one that the mask has little of would wander off."""
         known = self._known(prepared, "atlas" if assumptions.centers == "atlas" else "ventricles")
         nearest = np.sqrt(np.sort(known.gaps, axis=1)[:, 1])
-        slack = (_SLACK[assumptions.centers or "ventricles"] * nearest)[:, None]
+        slack = np.multiply(_SLACK[assumptions.centers or "ventricles"], nearest)[:, None]
         return replace(known, limits=np.stack([known.centers - slack, known.centers + slack]))
 
     def _known(self, prepared: Prepared, estimator: str) -> Model:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from napari_quorum.anatomy.brain import Brain, find_brain
-from napari_quorum.anatomy.survey import NoBrainError
+from napari_quorum.anatomy.survey import NoBrainError, is_thin
 from napari_quorum.core.arrays import Array
 from napari_quorum.core.blas import serial_blas
 from napari_quorum.core.progress import Progress
@@ -52,8 +52,7 @@ class Fitting(NamedTuple):
     outliers: Array | None
 
 
-def look_for_brain(inputs: Inputs, settings: Settings, progress: Progress) -> Brain | str:
-    """The anatomy for brain mode, or else why the run is plain clustering, as a clause."""
+def _why_not_look(inputs: Inputs, settings: Settings) -> str | None:
     scan, contrast = inputs.channels[0], settings.contrast
     if contrast is None:
         return "no contrast was chosen"
@@ -66,6 +65,19 @@ def look_for_brain(inputs: Inputs, settings: Settings, progress: Progress) -> Br
             return "the options ask for it"
         if inputs.is_bare or scan.spacing is None:
             return "the image is a bare array, or has no voxel size"
+    return None
+
+
+def _may_be_head(inputs: Inputs, settings: Settings) -> bool:
+    """Whether a user could have expected brain mode."""
+    return not _why_not_look(inputs, settings) and not is_thin(inputs.channels[0])
+
+
+def look_for_brain(inputs: Inputs, settings: Settings, progress: Progress) -> Brain | str:
+    """The anatomy for brain mode, or else why the run is plain clustering, as a clause."""
+    if cause := _why_not_look(inputs, settings):
+        return cause
+    scan = inputs.channels[0]
     mask, lesions = (
         None if each is None else scan.grid.to_canonical(each)
         for each in (inputs.mask, inputs.lesions)
@@ -73,7 +85,7 @@ def look_for_brain(inputs: Inputs, settings: Settings, progress: Progress) -> Br
     try:
         return find_brain(
             scan,
-            contrast,
+            str(settings.contrast),
             mask=mask,
             lesions=lesions,
             progress=lambda stage, share: progress(stage, 0.2 * share),
@@ -109,6 +121,8 @@ def fit_ensemble(inputs: Inputs, settings: Settings, progress: Progress) -> Fitt
         (mask, notes), outliers = _mask(inputs, stated), inputs.lesions
         if stated:
             notes.append(f"The atlas was not used, as {verdict}; classes go by brightness.")
+        elif _may_be_head(inputs, settings):
+            notes.append(f"This is plain clustering and not brain mode, as {verdict}.")
     progress("Sampling", 0.2)
     scan = Scan.of(channels, mask).adding(_with_penalty(inputs.covariates, c))
     if outliers is not None:

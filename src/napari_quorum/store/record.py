@@ -163,7 +163,7 @@ def open_record(path: AnyPath) -> Iterator[dict[str, Any]]:
 
 
 def load_settings(path: AnyPath) -> Settings:
-    """The settings of a saved run, to apply to other scans."""
+    """The settings of the run that is saved at ``path``, to apply to other scans."""
     with open_record(path) as record:
         return Settings.from_dict(record["settings"])
 
