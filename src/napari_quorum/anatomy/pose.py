@@ -26,6 +26,8 @@ _TIED[:, _BONE] = 0.7 * _TIED[:, _AIR] + 0.3 * _TIED[:, _FLESH]
 _GOOD_FIT, _SURE_FIT = 0.55, 0.7
 """The search ends with a good fit near the stated pose, or with a sure one anywhere."""
 _HOPELESS = 0.08
+_LARGE = 1.16
+"""Few heads are this much longer than the atlas, so the usual size gets a try of its own."""
 
 _CAP = 120
 """The top of a head, down to this many mm, is free of face and neck."""
@@ -200,6 +202,8 @@ def _refine(atlas: Atlas, image: Raster, affine: Floats, tick: Callable[[], obje
         other = poses[0].affine * (zoom, zoom, zoom, 1)
         if _judge(image, probes, other).fit > (0.9 if fit > _SURE_FIT else 0.8) * fit:
             poses.append(_descend(image, probes, other, tick))
+    if (scale := poses[0].scale) > _LARGE:
+        poses.append(_descend(image, probes, poses[0].affine / (scale, scale, scale, 1), tick))
     return max(poses, key=lambda pose: pose.fit)
 
 
