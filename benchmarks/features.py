@@ -25,6 +25,7 @@ from napari_quorum.charts.sheet import save_sheet
 from napari_quorum.classifiers import CLASSIFIERS, DEFAULT_MEMBERS
 from napari_quorum.engine.settings import MEMBERSHIP_RULES, VOTE_RULES
 from napari_quorum.io.write import write_image
+from napari_quorum.viewer.scene.layers import add_editable
 from napari_quorum.viewer.scene.placement import Placement
 
 SOFTER = [CLASSIFIERS[name](m=1.7) for name in DEFAULT_MEMBERS]
@@ -97,10 +98,10 @@ class Case:
     def run_widget(self, **options):
         run = self.window.run
         run.form.fill(nq.Settings(**options))
-        before = run.buffer_pool.current and run.buffer_pool.current.full
+        before = run.workspace.current and run.workspace.current.full
 
         def is_shown():
-            return run.buffer_pool.current and run.buffer_pool.current.full is not before
+            return run.workspace.current and run.workspace.current.full is not before
 
         return self.click(run.run_button.native.click, is_shown)
 
@@ -117,7 +118,7 @@ class Case:
             return window.viewer.open(self.files[name], plugin=PLUGIN)[0]
 
         place = Placement.of_layer(window.scan)
-        inputs.strokes.value = window.run.buffer_pool.add_editable(self.others["strokes"], place)
+        inputs.strokes.value = add_editable(window.viewer, self.others["strokes"], place)
         guided = self.segment(strokes=self.others["strokes"])
         yield "Strokes", guided, self.run_widget(), self.command("--strokes", self.files["strokes"])
         inputs.strokes.value = None
@@ -133,7 +134,7 @@ class Case:
         inputs.several.value = False
 
         self.run_widget()
-        view, truth = window.run.buffer_pool.current, self.others["truth"]
+        view, truth = window.run.workspace.current, self.others["truth"]
         score = partial(view.evaluate, open_layer("truth"))
         words = "--truth", self.files["truth"]
         scores = self.python(lambda: dict(result.evaluate(truth)))

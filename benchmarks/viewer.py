@@ -1,18 +1,27 @@
-"""What a user waits for in napari, from a click on a real control to the redrawn canvas.
+"""What a user waits for in napari on a 1 mm head, from a real control to the redrawn canvas.
 
+A stall is the longest that the window did not answer, until all that the action started had ended.
 Needs a display; without one, run it under ``xvfb-run -a -s "-screen 0 1600x1000x24"``.
 """
 
 import itertools
 import statistics
+import sys
+import tempfile
 import time
+from functools import partial
+from pathlib import Path
 
 import napari
+import nibabel as nib
 import numpy as np
-from common import BRAINWEB, cmeans, kmeans, print_table, seconds
-from qtpy.QtCore import Qt
-from qtpy.QtWidgets import QApplication, QOpenGLWidget
+from common import BRAINWEB_HEAD, kmeans, print_table, seconds
+from qtpy.QtCore import QPoint, Qt, QTimer
+from qtpy.QtOpenGLWidgets import QOpenGLWidget
+from qtpy.QtTest import QTest
+from qtpy.QtWidgets import QApplication
 
+from napari_quorum import cli
 from napari_quorum.viewer.widgets.background import Background
 
 PLUGIN = "napari-quorum"
@@ -21,42 +30,54 @@ PLUGIN = "napari-quorum"
 class Window:
     """A viewer that reports how long an action takes, and how long it stops responding."""
 
-    def __init__(self, scan=BRAINWEB):
+    def __init__(self, scan=BRAINWEB_HEAD):
         self.viewer = napari.Viewer()
         self.viewer.window.resize(1366, 768)
         [self.scan] = self.viewer.open(scan, plugin=PLUGIN)
         dock, self.run = self.viewer.window.add_plugin_dock_widget(PLUGIN, "Run")
-        self.main, self.frames = dock.window(), 0
-        for canvas in self.main.findChildren(QOpenGLWidget):
-            canvas.frameSwapped.connect(self._count_frame)
-        self.until(lambda: not self.run.compiling.busy)
+        self.main, self.frames, self.beats = dock.window(), 0, []
+        self.canvas = self.main.findChild(QOpenGLWidget)
+        self.canvas.frameSwapped.connect(self._count_frame)
+        self._heart = QTimer(self.main)  # it beats whenever a key would get through
+        self._heart.timeout.connect(self._beat)
+        self._heart.start(1)
+        self.rest()
 
     def _count_frame(self):
         self.frames += 1
 
+    def _beat(self):
+        self.beats.append((time.perf_counter(), time.thread_time()))
+
     def until(self, condition):
-        """Process events until ``condition`` holds; return the longest that one round took."""
-        longest, deadline = 0, time.perf_counter() + 60
+        """Process events until ``condition`` holds."""
+        deadline = time.perf_counter() + 300
         while not condition():
-            if (start := time.perf_counter()) > deadline:
-                raise TimeoutError(self.run.background.message.text())
+            if time.perf_counter() > deadline:
+                raise TimeoutError(
+                    [each.message.text() for each in self.main.findChildren(Background)]
+                )
             QApplication.processEvents()
-            longest = max(longest, time.perf_counter() - start)
             time.sleep(0.0005)
-        return longest
 
     def rest(self):
-        """Let the remaining layers and the charts finish."""
-        self.until(lambda: not any(each.busy for each in self.main.findChildren(Background)))
+        """Wait until nothing has been at work for half a second."""
         end = time.perf_counter() + 0.5
-        self.until(lambda: time.perf_counter() > end)
+
+        def is_idle():
+            nonlocal end
+            time.sleep(0.002)
+            if any(each.busy for each in self.main.findChildren(Background)):
+                end = time.perf_counter() + 0.5
+            return time.perf_counter() > end
+
+        self.until(is_idle)
 
     def time(self, action, is_done=lambda: True):
-        """Seconds until the canvas has been redrawn with the outcome, and the longest stall."""
-        QApplication.processEvents()
-        start = time.perf_counter()
+        """Seconds until the outcome is drawn; the longest stall; and its CPU time in this thread."""
+        self.beats = []
+        self._beat()
         action()
-        stall = time.perf_counter() - start
         frames = self.frames
 
         def is_drawn():
@@ -65,81 +86,126 @@ class Window:
                 frames = self.frames
             return self.frames > frames
 
-        stall = max(stall, self.until(is_drawn))
-        return time.perf_counter() - start, stall
+        self.until(is_drawn)
+        took = time.perf_counter() - self.beats[0][0]
+        self.rest()
+        return took, *np.diff(self.beats, axis=0).max(axis=0)
+
+    def median(self, action, is_done=lambda: True, before=lambda: None, repeats=5):
+        """`time`, once all has been done before."""
+        times = []
+        for _ in range(repeats):
+            before()
+            self.rest()
+            times.append(self.time(action, is_done))
+        return [statistics.median(column) for column in zip(*times, strict=True)]
+
+    def key(self, key):
+        return partial(QTest.keyClick, self.main, key)
 
 
-def median(window, action, is_done=lambda: True, before=lambda: None, repeats=7):
-    """`Window.time`, with a first go to warm up."""
-    times = []
-    for _ in range(1 + repeats):
-        window.rest()
-        before()
-        times.append(window.time(action, is_done))
-    return [statistics.median(column) for column in zip(*times[1:], strict=True)]
+def one_scan(window):
+    """Each action, the first time and from then on."""
+    workspace, dims, before = window.run.workspace, window.viewer.dims, {}
 
-
-def main():
-    window = Window()
-    run, workspace = window.run, window.run.workspace
-    press_run, rows, shown = run.run_button.native.click, [], {}
-
-    def close():
-        for view in list(workspace.views):
-            view.close()
+    def is_shown(key):
+        layer = workspace.current and workspace.current.layers.get(key)
+        return bool(layer and layer.visible)
 
     def remember():
-        shown["result"] = workspace.current.result
+        before["result"] = workspace.current.result
 
     def has_changed():
-        return workspace.current.result is not shown["result"]
+        return workspace.current.result is not before["result"]
 
-    def is_complete():
-        return workspace.current and not workspace.current.layers.missing()
+    def both(name, action, is_done=lambda: True, prepare=lambda: None):
+        prepare()
+        window.rest()
+        return name, window.time(action, is_done), window.median(action, is_done, prepare)
 
-    first = median(window, press_run, lambda: workspace.current, close, 3)
-    rows.append(("Run, to the map on screen", *first, "scikit-fuzzy", 0.2))
-    whole = median(window, press_run, is_complete, close, 3)
-    rows.append(("Run, to all layers and the dock", *whole, "scikit-fuzzy", ""))
-    again = median(window, press_run, has_changed, remember, 3)
-    rows.append(("Run again, into the same layers", *again, "scikit-fuzzy", ""))
+    press_run = window.run.run_button.native.click
+    first = window.time(press_run, partial(is_shown, "doubt"))
+    yield "Run", first, window.median(press_run, has_changed, remember, 3)
+    view, dock = workspace.current, workspace.open_dock()
+    yield both("Change the slice", lambda: dims.set_current_step(0, dims.current_step[0] + 1))
+    yield both("A step of the tour", window.key("n"), partial(is_shown, "place"))
+    yield both(
+        "Take a member's answer",
+        window.key("t"),
+        has_changed,
+        lambda: (view.next_place(), remember()),
+    )
+    yield both("Undo", window.key("u"), has_changed, remember)
 
-    dock = window.viewer.window.dock_widgets[f"Metrics ({PLUGIN})"]
+    dock.places.brush.classes[2].click()
+    spots = (window.canvas.rect().center() + QPoint(25 * i, 15) for i in itertools.count(-3))
+
+    def stroke():
+        QTest.mouseClick(window.canvas, Qt.MouseButton.LeftButton, pos=next(spots))
+
+    yield both("A stroke of the brush", stroke, has_changed, remember)
+    view.set_brush(None)
+    view.end_tour()
     thetas = itertools.cycle([0.3, 0.6, 0.45])
-
-    def move_slider():
-        dock.controls.threshold.value = next(thetas)
+    yield both("Change θ", lambda: setattr(dock.controls.threshold, "value", next(thetas)))
+    yield both("Step to the next member", window.key("."), partial(is_shown, "member"))
+    view.show("overview")
+    for name, button in {"grid": dock.controls.grid, "3-D": dock.controls.volume}.items():
+        click = button.native.click
+        yield both(f"Show the {name} view", click, partial(is_shown, name), view.show_slices)
+        yield both("and leave it", click, partial(is_shown, "doubt"), partial(view.show, name))
+    dock.tabs.setCurrentWidget(dock.members)
 
     def toggle():
         tick = dock.members.members.cells.item(0, 0)
         is_in = tick.checkState() == Qt.CheckState.Checked
         tick.setCheckState(Qt.CheckState.Unchecked if is_in else Qt.CheckState.Checked)
 
-    rows.append(("Change θ", *median(window, move_slider), "KMeans", 0.25))
-    dock.tabs.setCurrentWidget(dock.members)
-    # With one member out for good, no toggle returns to the run's own maps, which are kept.
-    workspace.current.set_members(list(workspace.current.full.members)[:-1])
-    rows.append(("Toggle a member", *median(window, toggle, has_changed, remember), "KMeans", 1))
-    settled = median(window, toggle, lambda: not dock.members.background.busy)
-    rows.append(("The same, with the uncertainty map", *settled, "KMeans", ""))
-    step = median(window, dock.controls.next.native.click, repeats=len(shown["result"].members))
-    rows.append(("Step to the next member", *step, "KMeans", 0.25))
+    yield both("Toggle a member", toggle, has_changed, remember)
+    dock.tabs.setCurrentWidget(dock.places)
 
-    voxels = np.asarray(window.scan.data[window.scan.data > 0])
-    peers = {
-        "KMeans": seconds(lambda: kmeans(voxels)),
-        "scikit-fuzzy": seconds(lambda: cmeans(voxels), repeats=1, warm=False),
-    }
-    print_table(["Peer", "Seconds"], [(name, f"{took:.2f}") for name, took in peers.items()])
+
+def study(window, scan, folder):
+    """Copies of the scan with unlike shapes, as every layer must then be moved."""
+    image = nib.load(scan)
+    for i in range(5):
+        nib.save(image.slicer[i:, i:], folder / f"{i}.nii")
+    cli.main(["segment", *map(str, folder.glob("*.nii")), "-o", str(folder / "out"), "--quiet"])
+    window.viewer.layers.clear()
+    window.run.opener.open([folder / "out"])
+    window.rest()
+    review, before = window.run.workspace.review, {}
+
+    def remember():
+        before["name"] = review.name
+
+    step = window.key(Qt.Key.Key_PageDown), lambda: review.name != before["name"]
+    remember()
+    return "The next subject of a study", window.time(*step), window.median(*step, remember, 3)
+
+
+def main(scan=BRAINWEB_HEAD):
+    window = Window(scan)
+    rows = list(one_scan(window))
+    result = window.run.workspace.current.full
+    voxels = result.source.data[result.labels > 0]
+    with tempfile.TemporaryDirectory() as folder:
+        rows.append(study(window, scan, Path(folder)))
+        window.viewer.close()
+    peer = seconds(lambda: kmeans(voxels), 3)
+    print(f"One KMeans on the brain's voxels: {1e3 * peer:.0f} ms\n")
     print_table(
-        ["Action", "ms", "Longest stall, ms", "Peer", "Share of the peer's time", "At most"],
+        ["Action", "ms, first / later", "Longest stall", "Its CPU time", "Share of one KMeans"],
         [
-            (name, round(1e3 * took), round(1e3 * stall), peer, f"{took / peers[peer]:.2f}", target)
-            for name, took, stall, peer, target in rows
+            (
+                name,
+                *(f"{1e3 * a:.0f} / {1e3 * b:.0f}" for a, b in zip(first, later, strict=True)),
+                f"{later[0] / peer:.2f}",
+            )
+            for name, first, later in rows
         ],
     )
-    window.viewer.close()
 
 
 if __name__ == "__main__":
-    main()
+    main(*sys.argv[1:])
