@@ -12,7 +12,7 @@ from napari_quorum.cohort.review import Study, Subject, Verdict
 from napari_quorum.core.arrays import Array
 from napari_quorum.core.volume import Volume
 from napari_quorum.viewer.scene.placement import Placement
-from napari_quorum.viewer.scene.scans import scan_layer, set_data
+from napari_quorum.viewer.scene.scans import moving, scan_layer, set_data
 from napari_quorum.viewer.state.steps import Steps, is_played, play
 from napari_quorum.viewer.workspace import Workspace
 
@@ -188,11 +188,10 @@ def _refill(layer: Layer, scan: Volume) -> bool:
         or layer.ndim != data.ndim
     ):
         return False
-    layer.visible = False  # or it is sliced anew at each step
-    set_data(layer, data)
+    with moving(layer):
+        set_data(layer, data)
+        Placement.of_grid(scan.grid).apply(layer)
     layer.metadata, layer.name = state["metadata"], state["name"]
-    Placement.of_grid(scan.grid).apply(layer)
-    layer.reset_contrast_limits_range()
-    layer.contrast_limits = state["contrast_limits"] or layer.contrast_limits_range
-    layer.visible = True
+    limits = state["contrast_limits"] or (0, 1)
+    layer.contrast_limits_range, layer.contrast_limits = limits, limits
     return True

@@ -20,7 +20,7 @@ from napari_quorum.results.maps import ERASE
 from napari_quorum.viewer.scene.canvas import Canvas
 from napari_quorum.viewer.scene.layers import ResultLayers
 from napari_quorum.viewer.scene.placement import PLANES, Placement
-from napari_quorum.viewer.scene.scans import channels_of, take_volume
+from napari_quorum.viewer.scene.scans import channels_of, moving, take_volume
 from napari_quorum.viewer.state.fixing import FixingState
 from napari_quorum.viewer.state.probe import Probe, probe_voxel
 from napari_quorum.viewer.state.steps import Steps, finish, play
@@ -94,8 +94,9 @@ class ResultView(FixingState):
     def set_scan(self, result: Result, placement: Placement) -> None:
         """Show the run of another scan in these layers, as in a study."""
         self.truth, self.region, self.pinned, self.figure_slices = None, None, {}, []
-        self.layers.move(placement)
-        self.set_run(result)
+        with moving(*self.layers.values()):
+            self.layers.move(placement)
+            self.set_run(result)
         self.canvas.name_layers()
         self.canvas.frame_result(self.layers, centered=True)
 

@@ -17,7 +17,8 @@ from napari_quorum.viewer.dock.section import Section
 from napari_quorum.viewer.widgets.layout import listen, one_shot
 
 _REDRAW_MS = 150
-"""A chart takes longer to draw than the canvas, so it waits for a slider to pause."""
+"""A chart takes longer to draw than the canvas, so it waits for a slider to pause.
+Those of one page take turns."""
 
 
 class _Canvas(FigureCanvasQTAgg):
@@ -28,13 +29,13 @@ class _Canvas(FigureCanvasQTAgg):
 class Chart(Section):
     """Shows what a function draws on a figure."""
 
-    def __init__(self, title: str, viewer: ViewerModel, height: int) -> None:
+    def __init__(self, title: str, viewer: ViewerModel, height: int, turn: int = 0) -> None:
         self.figure = Figure(layout="constrained")
         self.canvas: Any = _Canvas(self.figure)  # type: ignore[no-untyped-call]
         self._viewer = viewer
         super().__init__(title, self.canvas, {"PNG/SVG": self._ask_to_export})
         self._draw: Callable[[Figure], Any] | None = None
-        self._timer = one_shot(self, _REDRAW_MS, self.redraw)
+        self._timer = one_shot(self, _REDRAW_MS * (1 + 2 * turn), self.redraw)
         self.canvas.setFixedHeight(height)
         self.figure.set_facecolor(self._style()["figure.facecolor"])
         listen(self, viewer.events.theme, self.redraw)

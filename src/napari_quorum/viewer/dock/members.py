@@ -47,8 +47,8 @@ class MembersPage(Page):
         self.rule = ComboBox(choices=VOTE_RULES + MEMBERSHIP_RULES, name="rule")
         self.members, self.flags = Table("Members: untick to leave out", wide=True), Flags()
         self.regions = Chart("Disagreement", workspace.viewer, 62)
-        self.histogram = Chart("Histogram of D", workspace.viewer, 140)
-        self.matrix = Chart("Who agrees with whom", workspace.viewer, 270)
+        self.histogram = Chart("Histogram of D", workspace.viewer, 140, turn=2)
+        self.matrix = Chart("Who agrees with whom", workspace.viewer, 270, turn=1)
         self.effects, self.leaving_out = Table("Effect of leaving one out"), Background()
         self._drawn: tuple[Any, ...] = ()
         self.arrange(

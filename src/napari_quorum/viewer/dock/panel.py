@@ -4,12 +4,14 @@ from collections.abc import Callable
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TypeVar
+from weakref import ref
 
 from napari.components import ViewerModel
 from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QFileDialog, QMessageBox, QTabWidget, QVBoxLayout, QWidget
 from superqt import QElidingLabel
 
+from napari_quorum.api.result import Result
 from napari_quorum.charts.figure import FORMATS
 from napari_quorum.core.arrays import is_lazy
 from napari_quorum.io.names import safe_names
@@ -25,9 +27,11 @@ from napari_quorum.viewer.dock.readout import Readout
 from napari_quorum.viewer.dock.region import RegionPage
 from napari_quorum.viewer.dock.summary import SummaryPage
 from napari_quorum.viewer.dock.truth import TruthPage
+from napari_quorum.viewer.scene.captions import brief
 from napari_quorum.viewer.state.steps import Steps
 from napari_quorum.viewer.view import ResultView
 from napari_quorum.viewer.widgets.background import Background, Saving, plain_label
+from napari_quorum.viewer.widgets.forms import tooltip
 from napari_quorum.viewer.widgets.layout import button, column, listen, one_shot, row
 from napari_quorum.viewer.workspace import Workspace
 
@@ -59,6 +63,8 @@ class MetricsDock(QWidget):
         super().__init__()
         self.workspace = workspace = Workspace.of(napari_viewer)
         self.counting, self.saving, self.acting = Background(), Saving(), Background()
+        self.checking = Background()
+        self._checked: ref[Result] | None = None
         self.title, self.headline = QElidingLabel(), plain_label()
         self.title.setTextFormat(self.headline.textFormat())
         self.title.setStyleSheet("font-weight: bold;")
@@ -171,6 +177,7 @@ class MetricsDock(QWidget):
         self.headline.setText(_headline(view))
         if view.truth is not None or "truth" in vars(self):
             self.truth.follow()
+        self._check(view)
         self.readout.refresh()
         self._refresh_page()
 
@@ -186,6 +193,20 @@ class MetricsDock(QWidget):
 
     def showEvent(self, _event: object) -> None:
         Overlay.of(self.workspace, self)
+
+    def _check(self, view: ResultView) -> None:
+        """Say what looks wrong with the run, once for each. A study's dock has that already."""
+        run, review = view.full, self.workspace.review
+        if self._checked is None or self._checked() is not run:
+            self._checked = ref(run)
+            self.checking.cancel()
+            self.checking.say("")
+            if not run.is_lazy and not (review and review.view is view):
+                self.checking.start("", lambda _: run.flags, self._show_flags)
+
+    def _show_flags(self, flags: tuple[str, ...]) -> None:
+        self.checking.say(brief(flags) if flags else "", is_error=True)
+        self.checking.setToolTip(tooltip(" ".join(flags)))
 
     def _on_counted(self, _: object) -> None:
         self.refresh()

@@ -27,6 +27,7 @@ from napari_quorum.viewer.widgets.layout import (
 )
 from napari_quorum.viewer.workspace import Workspace
 
+_AFTER_CANVAS_MS = 5
 _REDRAWN_BY = {
     *("inserted", "removed", "reordered", "visible", "data", "labels_update", "paint"),
     *("colormap", "contrast_limits", "gamma", "opacity", "blending", "contour", "scale"),
@@ -132,7 +133,7 @@ class PlanesDock(QWidget):
         self._has_been_shown = False
         self._drawn: dict[str, Any] = {}
         self._is_stale, self._point = True, ()
-        self._soon = one_shot(self, 0, self.refresh)
+        self._soon = one_shot(self, _AFTER_CANVAS_MS, self.refresh)
         layout, side_by_side = QVBoxLayout(self), QHBoxLayout()
         layout.setContentsMargins(0, 0, 0, 0)
         layout.setSpacing(2)
@@ -145,7 +146,8 @@ class PlanesDock(QWidget):
         dims, camera = workspace.viewer.dims.events, workspace.viewer.scene.camera.events
         for event in (dims.point, dims.order, dims.ndisplay, camera.zoom, camera.orientation):
             listen(self, event, self._refresh_soon)
-        listen(self, workspace.displayed, self._redraw_soon)
+        for signal in (workspace.displayed, workspace.changed):
+            listen(self, signal, self._redraw_soon)
         listen(self, workspace.viewer.layers.events, self._on_layers)
 
     def refresh(self) -> None:
@@ -201,7 +203,8 @@ class PlanesDock(QWidget):
         return describe_position(placement.grid, placement.voxel_at(viewer.dims.point))
 
     def _refresh_soon(self) -> None:
-        self._soon.start()
+        if not self._soon.isActive():
+            self._soon.start()
 
     def _on_layers(self, event: Any) -> None:
         # A new slice is no change of a layer, but napari tells of an undo in the same way.
@@ -211,7 +214,7 @@ class PlanesDock(QWidget):
 
     def _redraw_soon(self) -> None:
         self._is_stale = True
-        self._soon.start()
+        self._refresh_soon()
 
     def eventFilter(self, _watched: QObject | None, event: Any) -> bool:
         if event.type() == QEvent.Type.Resize:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+from napari_quorum.analysis.quality import QUALITY_NAMES
 from napari_quorum.anatomy.structures import STRUCTURES
 from napari_quorum.api.result import Result
 from napari_quorum.ensemble.metrics import METRIC_NAMES
@@ -55,7 +56,7 @@ def _volume_rows(result: Result, by_fraction: Mapping[str, float]) -> Rows:
     return rows
 
 
-def _measure(result: Result) -> tuple[Rows, Rows]:
+def _measure(result: Result) -> tuple[Rows, Rows, Mapping[str, float]]:
     """What takes a pass over the maps."""
     titles = {one.name: one.title for one in STRUCTURES.values()}
     structures = [
@@ -68,7 +69,8 @@ def _measure(result: Result) -> tuple[Rows, Rows]:
     volumes += [
         {"class": name, "mL": ml} for name, ml in totals.items() if ml and not math.isnan(ml)
     ]
-    return volumes, structures
+    quality = {} if result.is_lazy else result.quality
+    return volumes, structures, {k: value for k, value in quality.items() if not math.isnan(value)}
 
 
 class SummaryPage(Page):
@@ -78,11 +80,18 @@ class SummaryPage(Page):
         super().__init__(workspace)
         self.volumes, self.structures = Table("Volumes"), Table("Structures")
         self.metrics, self.flags = Table("Agreement of the members"), Flags()
+        self.quality = Table("Quality of the scan")
         self.range, self.notes = plain_label(), plain_label()
         for label in (self.range, self.notes):
             label.setStyleSheet(SMALL_TEXT)
         self.arrange(
-            self.flags, self.volumes, self.range, self.structures, self.metrics, self.notes
+            self.flags,
+            self.volumes,
+            self.range,
+            self.structures,
+            self.quality,
+            self.metrics,
+            self.notes,
         )
 
     def refresh(self) -> None:
@@ -90,11 +99,13 @@ class SummaryPage(Page):
         self.flags.fill(result)
         self.volumes.fill(_volume_rows(result, {}))
         self.structures.fill([])
+        self.quality.fill([])
         self.range.setText("Least and most are what a member gives.")
         fill_figures(self.metrics, result.metrics, METRIC_NAMES)
         self.notes.setText("\n".join(result.notes))
         self.background.start("", lambda _: _measure(result), self._show)
 
-    def _show(self, tables: tuple[Rows, Rows]) -> None:
+    def _show(self, tables: tuple[Rows, Rows, Mapping[str, float]]) -> None:
         self.volumes.fill(tables[0])
         self.structures.fill(tables[1])
+        fill_figures(self.quality, tables[2], QUALITY_NAMES)

@@ -1,6 +1,7 @@
 """The canvas: which result is on it, in which plane or in 3-D, and where the crosshair lies."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import nullcontext
 from functools import partial
 from pkgutil import resolve_name
 from typing import Any
@@ -137,10 +138,14 @@ class Canvas:
             for key in [key for key in keys if key not in layers]:
                 layers.make(key)
                 yield None
-            self._hide_results([layers.get(key) for key in keys])
-            covering = self._scans_over(layers)
-            self.restore(keep_hidden=covering)
-            self.hide(covering)
+            covering, toggled = self._scans_over(layers), [layers.get(key) for key in keys]
+            with self._toggling(toggled):
+                self._hide_results(toggled)
+                self.restore(keep_hidden=covering)
+                self.hide(covering)
+                for key in layers.has_been_shown & set(keys) & set(layers):
+                    if not layers[key].visible:
+                        layers[key].visible = True
             if is_first:
                 self.frame_result(layers)
         for key in keys:
@@ -163,6 +168,14 @@ class Canvas:
             yield work
             if layers in self.results:
                 layers.follow()
+
+    def _toggling(self, shown: Sequence[Layer | None]) -> Any:
+        """Have napari rebuild its scene once, and not for each layer that is shown or hidden."""
+        ours = (layer for each in self.results for layer in each.values())
+        if not is_played() or sum(layer.visible != (layer in shown) for layer in ours) < 2:
+            return nullcontext()
+        skip_the_old()  # a batch ends with a collection
+        return self.viewer.layers.batched_update()
 
     def _hide_results(self, shown: Sequence[Layer]) -> None:
         for layer in (layer for each in self.results for layer in each.values()):
@@ -215,8 +228,9 @@ class Canvas:
             layers.model = labels, (yield work)
         if self._special is None:
             self._special, self._on_screen = (layers, key), None
-            self._hide_results([])
-            self.hide(viewer.layers)
+            with self._toggling([]):
+                self._hide_results([])
+                self.hide(viewer.layers)
             if key == MODEL:
                 camera = viewer.scene.camera
                 self._before_3d = viewer.dims.order, camera.center, camera.zoom
@@ -255,6 +269,7 @@ class Canvas:
         if key == MOSAIC and key in layers:
             fold_mosaic(layers)
             layers[key].visible = False
+            yield None
         elif key == MODEL:
             layers.has_been_shown.discard(key)
             layers.remove(key)  # napari cannot save a folder of layers with a surface among them

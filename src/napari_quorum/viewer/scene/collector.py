@@ -9,6 +9,7 @@ import gc
 
 def skip_the_old() -> None:
     """Leave the objects that exist by now out of collections, until `collect_all_again`."""
+    gc.collect(1)
     gc.freeze()
 
 

@@ -14,7 +14,7 @@ from napari_quorum.core.arrays import Array
 from napari_quorum.viewer.scene import colormaps, looks, slices
 from napari_quorum.viewer.scene.captions import member_caption
 from napari_quorum.viewer.scene.layers import ResultLayers
-from napari_quorum.viewer.scene.scans import set_data
+from napari_quorum.viewer.scene.scans import moving, set_data
 from napari_quorum.viewer.scene.slices import Sheet, Window
 
 _GAP, _OPACITY = 2, 0.45
@@ -75,7 +75,8 @@ def _put(layers: ResultLayers, data: Array, scale: Sequence[float] | Any, transl
         look = {"name": layers.name_for(looks.MOSAIC), "rgb": True, "visible": False, **shared}
         layers.add(looks.MOSAIC, (data, look | {"scale": scale, "translate": translate}, "image"))
         return
-    for name, value in {"scale": scale, "translate": translate}.items():
-        if not np.array_equal(getattr(layer, name), value):
-            setattr(layer, name, value)
-    set_data(layer, data)
+    with moving(layer):
+        for name, value in {"scale": scale, "translate": translate}.items():
+            if not np.array_equal(getattr(layer, name), value):
+                setattr(layer, name, value)
+        set_data(layer, data)

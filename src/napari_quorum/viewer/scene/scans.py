@@ -1,6 +1,7 @@
 """From a Volume to a layer, and from layers back to the channels of a run."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, nullcontext
 from typing import Any
 from weakref import ref
 
@@ -47,9 +48,22 @@ def scan_layer(volume: Volume, kind: str = "image", **arguments: Any) -> LayerDa
 def set_data(layer: Layer, data: Any) -> None:
     """Give a layer other voxels."""
     is_resized = not layer.multiscale and layer.data.shape != data.shape
-    layer.data = data
+    with nullcontext() if is_resized else layer.events.data.blocker():  # as for `moving`
+        layer.data = data
     if is_resized:
         layer.scale = layer.scale  # or napari keeps the old extent of a hidden layer
+
+
+@contextmanager
+def moving(*layers: Layer) -> Iterator[None]:
+    """Have napari work out the extent of all its layers once, and not at each change to these."""
+    with ExitStack() as stack:
+        for layer in layers:
+            for name in ("data", "scale", "translate"):
+                stack.enter_context(layer.events[name].blocker())
+        yield
+    for layer in layers[:1]:
+        layer.events.translate()
 
 
 def middle_slice(volume: Volume) -> Array:
