@@ -66,6 +66,11 @@ class ResultView(FixingState):
             source.events.set_data.connect(self._on_truth_redrawn)
         return voxels
 
+    def set_truth(self, truth: Any) -> None:
+        if isinstance(truth, Layer):
+            truth.visible = False  # or its colours would be read by the result's legend
+        super().set_truth(truth)
+
     def _on_truth_edited(self, event: Any) -> None:
         if event.source is self.truth:
             self._edited = self.truth
@@ -221,9 +226,10 @@ class ResultView(FixingState):
         A slice is a plane and an index in the file. By default they are those of `add_to_figure`,
         or else the three through the crosshair.
         """
-        play(self._save_figure(Path(path), slices))
+        play(self.saving_figure(Path(path), slices))
 
-    def _save_figure(self, path: Path, slices: Sequence[Slice] | None) -> Steps:
+    def saving_figure(self, path: Path, slices: Sequence[Slice] | None = None) -> Steps:
+        """The steps of `save_figure`."""
         slices = slices or self.figure_slices or slices_through(self.result.grid, self.crosshair)
         yield partial(
             save_figure,

@@ -33,6 +33,7 @@ KEYS: dict[str, tuple[Any, ...]] = {
     ".": ("step", 1),
     "N": ("next_place", 1),
     "Shift-N": ("next_place", -1),
+    "H": ("toggle_labels",),
     "T": ("take",),
     "K": ("keep",),
     "U": ("undo",),

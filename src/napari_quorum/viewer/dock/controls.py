@@ -5,8 +5,7 @@ from functools import partial
 from typing import Any
 
 from magicgui.widgets import CheckBox, ComboBox, FloatSlider, PushButton
-from qtpy.QtCore import Qt
-from qtpy.QtWidgets import QDoubleSpinBox, QVBoxLayout, QWidget
+from qtpy.QtWidgets import QDoubleSpinBox, QSlider, QVBoxLayout, QWidget
 
 from napari_quorum.engine.settings import Settings
 from napari_quorum.parameters import parameters_of
@@ -16,11 +15,11 @@ from napari_quorum.viewer.scene.placement import PLANES
 from napari_quorum.viewer.view import ResultView
 from napari_quorum.viewer.widgets.background import plain_label
 from napari_quorum.viewer.widgets.choices import narrow
-from napari_quorum.viewer.widgets.layout import row
+from napari_quorum.viewer.widgets.layout import leave_keys_to_canvas, row
 from napari_quorum.viewer.workspace import Workspace
 
 _STEP = 0.001
-_WORDS = {"diversity": "Disagreement (D)", "regions": "Mild or strong"}
+_WORDS = {"scan": "Scan alone (H)", "diversity": "Disagreement (D)", "regions": "Mild or strong"}
 
 
 class Controls(QWidget):
@@ -45,14 +44,17 @@ class Controls(QWidget):
         cuts = [(f"{plane}, at the crosshair", plane) for plane in PLANES]
         self.cut = ComboBox(choices=[*cuts, ("none: a glass brain", "")], name="cut")
         self._cutting = row(plain_label("Cut"), self.cut, stretch=(0, 1))
-        self.measure = ComboBox(choices=[("θ", "theta"), ("Agreement", "agreement")])
+        self.measure = ComboBox(choices=[("Threshold θ", "theta"), ("Agreement", "agreement")])
         self.threshold = FloatSlider(min=_STEP, max=1, step=_STEP, name="threshold")
         for box in (self.shown, self.member, self.against):
             narrow(box.native)
-        self.measure.max_width = 108
+        self.measure.max_width = 118
         readout = self.threshold.native.findChild(QDoubleSpinBox)
         readout.setDecimals(3)
         readout.setFixedWidth(52)
+        readout.editingFinished.connect(readout.clearFocus)  # so that the keys work again
+        slider = self.threshold.native.findChild(QSlider)
+        slider.setPageStep((slider.maximum() - slider.minimum()) // 20)
         for button in (self.grid, self.volume):
             button.native.setCheckable(True)
         self._dividing = row(self.measure, self.threshold, stretch=(0, 1))
@@ -88,7 +90,7 @@ class Controls(QWidget):
         ]
         for control, action in actions:
             control.changed.connect(partial(self._act, action), max_args=0)
-            control.native.setFocusPolicy(Qt.FocusPolicy.NoFocus)  # or it would take the keys
+        leave_keys_to_canvas(self)
 
     def follow(self, view: ResultView) -> None:
         """Set the controls from ``view``."""

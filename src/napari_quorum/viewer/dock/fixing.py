@@ -66,11 +66,7 @@ class Tour(QWidget):
             for name, answer in place.votes.items():
                 voters[answer].append(name)
             lines = [f"{answer}: {', '.join(names)}" for answer, names in voters.items() if names]
-            self.votes.setText(
-                "\n".join(
-                    [f"In the {place.name}, mostly" if view.result.anatomy else "Mostly", *lines]
-                )
-            )
+            self.votes.setText("\n".join(["Each member's main answer here", *lines]))
             self.take.setText(f"Take {view.member.replace('&', '&&')}'s answer (T)")
 
 
@@ -93,7 +89,7 @@ class Brush(QWidget):
         self.reach.valueChanged.connect(self._on_reach)
         self.undo = button("Undo (U)", "Take the last correction back.", _calling(act, "undo"))
         self.redo = button("Redo", "Apply it again (Shift+U).", _calling(act, "redo"))
-        below = row(plain_label("Reach"), self.reach, self.undo, self.redo, stretch=(0, 1))
+        below = row(plain_label("Brush reach"), self.reach, self.undo, self.redo, stretch=(0, 1))
         _stack(self, self._key, below)
 
     def follow(self, view: ResultView) -> None:

@@ -22,7 +22,7 @@ from napari_quorum.viewer.scene.looks import member_title
 from napari_quorum.viewer.state.steps import Steps
 from napari_quorum.viewer.view import ResultView
 from napari_quorum.viewer.widgets.background import Background, plain_label
-from napari_quorum.viewer.widgets.layout import row
+from napari_quorum.viewer.widgets.layout import SMALL_TEXT, row
 from napari_quorum.viewer.workspace import Workspace
 
 
@@ -31,7 +31,6 @@ def _member_row(name: str, member: Member, agreement: float | None) -> dict[str,
     return {
         "member": name,
         "agrees": agreement,
-        "assumes": member.assumes,
         "centres": "  ".join("/".join(f"{x:.4g}" for x in np.atleast_1d(each)) for each in centers),
         "sweeps": member.sweeps if member.classifier else None,
         "stopped": member.stop_reason,
@@ -46,6 +45,8 @@ class MembersPage(Page):
         super().__init__(workspace)
         self.rule = ComboBox(choices=VOTE_RULES + MEMBERSHIP_RULES, name="rule")
         self.members, self.flags = Table("Members: untick to leave out", wide=True), Flags()
+        self.assumed = plain_label()
+        self.assumed.setStyleSheet(SMALL_TEXT)
         self.regions = Chart("Disagreement", workspace.viewer, 62)
         self.histogram = Chart("Histogram of D", workspace.viewer, 140, turn=2)
         self.matrix = Chart("Who agrees with whom", workspace.viewer, 270, turn=1)
@@ -53,7 +54,7 @@ class MembersPage(Page):
         self._drawn: tuple[Any, ...] = ()
         self.arrange(
             *(row(plain_label("Rule"), self.rule, stretch=(0, 1)), self.members, self.flags),
-            *(self.regions, self.matrix, self.histogram, self.effects, self.leaving_out),
+            *(self.assumed, self.regions, self.matrix, self.histogram, self.effects, self.leaving_out),
         )
         self.rule.changed.connect(self._on_choice)
         self.members.cells.itemChanged.connect(self._on_choice)
@@ -65,6 +66,9 @@ class MembersPage(Page):
         if not (self.background.busy and is_listed):  # or a new tick would jump back meanwhile
             self._show_choices()
         self.flags.fill(view.full)
+        stated = {name: one.assumes for name, one in view.full.members.items() if one.assumes}
+        self.assumed.setText("\n".join(f"• {name} assumes {text}." for name, text in stated.items()))
+        self.assumed.setVisible(bool(stated))
         matrix = pairwise_agreement(result)
         names = [member_title(result, name) for name in result.members]
         if (drawn := (names, matrix.tolist())) != self._drawn:  # the slowest chart to draw

@@ -9,7 +9,7 @@ from napari_quorum.api.result import Result
 from napari_quorum.viewer.scene.captions import brief
 from napari_quorum.viewer.view import ResultView
 from napari_quorum.viewer.widgets.background import Background
-from napari_quorum.viewer.widgets.layout import column, scrolling
+from napari_quorum.viewer.widgets.layout import column, leave_keys_to_canvas, scrolling
 from napari_quorum.viewer.workspace import Workspace
 
 
@@ -26,6 +26,7 @@ class Page(QWidget):
         layout.setContentsMargins(2, 4, 0, 0)
         layout.addWidget(scrolling(column(*widgets, stretch=True)))
         layout.addWidget(self.background)
+        leave_keys_to_canvas(self)
 
     @property
     def view(self) -> ResultView:

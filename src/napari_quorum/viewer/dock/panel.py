@@ -71,7 +71,7 @@ class MetricsDock(QWidget):
         about = "The chosen slices, or the three at the crosshair, as PNG, SVG or PDF."
         self.figure = button("Figure…", about, self._ask_for_figure)
         adding = partial(self.act, ResultView.add_to_figure)
-        self.add_slice = button("+", "Choose the slice on screen for the figure.", adding)
+        self.add_slice = button("+ Slice", "Choose the slice on screen for the figure.", adding)
         self.save_button = button("Save…", "Save the result as a folder.", self._ask_to_save)
         self.controls, self.readout = Controls(workspace, self.act), Readout(workspace)
         self.tabs, self._building = QTabWidget(), Background()
@@ -81,15 +81,8 @@ class MetricsDock(QWidget):
         self._empty = plain_label("No result yet. Press Run, or drop a saved result on napari.")
         self._body = column(
             row(self.title, self.add_slice, self.figure, self.save_button, stretch=(1,)),
-            *(
-                self.saving,
-                self.acting,
-                self.controls,
-                self.headline,
-                self.counting,
-                self.tabs,
-                self.readout,
-            ),
+            *(self.saving, self.acting, self.controls, self.headline),
+            *(self.checking, self.counting, self.tabs, self.readout),
         )
         layout = QVBoxLayout(self)
         layout.setContentsMargins(4, 2, 4, 2)
@@ -230,7 +223,14 @@ class MetricsDock(QWidget):
         path, kind = QFileDialog.getSaveFileName(self, "Save a figure", "figure.png", kinds)
         if path:
             suffix = "" if path.lower().endswith(FORMATS) else f".{kind[:3].lower()}"
-            self.act(lambda view: view.save_figure(path + suffix))
+            self.act(partial(self._save_figure, Path(path + suffix)))
+
+    def _save_figure(self, path: Path, view: ResultView) -> None:
+        def steps() -> Steps:
+            yield from view.saving_figure(path)
+            self.acting.say(f"Saved as {path.name}.")
+
+        self.acting.play(steps())
 
     def _ask_to_save(self) -> None:
         (name,) = safe_names([f"{self.places.view.result.name}_quorum"])

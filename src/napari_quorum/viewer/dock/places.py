@@ -23,7 +23,7 @@ class PlacesPage(Page):
         super().__init__(workspace)
         self._act = act
         self.tour, self.brush = Tour(act), Brush(act)
-        self.hotspots = Table("Places, the worst first")
+        self.hotspots = Table("Places, by volume in doubt")
         self.slices = Chart("Click to go there", workspace.viewer, 130)
         self.counting, self.by_slice = Background(), folded("Disagreement by slice", self.slices)
         self.arrange(self.brush, self.tour, self.hotspots, self.by_slice, self.counting)
@@ -48,7 +48,7 @@ class PlacesPage(Page):
         self.hotspots.fill(
             [
                 {"place": place.name}
-                | ({"mL wrong": place.wrong_ml} if place.ml > 0 else {"voxels": place.voxels})
+                | ({"mL": place.wrong_ml} if place.ml > 0 else {"voxels": place.voxels})
                 | {"between": ", ".join(place.classes), "taken": view.verdicts.get(i)}
                 for i, place in enumerate(view.tour or ())
             ]

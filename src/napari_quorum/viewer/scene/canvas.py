@@ -130,9 +130,9 @@ class Canvas:
         layers.follow()
         self._switch(layers)
         yield from self._complete(layers)
-        if self._special not in (None, (layers, keys[0])):
+        if self._special not in (None, (layers, *keys[:1])):
             yield from self.leave_special()
-        if keys[0] in (MOSAIC, MODEL):
+        if keys in ([MOSAIC], [MODEL]):
             yield from self._enter_special(layers, keys[0])
         else:
             for key in [key for key in keys if key not in layers]:
@@ -160,8 +160,10 @@ class Canvas:
             selection.active = brush = layers["brush"]
             if brush.selected_label != layers.state.brush or brush.mode == "pan_zoom":
                 brush.selected_label, brush.mode = layers.state.brush, "paint"
-        elif layers.key_of(selection.active) and not selection.active.visible and keys[0] in layers:
-            selection.active = layers[keys[0]]  # for napari's controls
+        elif not selection or (layers.key_of(selection.active) and not selection.active.visible):
+            # For napari's controls, of which the scan's window is the most wanted.
+            shown = (layers.scan, *map(layers.get, keys))
+            selection.active = next((one for one in shown if one and one.visible), None)
 
     def _complete(self, layers: ResultLayers) -> Steps:
         for work in layers.work_out():

@@ -23,7 +23,7 @@ MARKS = {
     "place": "#ffffff",
 }
 """The layers that have one colour, by key."""
-OUTLINED = ("mask edge", "corrections", "place")
+OUTLINED = ("mask edge", "place")
 
 _TABLE = 1024
 """The number of colours that the GPU holds for a layer."""

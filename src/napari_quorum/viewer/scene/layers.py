@@ -177,6 +177,7 @@ class ResultLayers(Layers):
             return [showing]
         keys = {
             "overview": ["consensus", "doubt"],
+            "scan": [],
             # Changing one layer's data is twice as quick as hiding a layer and showing another,
             # but only the members' own layers have their pyramids.
             "member": [MEMBER + state.member if state.full.is_lazy else "member"],
@@ -304,7 +305,8 @@ class ResultLayers(Layers):
     def _style(self, key: str) -> None:
         state, layer = self.state, self[key]
         is_classes = key in ("consensus", "member") or MEMBER in key
-        is_light = key == "consensus" and state.in_slices == "overview"
+        is_light = state.in_slices == "overview" if key == "consensus" else state.place is not None
+        is_light &= key in ("consensus", "member")
         style = {
             "diversity": (state.anatomy, state.result.theta),
             "regions": (state.anatomy,),

@@ -21,7 +21,8 @@ DEEP = ("ventricle", "thalamus", "caudate", "putamen", "pallidum", "hippocampus"
 DERIVED = {kind.title: name for name, kind in MAPS.items() if kind.is_derived}
 """The maps that a run works out on first use. They get a layer when they are shown."""
 OPACITY, LIGHT = 0.7, 0.22
-"""Of classes: by themselves, and in the overview."""
+"""Of classes: by themselves, and where they are to be judged against the anatomy."""
+_TINT = 0.38
 
 _TITLES = [kind.title for kind in MAPS.values()]
 _MARKED = ["mask edge", "doubt", "outliers", "corrections", "place", "brush"]
@@ -82,7 +83,7 @@ def _label_colors(key: str) -> dict[str, Any]:
     match key:
         case "doubt":
             strong = {UNHEALTHY: palette.REGION_COLORS[UNHEALTHY]}
-            return {"colormap": colormaps.labelled(strong), "opacity": 0.38}
+            return {"colormap": colormaps.labelled(strong), "opacity": _TINT}
         case "structures":
             return {"colormap": colormaps.structures(), "opacity": OPACITY}
         case "differences":
@@ -90,6 +91,7 @@ def _label_colors(key: str) -> dict[str, Any]:
         case "brush":
             return {"colormap": colormaps.classes()}
         case _ if key in colormaps.MARKS:
-            opacity = 1 if key in colormaps.OUTLINED else OPACITY
+            # The class that a voxel was given shows through its mark.
+            opacity = 1 if key in colormaps.OUTLINED else _TINT if key == "corrections" else OPACITY
             return {"colormap": colormaps.plain(colormaps.MARKS[key]), "opacity": opacity}
     return {"colormap": colormaps.classes(), "opacity": OPACITY}

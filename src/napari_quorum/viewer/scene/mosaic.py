@@ -75,8 +75,10 @@ def _put(layers: ResultLayers, data: Array, scale: Sequence[float] | Any, transl
         look = {"name": layers.name_for(looks.MOSAIC), "rgb": True, "visible": False, **shared}
         layers.add(looks.MOSAIC, (data, look | {"scale": scale, "translate": translate}, "image"))
         return
+    point = layers.viewer.dims.point
     with moving(layer):
         for name, value in {"scale": scale, "translate": translate}.items():
             if not np.array_equal(getattr(layer, name), value):
                 setattr(layer, name, value)
         set_data(layer, data)
+    layers.viewer.dims.point = point  # napari's sliders move it when they get fewer steps

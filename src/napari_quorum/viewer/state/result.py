@@ -38,6 +38,7 @@ class ResultState:
         self.showing = "diversity" if is_large(result.labels) else "overview"
         self.in_slices = self.showing
         """What is shown, or was before the grid or 3-D."""
+        self._over_scan = self.showing
         self.member = next(iter(result.members))
         self.against: str | None = None
         """The member that differences are taken from; None for the consensus."""
@@ -62,7 +63,7 @@ class ResultState:
             for key, name in _MAPS.items()
             if (has[key] if key in has else getattr(result, name) is not None)
         ]
-        return ["overview", *maps, "member", "differences", "errors", "grid", "3-D"]
+        return ["overview", "scan", *maps, "member", "differences", "errors", "grid", "3-D"]
 
     def show(self, what: str) -> None:
         """Show a map over the anatomy, the current "member", its "differences", or all of them."""
@@ -78,6 +79,14 @@ class ResultState:
         if what not in ("grid", "3-D"):
             self.in_slices = what
         self.displayed.emit()
+
+    def toggle_labels(self) -> None:
+        """Show the scan alone, or again what lay over it."""
+        if self.showing != "scan":
+            self._over_scan = self.in_slices
+            self.show("scan")
+        else:
+            self.show("overview" if self._over_scan == "scan" else self._over_scan)
 
     def show_member(self, name: str | None = None) -> None:
         """Show one member's labels over the anatomy; by default those of the current member."""
@@ -211,6 +220,8 @@ class ResultState:
 
     def _update(self, result: Result) -> None:
         self.result = result
+        if self._over_scan not in self.choices:
+            self._over_scan = "overview"
         if self.in_slices not in self.choices:
             self.showing = "overview" if self.showing == self.in_slices else self.showing
             self.in_slices = "overview"

@@ -8,8 +8,11 @@ from weakref import WeakMethod, ref
 from qtpy.compat import isalive
 from qtpy.QtCore import QEvent, QObject, Qt, QTimer
 from qtpy.QtWidgets import (
+    QAbstractButton,
+    QAbstractSlider,
     QApplication,
     QBoxLayout,
+    QComboBox,
     QFrame,
     QHBoxLayout,
     QMainWindow,
@@ -33,6 +36,13 @@ def button(text: str, about: str, action: Callable[[], None]) -> QPushButton:
     made.setFocusPolicy(Qt.FocusPolicy.NoFocus)
     made.clicked.connect(lambda: action())
     return made
+
+
+def leave_keys_to_canvas(parent: QWidget) -> None:
+    """A list that kept the focus would take N for its entry "none", and not for the next place."""
+    for kind in (QAbstractButton, QAbstractSlider, QComboBox, QScrollArea):
+        for control in parent.findChildren(kind):
+            control.setFocusPolicy(Qt.FocusPolicy.NoFocus)
 
 
 def row(*widgets: Any, stretch: Sequence[int] = ()) -> QWidget:
