@@ -5,6 +5,7 @@ Needs a display; without one, run it under ``xvfb-run -a -s "-screen 0 1600x1000
 """
 
 import itertools
+import math
 import statistics
 import sys
 import tempfile
@@ -12,15 +13,17 @@ import time
 from functools import partial
 from pathlib import Path
 
+import dask.array as da
 import napari
 import nibabel as nib
 import numpy as np
-from common import BRAINWEB_HEAD, kmeans, print_table, seconds
+from common import BRAINWEB, BRAINWEB_HEAD, kmeans, print_table, seconds
 from qtpy.QtCore import QPoint, Qt, QTimer
 from qtpy.QtOpenGLWidgets import QOpenGLWidget
 from qtpy.QtTest import QTest
 from qtpy.QtWidgets import QApplication
 
+import napari_quorum as nq
 from napari_quorum import cli
 from napari_quorum.viewer.widgets.background import Background
 
@@ -74,7 +77,7 @@ class Window:
         self.until(is_idle)
 
     def time(self, action, is_done=lambda: True):
-        """Seconds until the outcome is drawn; the longest stall; and its CPU time in this thread."""
+        """Seconds until the outcome is drawn; the longest stall; and its CPU time."""
         self.beats = []
         self._beat()
         action()
@@ -123,9 +126,23 @@ def one_scan(window):
         window.rest()
         return name, window.time(action, is_done), window.median(action, is_done, prepare)
 
+    def has_all_layers():
+        return is_shown("doubt") and not workspace.current.layers.missing()
+
+    def close():
+        workspace.current.close()
+
     press_run = window.run.run_button.native.click
-    first = window.time(press_run, partial(is_shown, "doubt"))
-    yield "Run", first, window.median(press_run, has_changed, remember, 3)
+    first = window.time(press_run, has_all_layers)
+    yield "Run, to all layers", first, window.median(press_run, has_all_layers, close, 3)
+    later = window.median(press_run, partial(is_shown, "doubt"), close, 3)
+    yield "Run, to the overview", (math.nan,) * 3, later
+    remember()
+    yield (
+        "Run again",
+        window.time(press_run, has_changed),
+        window.median(press_run, has_changed, remember, 3),
+    )
     view, dock = workspace.current, workspace.open_dock()
     yield both("Change the slice", lambda: dims.set_current_step(0, dims.current_step[0] + 1))
     yield both("A step of the tour", window.key("n"), partial(is_shown, "place"))
@@ -149,6 +166,8 @@ def one_scan(window):
     thetas = itertools.cycle([0.3, 0.6, 0.45])
     yield both("Change θ", lambda: setattr(dock.controls.threshold, "value", next(thetas)))
     yield both("Step to the next member", window.key("."), partial(is_shown, "member"))
+    view.show("overview")
+    yield both("Hide or show the labels", window.key("h"))
     view.show("overview")
     for name, button in {"grid": dock.controls.grid, "3-D": dock.controls.volume}.items():
         click = button.native.click
@@ -184,22 +203,52 @@ def study(window, scan, folder):
     return "The next subject of a study", window.time(*step), window.median(*step, remember, 3)
 
 
+def lazy_result(window, folder):
+    """27 brains, too many for memory. Each step goes far enough to need other chunks."""
+    tiled = da.tile(da.from_array(np.asarray(nq.load(BRAINWEB).data)), (3, 3, 3))
+    nq.segment(tiled, contrast=None).save(folder / "lazy")
+    window.run.workspace.review.close()
+    window.run.opener.open([folder / "lazy"])
+    window.rest()
+    viewer, slices = window.viewer, itertools.count(30, 85)
+
+    def step():
+        viewer.dims.set_current_step(0, next(slices))
+
+    def is_read():
+        return all(layer.loaded for layer in viewer.layers if layer.visible)
+
+    return (
+        "A slice of a large lazy result",
+        window.time(step, is_read),
+        window.median(step, is_read),
+    )
+
+
 def main(scan=BRAINWEB_HEAD):
     window = Window(scan)
     rows = list(one_scan(window))
     result = window.run.workspace.current.full
     voxels = result.source.data[result.labels > 0]
+    in_python = seconds(partial(nq.segment, result.source), 3)
     with tempfile.TemporaryDirectory() as folder:
         rows.append(study(window, scan, Path(folder)))
+        rows.append(lazy_result(window, Path(folder)))
         window.viewer.close()
     peer = seconds(lambda: kmeans(voxels), 3)
-    print(f"One KMeans on the brain's voxels: {1e3 * peer:.0f} ms\n")
+    first, later = (1e3 * (times[0] - in_python) for times in rows[0][1:])
+    print(f"One KMeans on the brain's voxels: {1e3 * peer:.0f} ms")
+    print(f"The run in Python: {1e3 * in_python:.0f} ms")
+    print(f"Run to all layers takes {first:.0f} ms more at first, and {later:.0f} ms later\n")
     print_table(
         ["Action", "ms, first / later", "Longest stall", "Its CPU time", "Share of one KMeans"],
         [
             (
                 name,
-                *(f"{1e3 * a:.0f} / {1e3 * b:.0f}" for a, b in zip(first, later, strict=True)),
+                *(
+                    f"{1e3 * a:.0f} / {1e3 * b:.0f}".replace("nan", "-")
+                    for a, b in zip(first, later, strict=True)
+                ),
                 f"{later[0] / peer:.2f}",
             )
             for name, first, later in rows

@@ -1,15 +1,15 @@
-"""Make the pictures of the README and the walkthrough from the simulated brain, at 9% noise.
+"""Make the pictures of the README and the walkthrough from the simulated brain.
 
 Needs a display; without one, run it under ``xvfb-run -a -s "-screen 0 1600x1000x24"``.
 """
 
+import tempfile
 import time
 from pathlib import Path
 
 import napari
 import numpy as np
 from PIL import Image
-from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QApplication
 
 from napari_quorum.viewer.widgets.background import Background
@@ -29,48 +29,61 @@ def settle():
         time.sleep(0.005)
 
 
+def keep(picture, name):
+    """With 256 colours, which keeps the files small."""
+    small = picture.convert("RGB").quantize(method=Image.Quantize.MAXCOVERAGE, kmeans=2)
+    small.save(Path(__file__).with_name(f"{name}.png"), optimize=True)
+
+
 def shoot(viewer, name):
     settle()
-    picture = Image.fromarray(viewer.screenshot(canvas_only=False, flash=False)).convert("RGB")
-    picture.save(Path(__file__).with_name(f"{name}.png"), optimize=True)
+    keep(Image.fromarray(viewer.screenshot(canvas_only=False, flash=False)), name)
 
 
 def main():
     viewer = napari.Viewer()
     viewer.window.resize(1366, 768)
-    _, truth = viewer.open_sample(PLUGIN, "brain", noise=0.09)
+    scan, truth = viewer.open_sample(PLUGIN, "brain")
+    viewer.layers.selection.active = scan
     _, run = viewer.window.add_plugin_dock_widget(PLUGIN, "Run")
-    run.form.basic["contrast"].value = "T1"
     shoot(viewer, "run")
 
     run.run_button.native.click()
     settle()
-    dock, view = viewer.window.dock_widgets[f"Metrics ({PLUGIN})"], run.workspace.current
-    spot = view.hotspots()[0]
-    slice_index = view.result.grid.shape[2] // 2
-    disputed = np.argwhere(view.result.diversity[:, :, slice_index] > view.result.theta)
-    view.go_to((*disputed[len(disputed) // 2], slice_index))
-    viewer.fit_to_view()
+    view, dock = run.workspace.current, run.workspace.open_dock()
+    middle = (84, 134, 78)
+    view.move_crosshair(middle)
     shoot(viewer, "result")
 
-    dock.tabs.setCurrentWidget(dock.places)
-    settle()
-    dock.places.hotspots.cells.selectRow(0)
-    view.go_to(spot)
+    dock.truth.truth.value = truth
+    view.next_place()
     shoot(viewer, "places")
+
+    # Marks as a brush would leave them: the right answer, in the slice on screen.
+    right, place = view.voxels(truth, "marks"), view.place
+    marks = np.zeros_like(right)
+    in_slice = (*place.box[:2], place.voxel[2])
+    marks[in_slice] = (right * (right != view.result.labels))[in_slice]
+    view.set_brush(int(np.bincount(marks[marks > 0]).argmax()))
+    view.correct(marks * (marks == view.brush))
+    shoot(viewer, "corrected")
+
+    view.set_brush(None)
+    view.end_tour()
+    view.move_crosshair(middle)
+    dock.tabs.setCurrentWidget(dock.summary)
+    view.show("3-D")
+    shoot(viewer, "3d")
 
     dock.tabs.setCurrentWidget(dock.members)
     view.show_plane("coronal")
     view.show("grid")
     shoot(viewer, "grid")
 
-    dock.truth.truth.value = truth
-    view.pin("all")
-    dock.members.members.cells.item(0, 0).setCheckState(Qt.CheckState.Unchecked)
-    settle()
-    dock.tabs.setCurrentWidget(dock.compare)
-    view.show("3-D")
-    shoot(viewer, "3d")
+    view.show("structures")
+    with tempfile.TemporaryDirectory() as folder:
+        view.save_figure(path := Path(folder, "figure.png"))
+        keep(Image.open(path).reduce(2), "figure")
     viewer.close()
 
 

@@ -69,6 +69,7 @@ class User:
         deadline, idle = time.monotonic() + 180, 0
         while idle < 3:  # a timer may be about to start one
             is_busy = any(isinstance(w, Background) and w.busy for w in QApplication.allWidgets())
+            is_busy |= not all(layer.loaded for layer in self.viewer.layers if layer.visible)
             idle = 0 if is_busy else idle + 1
             assert time.monotonic() < deadline
             self.qtbot.wait(10)

@@ -12,6 +12,7 @@ from napari_quorum.charts import palette
 from napari_quorum.viewer.scene import colormaps
 from napari_quorum.viewer.scene.captions import sides_of
 from napari_quorum.viewer.scene.slices import canvas_window
+from napari_quorum.viewer.workspace import Workspace
 
 PLUGIN = "napari-quorum"
 
@@ -27,7 +28,7 @@ def is_blue(colors):
 def test_the_patients_left_is_drawn_under_the_l(user, tmp_path):
     head = np.random.default_rng(0).uniform(90, 110, (20, 20, 20)).astype(np.float32)
     head[:5, 12:, 12:] = 300  # left, anterior and superior in RAS
-    stage = user.open("Run").workspace.canvas
+    stage = Workspace.of(user.viewer).canvas
     for codes in ("RAS", "LPS", "PIR"):
         order = ornt_transform(axcodes2ornt("RAS"), axcodes2ornt(codes))
         nib.save(nib.Nifti1Image(head, np.eye(4)).as_reoriented(order), tmp_path / "head.nii.gz")
@@ -69,7 +70,7 @@ def stripes(user):
     return nq.show(nq.combine(list(votes), align=False), user.viewer)
 
 
-def test_the_controls_recolour_the_maps(user, stripes):
+def test_the_controls_recolour_the_maps_and_a_class_has_one_colour(user, stripes):
     controls, columns = user.dock.controls, [(2, 3, i) for i in range(3)]
     for shown in ("regions", "diversity"):
         controls.shown.value, controls.threshold.value = shown, 0.5
@@ -86,8 +87,6 @@ def test_the_controls_recolour_the_maps(user, stripes):
     stripes.layers["diversity"].contrast_limits, stripes.layers["diversity"].gamma = (0, 9), 2
     assert is_red(user.color_at(*columns)[1])
 
-
-def test_a_class_has_one_colour_in_every_layer(user, stripes):
     def classes_on_screen():
         colors = user.color_at(*((2, 3, i) for i in range(4))) / 255
         expected = [0.7 * palette.rgba(c)[:3] + 0.3 * 0.5 for c in palette.CLASS_COLORS[:3]]
@@ -100,6 +99,10 @@ def test_a_class_has_one_colour_in_every_layer(user, stripes):
     user.click(user.dock.controls.next)
     assert classes_on_screen() == [1, 2, 2, 3]
     user.press(".")
+    assert classes_on_screen() == [1, 1, 2, 3]
+    user.press("h")
+    assert user.color_at((2, 3, 1)).tolist() == [[128] * 3]
+    user.press("h")
     assert classes_on_screen() == [1, 1, 2, 3]
 
 
@@ -129,12 +132,15 @@ def test_the_planes_show_what_the_canvas_shows_and_move_with_a_click(user, qtbot
     row, column = canvas_window(user.viewer).pixel_at(position((9, 15, 8))).round().astype(int)
     qtbot.mouseClick(canvas, Qt.MouseButton.LeftButton, pos=QPoint(int(column), int(row)))
     assert view.crosshair == (9, 15, 8)
+    for _ in range(2):  # the grid gives napari's sliders finer steps for a while
+        user.click(user.dock.controls.grid)
+        assert view.crosshair == (9, 15, 8)
 
 
 def test_3d_shows_the_doubt_on_the_side_that_its_letter_names(user):
-    votes = np.zeros((8, 24, 24, 24), np.uint8)
+    votes = np.zeros((2, 24, 24, 24), np.uint8)
     votes[:, 2:22, 2:22, 2:22] = 1
-    votes[:4, 3:7, 10:14, 15:20] = 2  # left and superior
+    votes[1, 3:7, 10:14, 15:20] = 2  # left and superior
     grid = nq.Grid(votes.shape[1:], (1, 1, 1), np.eye(4))
     view = nq.show(nq.combine([nq.Volume(each, grid) for each in votes], align=False), user.viewer)
     user.click(user.dock.controls.volume)

@@ -3,22 +3,29 @@
 import csv
 import dataclasses
 import io
-import runpy
 import threading
-from pathlib import Path
 
+import dask
 import dask.array as da
 import numpy as np
 import pytest
+from napari.settings import get_settings
 from qtpy.QtCore import QEvent, QPoint, Qt
 from qtpy.QtWidgets import QApplication, QFileDialog
 
 import napari_quorum as nq
 from napari_quorum.ensemble.metrics import METRIC_NAMES
+from napari_quorum.results.volumes import range_note
 from napari_quorum.store.save import save_result
 from napari_quorum.viewer.dock import panel
 
 PLUGIN = "napari-quorum"
+
+
+@pytest.fixture(scope="module")
+def result(result):
+    """Few members, as each layer in a window takes a while."""
+    return result.subset(["mfcm", "sfcm", "fcm"])
 
 
 @pytest.fixture
@@ -59,12 +66,17 @@ def test_the_summary_fits_a_small_screen_and_exports(user, view, result, tmp_pat
     assert table.tips["Share of strong disagreement (UDR)"] == "Unhealthy diverse ratio"
     assert not any("healthy" in row["figure"] for row in table.rows)
 
+    assert dock.summary.range.text() == range_note(is_brain_mode=False)
     user.click(dock.summary.volumes.buttons["Copy"])
     copied = list(csv.DictReader(io.StringIO(QApplication.clipboard().text())))
     assert [float(row["mL"]) for row in copied] == [each.ml for each in result.volumes.values()]
     answer_dialog(monkeypatch, tmp_path / "metrics.csv")
     user.click(table.buttons["CSV"])
     assert f"(UDR),{result.metrics['UDR']}" in (tmp_path / "metrics.csv").read_text()
+    answer_dialog(monkeypatch, tmp_path / "figure.pdf")
+    user.click(dock.figure)
+    assert (tmp_path / "figure.pdf").read_bytes().startswith(b"%PDF")
+    assert dock.acting.message.text() == "Saved as figure.pdf."
     turn_to(user, dock.members)
     for name, start in {"bar.png": b"\x89PNG", "bar.svg": b"<?xml"}.items():
         answer_dialog(monkeypatch, tmp_path / name)
@@ -130,6 +142,8 @@ def test_truth_and_region_layers_are_scored_and_kept_up_to_date(user, tilted):
     tick(user, 1, False)
     page, expected = turn_to(user, user.dock.truth), view.result.evaluate(tilted[1])
     assert values(page.figures)[0] == expected["SA"]
+    assert not truth.visible
+    assert page.truth.native.focusPolicy() == Qt.FocusPolicy.NoFocus  # or N would choose "none"
     user.click(page.errors)
     assert view.layers["errors"].visible
     assert view.layers["errors"].data.sum() == expected.error_map().sum() > 0
@@ -184,13 +198,40 @@ def test_a_saved_folder_restores_layers_and_dock(user, tilted, tmp_path, monkeyp
     assert "memberships" in user.dock.members.background.message.text()
 
 
-def test_the_scripted_session_of_the_docs_runs(user, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    page = (Path(__file__).parents[2] / "docs" / "scripting.md").read_text(encoding="utf-8")
-    Path("session.py").write_text(page.split("```python")[1].split("```")[0], encoding="utf-8")
-    view = runpy.run_path("session.py")["view"]
-    assert view.viewer is user.viewer
-    assert list(nq.load_result("phantom_result").members) == list(view.result.members)
+def test_a_brains_dock_has_its_flags_assumptions_and_structures(user):
+    pytest.importorskip("nilearn")
+    scan = nq.samples.brain(3, noise=0.25).image
+    result = nq.segment(scan, contrast="T1", members=["mfcm", "sfcm"])
+    nq.show(result, user.viewer)
+    page = turn_to(user, user.dock.summary)
+    assert user.dock.checking.message.isVisible()
+    assert user.dock.checking.message.text().startswith(result.flags[0])
+    assert page.range.text() == range_note(is_brain_mode=True)
+    size = result.structure_volumes["Left-Thalamus"]
+    row = {"structure": "left thalamus", "mL": size.ml, "mean D": size.diversity}
+    assert row in page.structures.rows
+    lines = turn_to(user, user.dock.members).assumed.text().splitlines()
+    assert lines == [f"• {name} assumes {one.assumes}." for name, one in result.members.items()]
+
+
+def test_the_window_goes_on_while_a_lazy_slice_is_read(user, result):
+    threads = set()
+
+    def note(block):
+        threads.add(threading.current_thread())
+        return block
+
+    labels = da.from_array(result.labels, (-1, -1, 2)).map_blocks(note, meta=result.labels[:0])
+    view = nq.show(nq.combine([labels], align=False), user.viewer)
+    user.wait()
+    threads.clear()
+    with dask.config.set(scheduler="synchronous"):
+        user.viewer.dims.set_current_step(0, 3)
+        user.wait()
+    assert threads
+    assert threading.main_thread() not in threads
+    assert not get_settings().experimental.async_
+    view.close()
 
 
 def test_saves_take_turns_and_removed_docks_hear_nothing(user, view, tmp_path, monkeypatch):

@@ -1,8 +1,11 @@
 """The loop of look, find, fix and save, for one scan and for a study."""
 
 import csv
+import re
 import shutil
+from pathlib import Path
 
+import napari
 import nibabel as nib
 import numpy as np
 import pytest
@@ -188,6 +191,19 @@ def test_each_subject_brings_its_own_scan_and_keeps_its_corrections(model, study
     for name in "abc":
         saved = nq.load_result(study / name)
         assert (saved.corrections.sum(), list(saved.members)) == (27, ["fcm", "mfcm"])
+
+
+def test_the_scripts_of_the_docs_run(model, study, monkeypatch):
+    monkeypatch.chdir(study.parent)
+    monkeypatch.setattr(napari, "current_viewer", lambda: model)
+    page = (Path(__file__).parents[2] / "docs" / "scripting.md").read_text(encoding="utf-8")
+    one_scan, a_study = re.findall(r"```python(.*?)```", page, re.DOTALL)
+    exec(one_scan, names := {})
+    assert list(nq.load_result("phantom_result").members) == list(names["view"].result.members)
+    exec(a_study, names)
+    name = names["study"].names[1]
+    assert rows_of(study)[name]["verdict"] == "pass"
+    assert nq.load_result(study / name).corrections.any()
 
 
 def test_keys_and_a_comment_reach_the_table(user, qtbot, study):

@@ -205,6 +205,7 @@ def test_channels_mask_and_strokes_reach_the_run(widget, press, tilted):
 def test_the_brain_mask_is_an_editable_layer_and_contrast_names_the_tissues(widget, press):
     pytest.importorskip("nilearn")
     widget.workspace.viewer.open_sample(PLUGIN, "brain", voxel_size=3)
+    assert widget.form.settings().n_classes == nq.Settings().n_classes  # for brain mode
     press(widget.inputs.brain)
     mask = widget.inputs.mask.value
     assert mask.editable

@@ -72,7 +72,9 @@ def draw_agreement(figure: FigureBase, matrix: Floats, names: Sequence[str]) -> 
         # The ink follows the cell beneath it, and not the theme.
         ink = "black" if value > (low + high) / 2 else "white"
         text = "100" if value == 100 else f"{min(value, 99.9):.1f}"
-        axes.text(column, row, text, color=ink, ha="center", va="center", fontsize="small")
+        axes.text(
+            column, row, text, color=ink, ha="center", va="center", size="small", in_layout=False
+        )
     return axes
 
 

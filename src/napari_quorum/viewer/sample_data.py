@@ -19,10 +19,11 @@ def phantom_3d(**options: Any) -> list[LayerData]:
 
 def brain(**options: Any) -> list[LayerData]:
     """The brain simulated from the MNI152 template, and its truth."""
-    return _layers(samples.brain(**options))
+    return _layers(samples.brain(**options), is_plain=False)
 
 
-def _layers(sample: samples.Sample) -> list[LayerData]:
+def _layers(sample: samples.Sample, is_plain: bool = True) -> list[LayerData]:
     image = scan_layer(sample.image)
-    image[1]["metadata"][N_CLASSES] = sample.n_classes
+    if is_plain:  # a stated number of classes rules brain mode out
+        image[1]["metadata"][N_CLASSES] = sample.n_classes
     return [image, scan_layer(sample.truth, "labels", visible=False, colormap=colormaps.classes())]

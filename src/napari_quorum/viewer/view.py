@@ -17,6 +17,7 @@ from napari_quorum.api.result import Result
 from napari_quorum.charts.figure import Slice, save_figure, slices_through
 from napari_quorum.core.arrays import Array, is_lazy
 from napari_quorum.results.maps import ERASE
+from napari_quorum.viewer.scene import navigation
 from napari_quorum.viewer.scene.canvas import Canvas
 from napari_quorum.viewer.scene.layers import ResultLayers
 from napari_quorum.viewer.scene.placement import PLANES, Placement
@@ -103,7 +104,7 @@ class ResultView(FixingState):
             self.layers.move(placement)
             self.set_run(result)
         self.canvas.name_layers()
-        self.canvas.frame_result(self.layers, centered=True)
+        navigation.frame_result(self.layers, centered=True)
 
     def show_plane(self, plane: str) -> None:
         """Show "axial", "coronal" or "sagittal" slices."""
@@ -121,15 +122,15 @@ class ResultView(FixingState):
         position = self.layers.placement.position_of(
             place.voxel if isinstance(place, Place) else place
         )
-        self.canvas.move_crosshair(position)
+        navigation.move_crosshair(self.viewer, position)
         half = _CLOSE_UP * np.ptp(self.layers.extent, axis=0).max() / 2
-        self.canvas.frame(np.array([position - half, position + half]))
+        navigation.frame(self.viewer, np.array([position - half, position + half]))
         if isinstance(place, Place):
             super().go_to(place)
 
     def move_crosshair(self, voxel: Sequence[int]) -> None:
         """Take the three planes through a voxel of the result's arrays, and leave the camera."""
-        self.canvas.move_crosshair(self.layers.placement.position_of(voxel))
+        navigation.move_crosshair(self.viewer, self.layers.placement.position_of(voxel))
 
     @property
     def crosshair(self) -> tuple[int, ...]:
@@ -137,7 +138,7 @@ class ResultView(FixingState):
         return self.layers.placement.voxel_at(self.viewer.dims.point)
 
     def end_tour(self) -> None:
-        self.canvas.frame(self.layers.extent)
+        navigation.frame(self.viewer, self.layers.extent)
         super().end_tour()
 
     def slice_profile(self) -> SliceProfile | None:

@@ -10,12 +10,16 @@ from weakref import WeakValueDictionary
 import numpy as np
 from napari.components import ViewerModel
 from napari.layers import Image, Labels, Layer
+from napari.settings import get_settings
 from psygnal import Signal
 
+from napari_quorum.analysis.whole import is_large
+from napari_quorum.core.arrays import is_lazy
 from napari_quorum.core.volume import Volume
 from napari_quorum.store.scans import recall
+from napari_quorum.viewer.scene import navigation
 from napari_quorum.viewer.scene.canvas import Canvas
-from napari_quorum.viewer.scene.placement import GRID, Placement
+from napari_quorum.viewer.scene.placement import GRID, Placement, voxels_of
 from napari_quorum.viewer.scene.scans import scan_layer, shows
 from napari_quorum.viewer.state.steps import Steps, play
 
@@ -72,7 +76,7 @@ class Workspace:
         self.viewer, self.canvas = viewer, Canvas(viewer)
         self.review: Any = None
         """The `Review` of the study that is open."""
-        self._has_planes = False
+        self._has_planes = self._is_slow = False
         self.canvas.switched.connect(self.changed)
         viewer.layers.events.inserted.connect(self._on_inserted)
         for event in (viewer.layers.events.removed, viewer.layers.events.renamed):
@@ -161,7 +165,7 @@ class Workspace:
                 self._has_planes = True  # once, as the user may close them
                 self.open_dock("Planes")
                 yield None
-                self.canvas.frame(view.layers.extent)
+                navigation.frame(self.viewer, view.layers.extent)
             self.open_dock()
         for key in view.layers.missing():
             yield None
@@ -227,7 +231,20 @@ class Workspace:
     def _on_layers(self, event: Any) -> None:
         if event.type != "renamed" or not self.canvas.is_ours(self.viewer.layers[event.index]):
             self.canvas.name_layers()
+        self._choose_slicing()
         self.layers_changed.emit()
+
+    def _choose_slicing(self) -> None:
+        """Have napari read slices in its worker while a layer is slow to read."""
+        is_slow = hasattr(self.viewer, "window") and any(
+            (is_lazy if self.canvas.owner(layer) else is_large)(voxels_of(layer))
+            for layer in self.viewer.layers
+            if GRID in layer.metadata
+        )
+        if is_slow != self._is_slow:
+            self._is_slow, preferences = is_slow, get_settings().experimental
+            # The event alone, as napari would keep the preference itself for good.
+            preferences.events.async_(value=is_slow or preferences.async_)
 
     def _on_cursor(self, _event: Any = None) -> None:
         self.hovered.emit()

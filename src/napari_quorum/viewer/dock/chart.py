@@ -9,6 +9,7 @@ from matplotlib.backends.backend_qtagg import FigureCanvasQTAgg
 from matplotlib.figure import Figure
 from napari.components import ViewerModel
 from napari.utils.theme import get_theme
+from qtpy.QtCore import Signal  # type: ignore[attr-defined]
 from qtpy.QtGui import QWheelEvent
 from qtpy.QtWidgets import QFileDialog
 
@@ -22,6 +23,12 @@ Those of one page take turns."""
 
 
 class _Canvas(FigureCanvasQTAgg):
+    exposed = Signal()
+
+    def paintEvent(self, event: Any) -> None:
+        super().paintEvent(event)  # type: ignore[no-untyped-call]
+        self.exposed.emit()
+
     def wheelEvent(self, event: QWheelEvent) -> None:
         event.ignore()  # so that the page scrolls
 
@@ -36,20 +43,28 @@ class Chart(Section):
         super().__init__(title, self.canvas, {"PNG/SVG": self._ask_to_export})
         self._draw: Callable[[Figure], Any] | None = None
         self._timer = one_shot(self, _REDRAW_MS * (1 + 2 * turn), self.redraw)
+        self._is_stale = False
+        self.canvas.exposed.connect(self._on_exposed)
         self.canvas.setFixedHeight(height)
         self.figure.set_facecolor(self._style()["figure.facecolor"])
         listen(self, viewer.events.theme, self.redraw)
         self.hide()
 
     def plot(self, draw: Callable[[Figure], Any] | None) -> None:
-        """Show what ``draw`` draws, soon; with None, the chart is hidden."""
-        self._draw = draw
+        """Show what ``draw`` draws, once it is in view; with None, the chart is hidden."""
+        self._draw, self._is_stale = draw, True
         self.setVisible(draw is not None)
-        self._timer.start()
+        self._timer.stop()
+        self.canvas.update()
+
+    def _on_exposed(self) -> None:
+        if self._is_stale and not self._timer.isActive():
+            self._timer.start()
 
     def redraw(self) -> None:
         """Draw now."""
         self._timer.stop()
+        self._is_stale = False
         self.figure.clear()
         if self._draw is not None:
             with matplotlib.rc_context(style := self._style()):

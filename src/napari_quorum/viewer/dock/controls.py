@@ -48,7 +48,7 @@ class Controls(QWidget):
         self.threshold = FloatSlider(min=_STEP, max=1, step=_STEP, name="threshold")
         for box in (self.shown, self.member, self.against):
             narrow(box.native)
-        self.measure.max_width = 118
+        self.measure.max_width = 128
         readout = self.threshold.native.findChild(QDoubleSpinBox)
         readout.setDecimals(3)
         readout.setFixedWidth(52)

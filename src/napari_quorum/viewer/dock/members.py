@@ -54,7 +54,14 @@ class MembersPage(Page):
         self._drawn: tuple[Any, ...] = ()
         self.arrange(
             *(row(plain_label("Rule"), self.rule, stretch=(0, 1)), self.members, self.flags),
-            *(self.assumed, self.regions, self.matrix, self.histogram, self.effects, self.leaving_out),
+            *(
+                self.assumed,
+                self.regions,
+                self.matrix,
+                self.histogram,
+                self.effects,
+                self.leaving_out,
+            ),
         )
         self.rule.changed.connect(self._on_choice)
         self.members.cells.itemChanged.connect(self._on_choice)
@@ -67,7 +74,9 @@ class MembersPage(Page):
             self._show_choices()
         self.flags.fill(view.full)
         stated = {name: one.assumes for name, one in view.full.members.items() if one.assumes}
-        self.assumed.setText("\n".join(f"• {name} assumes {text}." for name, text in stated.items()))
+        self.assumed.setText(
+            "\n".join(f"• {name} assumes {text}." for name, text in stated.items())
+        )
         self.assumed.setVisible(bool(stated))
         matrix = pairwise_agreement(result)
         names = [member_title(result, name) for name in result.members]

@@ -141,6 +141,8 @@ class MetricsDock(QWidget):
         """Make a call on the current view, with its long parts in a worker."""
         if (view := self.workspace.current) is not None:
             self.acting.say("")
+            if not self.saving.busy:
+                self.saving.say("")
             with self.acting.reporting():
                 action(view)
 

@@ -13,8 +13,8 @@ from qtpy.QtWidgets import QHBoxLayout, QVBoxLayout, QWidget
 from napari_quorum.core.arrays import Array, Floats, is_lazy
 from napari_quorum.viewer.dock.overlay import Overlay, draw_crosshair, draw_sides, draw_text
 from napari_quorum.viewer.scene import slices
-from napari_quorum.viewer.scene.canvas import ORDERS
 from napari_quorum.viewer.scene.captions import sides_of
+from napari_quorum.viewer.scene.navigation import ORDERS, move_crosshair
 from napari_quorum.viewer.scene.placement import GRID, Placement
 from napari_quorum.viewer.state.probe import describe_position
 from napari_quorum.viewer.widgets.background import Background, plain_label
@@ -100,7 +100,7 @@ class Pane(QWidget):
             slices.paint(layer, self.window_, self._last if len(self._last) else point, point)
             self._last = point
         elif self._is_pressed:
-            self._canvas.move_crosshair(point)
+            move_crosshair(self._viewer, point)
 
     def mouseReleaseEvent(self, _event: Any) -> None:
         self._is_pressed = False

@@ -11,6 +11,7 @@ from napari_quorum.cohort.review import Subject
 from napari_quorum.viewer.review import Review
 from napari_quorum.viewer.widgets.background import Background, plain_label
 from napari_quorum.viewer.widgets.choices import narrow
+from napari_quorum.viewer.widgets.forms import tooltip
 from napari_quorum.viewer.widgets.layout import (
     SMALL_TEXT,
     before_quitting,
@@ -25,6 +26,7 @@ from napari_quorum.viewer.workspace import Workspace
 
 _SAVE_MS = 3000
 """Corrections are saved when the brush has rested this long, and on leaving a subject."""
+_MOST_LINES = 5
 _MARKS = {"pass": "✓ ", "fail": "✗ ", "": ""}
 
 
@@ -48,6 +50,7 @@ class StudyDock(QWidget):
         narrow(self.subjects)
         self.subjects.setFocusPolicy(Qt.FocusPolicy.NoFocus)
         self.flags.setStyleSheet(Background.ERROR_STYLE + SMALL_TEXT)
+        self.flags.setAlignment(Qt.AlignmentFlag.AlignTop)
         self.comment.setPlaceholderText("Comment")
         self.comment.setFocusPolicy(Qt.FocusPolicy.ClickFocus)
         before, after, *verdicts = self.buttons.values()
@@ -71,6 +74,15 @@ class StudyDock(QWidget):
 
     def showEvent(self, _event: object) -> None:
         spare_the_sides(self)
+
+    def resizeEvent(self, _event: object) -> None:
+        self._fit_flags()
+
+    def _fit_flags(self) -> None:
+        """A dock makes no room for wrapped text by itself."""
+        self.flags.setMinimumHeight(0)
+        most = _MOST_LINES * self.flags.fontMetrics().lineSpacing()
+        self.flags.setMinimumHeight(min(max(self.flags.heightForWidth(self.width() - 8), 0), most))
 
     def _on_changed(self) -> None:
         if self.workspace.review is not None and self.workspace.review.has_changes:
@@ -100,7 +112,9 @@ class StudyDock(QWidget):
         if review.view is not None and review.view.source is None:
             remarks.append("Its scan was not found, so the labels are shown alone.")
         self.flags.setText(" ".join(filter(None, remarks)))
+        self.flags.setToolTip(tooltip(self.flags.text()))
         self.flags.setVisible(any(remarks))
+        self._fit_flags()
         if self._commented != subject.name:
             self._on_comment()
             self._commented = subject.name

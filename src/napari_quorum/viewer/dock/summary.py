@@ -65,7 +65,7 @@ def _measure(result: Result) -> tuple[Rows, Rows, Mapping[str, float]]:
         for name, size in result.structure_volumes.items()
     ]
     volumes = [*_volume_rows(result, {} if result.is_lazy else result.fraction_volumes)]
-    inside = "all of the scan" if result.anatomy and result.anatomy.stripped else "intracranial"
+    inside = "the whole mask" if result.anatomy and result.anatomy.stripped else "intracranial"
     totals = {"fits no tissue": result.outliers_ml, inside: result.icv_ml}
     volumes += [
         {"class": name, "mL": ml} for name, ml in totals.items() if ml and not math.isnan(ml)

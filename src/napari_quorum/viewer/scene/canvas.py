@@ -1,4 +1,4 @@
-"""The canvas: which result is on it, in which plane or in 3-D, and where the crosshair lies."""
+"""The canvas: which result is on it, and with which of its layers."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext
@@ -6,14 +6,13 @@ from functools import partial
 from pkgutil import resolve_name
 from typing import Any
 
-import numpy as np
 from napari.components import ViewerModel
 from napari.layers import Image, Layer
 from napari.utils.notifications import show_info
 from psygnal import Signal
 
 from napari_quorum.analysis.whole import is_large
-from napari_quorum.core.arrays import Floats
+from napari_quorum.viewer.scene import navigation
 from napari_quorum.viewer.scene.captions import Legend, caption_of, legend_of, mark_sides
 from napari_quorum.viewer.scene.collector import collect_all_again, skip_the_old
 from napari_quorum.viewer.scene.layers import Layers, ResultLayers
@@ -21,18 +20,6 @@ from napari_quorum.viewer.scene.looks import MODEL, MOSAIC
 from napari_quorum.viewer.scene.mosaic import fold_mosaic, show_mosaic
 from napari_quorum.viewer.scene.placement import GRID, PLANES
 from napari_quorum.viewer.state.steps import Steps, is_played, play
-
-ORDERS = dict(zip(PLANES, [(0, 1, 2), (1, 0, 2), (2, 0, 1)], strict=True))
-"""For each plane, the axis across it, then those that run down and across the screen."""
-
-_VIEWPOINTS = {
-    "axial": (0.72, 0.5, 0.48),
-    "coronal": (0.35, 0.82, 0.45),
-    "sagittal": (0.3, 0.42, 0.86),
-    None: (0.25, 0.35, 0.9),
-}
-"""The direction in which the camera looks at each cut."""
-_CLICK_PIXELS = 3
 
 
 class Canvas:
@@ -147,7 +134,7 @@ class Canvas:
                     if not layers[key].visible:
                         layers[key].visible = True
             if is_first:
-                self.frame_result(layers)
+                navigation.frame_result(layers)
         for key in keys:
             if key in layers and not layers[key].visible:
                 layers[key].visible = True
@@ -244,9 +231,7 @@ class Canvas:
         self._on_screen = None
         self._refresh_special()
         if key == MODEL and (is_new or cut != state.cut):
-            viewer.scene.camera.set_view_direction(_VIEWPOINTS[state.cut], (-1, 0, 0))
-            viewer.scene.camera.center = layers.extent.mean(axis=0)
-            viewer.scene.camera.zoom = min(viewer.canvas.size) / np.ptp(layers.extent, axis=0).max()
+            navigation.face_cut(viewer, state.cut, layers.extent)
         if is_new:
             yield None
 
@@ -294,55 +279,15 @@ class Canvas:
             finally:
                 self._is_stepping = False
 
-    # The camera and the crosshair
-
     def show_plane(self, plane: str) -> None:
         """Slice across one of the last three axes."""
-        if plane not in ORDERS:
-            raise ValueError(f"There is no plane {plane!r}; use {', '.join(ORDERS)}.")
-        dims = self.viewer.dims
-        if (extra := dims.ndim - 3) >= 0:
-            dims.ndisplay = 2
-            dims.order = (*range(extra), *(extra + axis for axis in ORDERS[plane]))
-            dims.last_used = dims.order[-3]
-            self.frame(self.current.extent) if self.current else self.viewer.fit_to_view()
-
-    def move_crosshair(self, position: Sequence[float] | Floats) -> None:
-        """Take every plane through a point, which may leave out the viewer's first axes."""
-        dims = self.viewer.dims
-        dims.point = point = (*dims.point[: -len(position)], *map(float, position))
-        self.viewer.cursor.position = point
-
-    def frame(self, extent: Floats) -> None:
-        """Fill a slice's canvas with a box: its lowest and its highest corner."""
-        dims, camera = self.viewer.dims, self.viewer.scene.camera
-        axes = [axis - dims.ndim for axis in dims.displayed]
-        if dims.ndisplay == 2 and -min(axes) <= extent.shape[1]:
-            camera.center = extent.mean(axis=0)[axes]
-            camera.zoom = 0.9 * min(self.viewer.canvas.size / np.ptp(extent, axis=0)[axes])
-
-    def frame_result(self, layers: ResultLayers, centered: bool = False) -> None:
-        """Show all of a result's mask, with the crosshair in it."""
-        low, high = layers.extent
-        point = self.viewer.dims.point[-len(low) :]
-        stays = (low < point) & (point < high) & (not centered)
-        middle = layers.placement.position_of(layers.placement.voxel_at((low + high) / 2))
-        self.move_crosshair(np.where(stays, point, middle))
-        self.frame(layers.extent)
-
-    def _on_mouse(self, viewer: ViewerModel, event: Any) -> Iterator[None]:
-        """A click that does not drag moves the crosshair, unless a tool is in hand."""
-        start, active = np.array(event.pos), viewer.layers.selection.active
-        if event.button != 1 or self._special or viewer.dims.ndisplay == 3:
-            return
-        if active is None or active.mode == "pan_zoom":
-            yield
-            while event.type == "mouse_move":
-                yield
-            if abs(event.pos - start).max() <= _CLICK_PIXELS:
-                self.move_crosshair(event.position)
+        navigation.show_plane(self.viewer, plane, self.current.extent if self.current else None)
 
     # What the user does in napari
+
+    def _on_mouse(self, viewer: ViewerModel, event: Any) -> Iterator[None]:
+        if self._special is None:
+            yield from navigation.follow_click(viewer, event)
 
     def _on_changed(self, layers: ResultLayers) -> None:
         if layers is self.current and layers and not (self.preview or self._is_stepping):

@@ -228,7 +228,8 @@ class ResultLayers(Layers):
         self._names[key] = layer.name
         if key in ("diversity", "uncertainty", "fractions"):
             layer.colorbar.font_size, layer.colorbar.box = 9, False
-            layer.colorbar.visible = True
+            layer.colorbar.visible = layer.visible
+            layer.events.visible.connect(_show_colorbar)
         if key == "diversity":  # napari's own controls would move the step away from θ
             layer.events.contrast_limits.connect(self._recolor)
             layer.events.gamma.connect(self._recolor)
@@ -361,6 +362,13 @@ def _where_different(block: Block) -> None:
     own, other = block.inputs
     shown = own + (own == 0) * np.uint8(colormaps.BACKGROUND_VOTE)
     np.multiply(shown, own != other, out=block.outputs[0])
+
+
+def _show_colorbar(event: Any) -> None:
+    """Not before its layer is shown, as making it takes as long as making that."""
+    if event.source.visible:
+        event.source.colorbar.visible = True
+        event.source.events.visible.disconnect(_show_colorbar)
 
 
 def _keep_locked(event: Any) -> None:

@@ -157,7 +157,8 @@ class Placement:
 
     def arguments(self) -> dict[str, Any]:
         """What a new layer needs to lie on this grid, and to be saved on it."""
-        return {**self.geometry, "metadata": {GRID: self.grid}}
+        # napari's cache for Dask raises KeyError when two threads read slices at once.
+        return {**self.geometry, "metadata": {GRID: self.grid}, "cache": False}
 
     def apply(self, layer: Layer) -> None:
         """Move a layer here."""
