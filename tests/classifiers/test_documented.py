@@ -16,7 +16,7 @@ DOCS = Path(__file__).parents[2] / "docs"
 @pytest.mark.parametrize("kind", CLASSIFIERS.values())
 def test_the_table_has_each_classifier_with_its_defaults(kind):
     page = (DOCS / "classifiers.md").read_text(encoding="utf-8")
-    (row,) = re.findall(rf"^\| `{kind.id}` .*", page, re.MULTILINE)
+    (row,) = re.findall(rf"^\| `{kind.id}` \| `.*", page, re.MULTILINE)
     _, name, default, _, own = (cell.strip() for cell in row.strip("|").split("|"))
     shared = values_of(nq.FCM())
     assert getattr(nq, name.strip("`")) is kind

@@ -11,6 +11,7 @@ from napari_quorum.core.arrays import Floats
 from napari_quorum.engine.fit import Fit
 from napari_quorum.ensemble.diversity import max_entropy
 from napari_quorum.kernels.features import FOLDS
+from napari_quorum.kernels.lanes import room_for_groups
 from napari_quorum.kernels.model import Features
 from napari_quorum.kernels.packed import PackedBlock
 from napari_quorum.preparation.prepare import Correction
@@ -70,12 +71,13 @@ def fractions(members: Sequence[Fit], radius: int, raw: PackedBlock) -> Iterator
     """The mean of the members' shares of each class in a voxel, cleaned within ``radius``."""
     kernels, groups, c = raw.kernels, raw.groups(radius), len(members[0].model.centers)
     total = raw.buffer("fractions", c, cleared=True)
+    share, room = 1 / len(members), room_for_groups(c)
     kernels.clear(groups, total)
     for classifier, _, preparation, model, _ in members:
         voxels = preparation.apply(raw, radius)
         seen = Features(classifier.unbiased(voxels, model, radius))
         d, penalty = voxels.distances(seen, model, depth=radius), raw.optional(voxels.penalty)
-        kernels.add_fractions(groups, raw.inside, d, penalty, model.gaps, 1 / len(members), total)
+        kernels.add_fractions(groups, raw.inside, d, penalty, model.gaps, share, room, total)
     kernels.purify(raw.groups(), raw.inside, raw.neighbours(radius), total, out := raw.room(c))
     yield from _paint(out, raw)
 

@@ -33,10 +33,16 @@ class BlockVotes(NamedTuple):
 
 def read_votes(blocks: Sequence[Labels]) -> BlockVotes:
     """Find the patterns of uint8 blocks of one shape."""
-    votes, counts, disputed, rows = _find_patterns(
-        np.array(blocks, np.uint8).reshape(len(blocks), blocks[0].size)
-    )
-    return BlockVotes(Patterns(votes, counts), disputed, rows)
+    votes = np.array(blocks, np.uint8).reshape(len(blocks), blocks[0].size)
+    differs, unanimous = np.zeros(-(-votes.shape[1] // 8) * 8, np.uint8), np.zeros(256, np.int64)
+    n_labels, n = _count_disputes(votes, differs, unanimous)
+    table, counts = np.empty((n_labels + n, len(votes)), np.uint8), np.zeros(n_labels + n, np.int64)
+    table[:n_labels], counts[:n_labels] = np.arange(n_labels)[:, None], unanimous[:n_labels]
+    disputed, rows = np.empty((2, n + 1), np.int64)
+    _list_disputes(differs, differs.view(np.uint64), disputed)
+    slots = np.zeros(2 << n.bit_length(), np.int32)
+    used = _tabulate(votes, disputed[:n], slots, n_labels, table, counts, rows)
+    return BlockVotes(Patterns(table[:used].copy(), counts[:used].copy()), disputed[:n], rows[:n])
 
 
 def merge_patterns(parts: Sequence[Patterns]) -> Patterns:
@@ -53,64 +59,74 @@ def merge_patterns(parts: Sequence[Patterns]) -> Patterns:
 
 
 @kernel
-def _find_patterns(votes: Labels) -> tuple[Labels, Integers, Integers, Integers]:
-    """From votes (maps, voxels) to the fields of `BlockVotes`."""
+def _count_disputes(votes: Labels, differs: Labels, counts: Integers) -> tuple[int, int]:
+    """Mark where any map ``differs`` from the first, whose labels go into ``counts``.
+
+    Returns the number of labels up to its highest, and that of the marks.
+    """
     n_maps, n = votes.shape
-    first = votes[0]
-    differs = np.zeros((n + 7) // 8 * 8, np.uint8)
     for j in range(1, n_maps):
-        other = votes[j]
         for k in range(n):
-            differs[k] |= other[k] != first[k]
+            differs[k] |= votes[j, k] != votes[0, k]
     top, n_disputed = np.uint8(0), 0
     for k in range(n):
-        top = max(top, first[k])
+        top = max(top, votes[0, k])
         n_disputed += differs[k]
+    if top > 16:
+        for k in range(n):
+            counts[votes[0, k]] += 1
+    else:  # a vector pass for each label beats one scalar pass
+        for label in range(np.int64(top) + 1):
+            value, count = np.uint8(label), np.int32(0)
+            for k in range(n):
+                count = np.int32(count + (votes[0, k] == value))
+            counts[label] = count
+    return int(np.int64(top) + 1), n_disputed
 
-    n_rows = np.int64(top) + 1
-    patterns = np.empty((n_rows + n_disputed, n_maps), np.uint8)
-    counts = np.zeros(n_rows + n_disputed, np.int64)
-    is_few = n_rows <= 17  # then a vector pass for each label beats one scalar pass
-    for k in range(0 if is_few else n):
-        counts[first[k]] += 1
-    for label in range(n_rows):
-        value, count = np.uint8(label), np.int32(0)
-        for k in range(n if is_few else 0):
-            count = np.int32(count + (first[k] == value))
-        counts[label] += count
-        for j in range(n_maps):
-            patterns[label, j] = value
 
-    disputed = np.empty(n_disputed + 1, np.int64)
-    eight_at_once, found = differs.view(np.uint64), 0
-    for word in range(len(eight_at_once)):
-        if eight_at_once[word]:
+@kernel
+def _list_disputes(differs: Labels, eights: Integers, disputed: Integers) -> None:
+    """The positions of the marks, which ``eights`` holds as words. There is room for one more."""
+    found = 0
+    for word in range(len(eights)):
+        if eights[word]:
             for k in range(8 * word, 8 * word + 8):
                 disputed[found] = k
                 found += differs[k]
 
-    # An open-addressed table from a pattern's hash to its row; row 0 marks a free slot.
-    size = 2
-    while size < 2 * n_disputed:
-        size *= 2
-    slots, rows = np.zeros(size, np.int32), np.empty(n_disputed, np.int64)
-    for d in range(n_disputed):
+
+@kernel
+def _tabulate(
+    votes: Labels,
+    disputed: Integers,
+    slots: Integers,
+    used: int,
+    table: Labels,
+    counts: Integers,
+    rows: Integers,
+) -> int:
+    """Move the disputed voxels to rows of their own after the ``used`` ones; return how many are.
+
+    ``slots`` is an open-addressed table from a pattern's hash to its row, with 0 where it is free.
+    """
+    n_maps, last = len(votes), len(slots) - 1
+    for d in range(len(disputed)):
         at, code = disputed[d], 0
         for j in range(n_maps):
-            patterns[n_rows, j] = votes[j, at]
+            table[used, j] = votes[j, at]
             code = code * 31 + votes[j, at]
-        slot = (code * 0x2545F4914F6CDD1D >> 32) & (size - 1)
+        slot = (code * 0x2545F4914F6CDD1D >> 32) & last
         while slots[slot]:
             same = True
             for j in range(n_maps):
-                same &= patterns[slots[slot], j] == patterns[n_rows, j]
+                same &= table[slots[slot], j] == table[used, j]
             if same:
                 break
-            slot = (slot + 1) & (size - 1)
+            slot = (slot + 1) & last
         if not slots[slot]:
-            slots[slot] = n_rows
-            n_rows += 1
+            slots[slot] = used
+            used += 1
         rows[d] = slots[slot]
         counts[rows[d]] += 1
-        counts[first[at]] -= 1
-    return patterns[:n_rows].copy(), counts[:n_rows].copy(), disputed[:n_disputed], rows
+        counts[votes[0, at]] -= 1
+    return used

@@ -127,6 +127,7 @@ def blend_neighbours(
     alpha: float,
     of_mean: bool,
     h: float,
+    around: Floats,
     blend: Floats,
     floor: Floats,
 ) -> None:
@@ -134,9 +135,10 @@ def blend_neighbours(
 
     z is x less any ``bias``. With ``of_mean`` the second term is α (⟨z⟩⁺ − v)². With an ``h`` above
     0, a neighbour's weight in the mean is 1 / (1 + ((x − median) / h)²), for the median of the
-    voxel and its neighbours; the voxel stands in there for those outside the mask.
+    voxel and its neighbours; the voxel stands in there for those outside the mask. ``around`` is
+    room for one group of each.
     """
-    share, around = alpha / (1 + alpha), np.empty((2 * len(steps) + 1, WIDTH), np.float32)
+    share = alpha / (1 + alpha)
     for k in groups:
         rest = spread(0)
         for c in range(len(x)):

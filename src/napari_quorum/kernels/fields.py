@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -44,12 +44,12 @@ class FieldGrid:
 
     def number_cells(self, corners: Integers, out: Integers) -> None:
         """Fill ``out``, (z, y, x, box), with each voxel's flat cell; boxes start at ``corners``."""
-        reach = corners.max(axis=1) + out.shape[:3]
-        axes = zip(reach, self.corner, self.cell, self.shape, strict=True)
-        z, y, x = (((np.arange(n) - a) // cell).clip(0, most - 1) for n, a, cell, most in axes)
-        tables = z * self.shape[1] * self.shape[2], y * self.shape[2], x
-        zs, ys, xs = (table.astype(np.uint32) for table in tables)
-        _number_cells(zs, ys, xs, corners, out)
+        axes = zip(corners, out.shape, self.corner, self.cell, self.shape, strict=False)
+        z, y, x = (
+            ((at + np.arange(n)[:, None] - first) // cell).clip(0, most - 1).astype(np.uint32)
+            for at, n, first, cell, most in axes
+        )
+        np.add(((z[:, None] * self.shape[1] + y) * self.shape[2])[:, :, None], x, out=out)
 
     @cached_property
     def _gaussians(self) -> list[Floats]:
@@ -93,84 +93,87 @@ class Field:
         ``frame`` turns its axes into the grid's, where its first voxel has the index ``first``.
         The sums are of whole numbers, so the order of the axes cannot change a bit.
         """
-        grid, axes = self.grid, np.empty((3, 5), np.int64)
-        for i, axis in enumerate(frame.order):
-            start = round(2 * (first[i] - grid.corner[i])) - grid.cell[i]
-            step, stride = -2 if axis in frame.backwards else 2, math.prod(grid.shape[i + 1 :])
-            axes[axis] = start, step, grid.cell[i], grid.shape[i], stride
-        nodes, units = self._whole
+        grid, (nodes, units), (height, width) = self.grid, self._whole, out.shape[2:]
+        spans = [*limits[:2].tolist(), (0, width)]
+        z, y, x = (
+            _between(
+                round(2 * (first[i] - grid.corner[i])) - grid.cell[i],
+                -2 if axis in frame.backwards else 2,
+                *spans[axis],
+                grid.cell[i],
+                grid.shape[i],
+                math.prod(grid.shape[i + 1 :]),
+            )
+            for axis, i in enumerate(map(frame.order.index, range(3)))
+        )
+        lines, planes = np.empty((2, 2 * (height + 1) * width), np.int32)
         # Boxes in a packed row are contiguous one by one, but not together.
         for r, box in enumerate(out):
-            _interpolate(nodes[r], units[r], axes, limits, box)
+            start = (spans[0][0] * height + spans[1][0]) * width
+            flat = box.reshape(-1)[start:]
+            _interpolate(nodes[r], units[r], z, y, x, height * width, lines, planes, flat)
+
+
+@lru_cache(4096)
+def _between(
+    origin: int, step: int, start: int, stop: int, cell: int, count: int, stride: int
+) -> Integers:
+    """(4, voxels): the flat offsets of the nodes on either side, the second's weight in `_PARTS`,
+    and whether the first is odd. ``origin`` and ``step`` are in half voxels."""
+    half_voxels = origin + step * np.arange(start, stop)
+    place = ((half_voxels * _PARTS + cell) // (2 * cell)).clip(0, (count - 1) * _PARTS)
+    below, share = np.divmod(place, _PARTS)
+    above = np.minimum(below + 1, count - 1)
+    return np.array([below * stride, above * stride, share, below % 2], np.uint32)
 
 
 @inline
-def _between(at: int, axes: Integers, axis: int) -> tuple[int, int, int]:
-    """The nodes on either side of a voxel, and the second's weight in `_PARTS`."""
-    half_voxels, cell, last = axes[axis, 0] + axes[axis, 1] * at, axes[axis, 2], axes[axis, 3] - 1
-    place = min(max((half_voxels * _PARTS + cell) // (2 * cell), 0), last * _PARTS)
-    return place // _PARTS, min(place // _PARTS + 1, last), place % _PARTS
-
-
-@inline
-def _span(axes: Integers, limits: Integers, axis: int) -> tuple[int, int]:
-    """The first node that the voxels within the limits need, and how many."""
-    a, b = _between(limits[axis, 0], axes, axis), _between(limits[axis, 1] - 1, axes, axis)
-    return min(a[0], b[0]), max(a[1], b[1]) + 1 - min(a[0], b[0])
-
-
-@inline
-def _mix(f: Integers, a: int, b: int, share: int, unit: Any, out: Any, at: int, n: int) -> None:
-    """``n`` values between those from ``a`` and from ``b``. Unsigned indices vectorise."""
-    near, far = np.int32(_PARTS - share), np.int32(share)
+def _mix(f: Integers, odd: int, share: int, unit: Any, out: Any, at: int, n: int) -> None:
+    """``n`` values between the first two runs of ``f``. Unsigned indices vectorise."""
+    second = np.int32(_PARTS - share if odd else share)
+    first = np.int32(_PARTS - second)
     for k in range(np.uint64(n)):
-        mixed = np.int32(f[np.uint64(a) + k] * near + f[np.uint64(b) + k] * far)
+        mixed = np.int32(f[k] * first + f[np.uint64(n) + k] * second)
         out[np.uint64(at) + k] = np.float32(mixed) * unit if unit is not None else mixed
 
 
 @kernel
 def _interpolate(
-    nodes: Integers, unit: np.float32, axes: Integers, limits: Integers, out: Floats
+    nodes: Integers,
+    unit: np.float32,
+    zs: Integers,
+    ys: Integers,
+    xs: Integers,
+    stride: int,
+    lines: Integers,
+    planes: Integers,
+    out: Floats,
 ) -> None:
-    """One axis at a time, so that the last and largest step mixes whole planes."""
-    _, height, width = out.shape
-    low_y, n_lines = _span(axes, limits, 1)
-    y0, plane = limits[1, 0], (limits[1, 1] - limits[1, 0]) * width
-    across, lines = np.empty((3, width), np.uint32), np.empty(n_lines * width, np.int32)
-    for x in range(width):
-        a, b, across[2, x] = _between(x, axes, 2)
-        across[0, x], across[1, x] = a * axes[2, 4], b * axes[2, 4]
-    down = np.empty((limits[1, 1] - y0, 3), np.int64)
-    for y in range(len(down)):
-        down[y, 0], down[y, 1], down[y, 2] = _between(y0 + y, axes, 1)
-    # Only the two planes of nodes around a voxel are held, which keeps them in the cache.
-    planes, held, flat = np.empty(2 * plane, np.int32), np.full(2, -1), out.reshape(-1)
-    for z in range(limits[0, 0], limits[0, 1]):
-        a, b, share = _between(z, axes, 0)
-        for node in (a, b):
-            if held[node % 2] == node:
+    """One axis at a time, so that the last and largest step mixes whole planes.
+
+    Only the two lines and the two planes of nodes around a voxel are held, the even one first.
+    """
+    height, width = ys.shape[1], xs.shape[1]
+    even_plane = odd_plane = -1
+    for z in range(zs.shape[1]):
+        for side in range(2):
+            plane, odd = int(zs[side, z]), side ^ zs[3, z]
+            if plane == (odd_plane if odd else even_plane):
                 continue
-            held[node % 2] = node
-            for y in range(n_lines):
-                row = np.uint64(node * axes[0, 4] + (low_y + y) * axes[1, 4])
-                for k in range(np.uint64(width)):
-                    left, right = nodes[row + across[0, k]], nodes[row + across[1, k]]
-                    mixed = left * _PARTS + (right - left) * np.int32(across[2, k])
-                    lines[np.uint64(y * width) + k] = mixed
-            for y in range(len(down)):
-                near, far = (down[y, 0] - low_y) * width, (down[y, 1] - low_y) * width
-                at = node % 2 * plane + y * width
-                _mix(lines, near, far, down[y, 2], None, planes, at, width)
-        at = (z * height + y0) * width
-        _mix(planes, a % 2 * plane, b % 2 * plane, share, unit, flat, at, plane)
-
-
-@kernel
-def _number_cells(zs: Integers, ys: Integers, xs: Integers, at: Integers, out: Integers) -> None:
-    for z, y, x in np.ndindex(out.shape[:3]):
-        for box in range(out.shape[3]):
-            plane, row = zs[max(at[0, box] + z, 0)], ys[max(at[1, box] + y, 0)]
-            out[z, y, x, box] = plane + row + xs[max(at[2, box] + x, 0)]
+            even_plane, odd_plane = (even_plane, plane) if odd else (plane, odd_plane)
+            even_line = odd_line = -1
+            for y in range(height):
+                for edge in range(2):
+                    line, is_odd = int(ys[edge, y]), edge ^ ys[3, y]
+                    if line == (odd_line if is_odd else even_line):
+                        continue
+                    even_line, odd_line = (even_line, line) if is_odd else (line, odd_line)
+                    row, at = np.uint64(plane + line), np.uint64(is_odd * width)
+                    for k in range(np.uint64(width)):
+                        left, right = nodes[row + xs[0, k]], nodes[row + xs[1, k]]
+                        lines[at + k] = left * _PARTS + (right - left) * np.int32(xs[2, k])
+                _mix(lines, ys[3, y], ys[2, y], None, planes, (odd * height + y) * width, width)
+        _mix(planes, zs[3, z], zs[2, z], unit, out, z * stride, height * width)
 
 
 @kernel

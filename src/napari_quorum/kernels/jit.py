@@ -14,7 +14,12 @@ CHECKED = bool(vars(numba.config)["BOUNDSCHECK"])
 
 # Threads come from the block executor, as parallel=True can abort the process beneath them. Sums
 # are never reordered: a loop's vector body and its tail could round differently, and chunks matter.
-_OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "fastmath": {"contract"}}
+_OPTIONS: dict[str, Any] = {
+    "nogil": True,
+    "error_model": "numpy",
+    "fastmath": {"contract"},
+    "no_cfunc_wrapper": True,
+}
 
 _SHARED = b"".join(Path(__file__).with_name(name).read_bytes() for name in ("jit.py", "lanes.py"))
 _EDITION = zlib.crc32(_SHARED, CHECKED)

@@ -10,10 +10,12 @@ import operator
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
+import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.extending import intrinsic, models, overload, register_model
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
+from napari_quorum.core.arrays import Floats
 from napari_quorum.kernels.jit import CHECKED, inline
 
 WIDTH = 32
@@ -36,6 +38,11 @@ class _LanesType(types.Type):
 
 _lanes = _LanesType("Lanes")
 register_model(_LanesType)(lambda manager, kind: models.PrimitiveModel(manager, kind, _FLOATS))
+
+
+def room_for_groups(rows: int) -> Floats:
+    """A kernel's working rows. Allocating them inside it would take long to compile."""
+    return np.empty((rows, WIDTH), np.float32)
 
 
 def _spread(context: Any, builder: Any, value: Any, kind: Any) -> Any:
@@ -66,11 +73,17 @@ def _elementwise(emit: Callable[..., Any], arity: int) -> Any:
 
 
 def _define_operator(name: str, instruction: str) -> None:
-    function = _elementwise(lambda builder, a, b: getattr(builder, instruction)(a, b), 2)
+    """As one instruction. An overload would be compiled as a function for each pair of types."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        pairs = zip(values, signature.args, strict=True)
+        vectors = (_spread(context, builder, *pair) for pair in pairs)
+        return getattr(builder, instruction)(*vectors, flags=["contract"])
+
     for symbol in (getattr(operator, name), getattr(operator, "i" + name)):
-        overload(symbol, jit_options={"forceinline": True, "fastmath": {"contract"}})(
-            lambda a, b: (lambda a, b: function(a, b)) if _lanes in (a, b) else None
-        )
+        type_callable(symbol)(lambda _: lambda a, b: _lanes if _lanes in (a, b) else None)
+        for kinds in ((_lanes, _lanes), (_lanes, types.Number), (types.Number, _lanes)):
+            lower_builtin(symbol, *kinds)(generate)
 
 
 for _pair in {"add": "fadd", "sub": "fsub", "mul": "fmul", "truediv": "fdiv"}.items():

@@ -130,22 +130,32 @@ def _round_up(n: int, multiple: int = WIDTH) -> int:
     return -(-n // multiple) * multiple
 
 
-@kernel
 def occupied_lines(inside: Floats) -> Mask:
     """Which lines have any inside the mask."""
-    pairs, width = inside.view(np.uint64), np.uint64(_LINE // 2)
-    occupied = np.empty(len(inside) // _LINE, np.bool_)
+    _find_occupied(inside.view(np.uint64), occupied := np.empty(len(inside) // _LINE, bool))
+    return occupied
+
+
+@kernel
+def _find_occupied(pairs: Integers, occupied: Mask) -> None:
+    width = np.uint64(_LINE // 2)
     for line in range(np.uint64(len(occupied))):
         bits = np.uint64(0)
         for k in range(width):
             bits |= pairs[line * width + k]
         occupied[line] = bits != 0
-    return occupied
+
+
+def _cover(wanted: Mask, limits: Integers, strides: Integers, guard: int) -> Integers:
+    starts = np.empty(len(wanted) + 1, np.int64)
+    return starts[: _list_groups(wanted, limits, strides, guard, starts)]
 
 
 @kernel
-def _cover(wanted: Mask, limits: Integers, strides: Integers, guard: int) -> Integers:
-    starts, n, line = np.empty(len(wanted) + 1, np.int64), 0, 0
+def _list_groups(
+    wanted: Mask, limits: Integers, strides: Integers, guard: int, starts: Integers
+) -> int:
+    n = line = 0
     for z in range(limits[0, 0], limits[0, 1]):
         for y in range(limits[1, 0], limits[1, 1]):
             row = guard + z * strides[0] + y * strides[1]
@@ -156,4 +166,4 @@ def _cover(wanted: Mask, limits: Integers, strides: Integers, guard: int) -> Int
                     n += 1
                     line += WIDTH // _LINE - 1
                 line += 1
-    return starts[:n]
+    return n

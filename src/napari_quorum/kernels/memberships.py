@@ -289,13 +289,20 @@ def distances(groups: Integers, space: Space, sigma: float, out: Floats) -> None
 
 @kernel
 def weighted_sums(
-    groups: Integers, weight: Floats, u: Floats, m: float, factor: Floats, z: Floats, w: Floats
-) -> Floats:
+    groups: Integers,
+    weight: Floats,
+    u: Floats,
+    m: float,
+    factor: Floats,
+    z: Floats,
+    w: Floats,
+    run: Floats,
+    sums: Floats,
+) -> None:
     """(2, classes, channels): Σ p z and Σ p, for p = weight u^m factor w; the last two optional.
 
-    Short runs are summed in float32, and added up in float64.
+    Short runs are summed in float32, in the two rows of ``run``, and added up in float64.
     """
-    sums, run = np.zeros((2, len(u), len(z))), np.empty((2, WIDTH), np.float32)
     for start in range(0, len(groups), 128):
         for i in range(len(u)):
             for c in range(len(z)):
@@ -314,7 +321,6 @@ def weighted_sums(
                 for lane in range(WIDTH):
                     sums[0, i, c] += run[0, lane]
                     sums[1, i, c] += run[1, lane]
-    return sums
 
 
 @kernel
@@ -352,14 +358,15 @@ def add_fractions(
     penalty: Floats,
     gaps: Floats,
     share: float,
+    f: Floats,
     total: Floats,
 ) -> None:
     """Add ``share`` of f_i = min_j (½ + (D_j − D_i) / 2 (gap_ij + |p_j − p_i|)), normalised.
 
     With the centres' squared gaps, that is how far a voxel lies along the way from j to i. The
     optional penalties p, which D includes, move the halfway point but alone make no voxel pure.
+    ``f`` is room for one group of each class.
     """
-    f = np.empty((len(d), WIDTH), np.float32)
     for k in groups:
         norm = spread(_TINY)
         for i in range(len(d)):

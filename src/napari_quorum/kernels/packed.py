@@ -13,7 +13,7 @@ from napari_quorum.kernels import features
 from napari_quorum.kernels import memberships as kernels
 from napari_quorum.kernels.buffers import aligned, scratch
 from napari_quorum.kernels.fields import Field, FieldGrid, gather, scatter
-from napari_quorum.kernels.lanes import WIDTH
+from napari_quorum.kernels.lanes import WIDTH, room_for_groups
 from napari_quorum.kernels.layout import Key, Layout, neighbour_offsets, occupied_lines
 from napari_quorum.kernels.memberships import Neighbourhood, Space
 from napari_quorum.kernels.model import Features, Model
@@ -179,14 +179,10 @@ class PackedVoxels:
         """The features of a distance with a neighbour term; see `features.blend_neighbours`."""
         blend = self.buffer("z", len(self.x)) if out is None else out
         floor = self.buffer("floor", 1)
-        voxels = (
-            self.groups(depth),
-            self.inside,
-            self.neighbours(radius)[0],
-            self.x,
-            self.optional(bias),
-        )
-        features.blend_neighbours(*voxels, alpha, of_mean, h, blend, floor)
+        steps = self.neighbours(radius)[0]
+        voxels = self.groups(depth), self.inside, steps, self.x, self.optional(bias)
+        around = room_for_groups(2 * len(steps) + 1)
+        features.blend_neighbours(*voxels, alpha, of_mean, h, around, blend, floor)
         return Features(blend, floor=floor)
 
     def vote(self, u: Floats, total: Floats | None = None) -> Labels:
@@ -252,10 +248,10 @@ class PackedSample(PackedVoxels):
         self, u: Floats, m: float, seen: Features, factor: Floats | None = None
     ) -> NDArray[np.float64]:
         """(2, classes, channels): the numerators and denominators of V[u^m factor, z]."""
-        rest = map(self.optional, (factor, seen.z, seen.w))
-        return np.asarray(
-            kernels.weighted_sums(self.groups(), self.weight, self.optional(u), float(m), *rest)
-        )
+        u, factor, z, w = map(self.optional, (u, factor, seen.z, seen.w))
+        sums, run = np.zeros((2, len(u), len(z))), room_for_groups(2)
+        kernels.weighted_sums(self.groups(), self.weight, u, float(m), factor, z, w, run, sums)
+        return sums
 
     def class_sums(self, u: Floats, m: float, values: Floats) -> Floats:
         """Σ_i values_ri u_i^m at each voxel, for each row r of ``values``."""
