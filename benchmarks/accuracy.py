@@ -1,4 +1,4 @@
-"""Accuracy with one set of defaults, beside the peers. Every method gets the mask truth > 0."""
+"""Plain clustering beside the peers and brain mode. Every method gets the mask truth > 0."""
 
 import argparse
 import subprocess
@@ -7,13 +7,13 @@ from pathlib import Path
 
 import numpy as np
 from common import DATA, cmeans, kmeans, print_table
-from scans import brainweb, ibsr
+from real_scans import dice, ibsr
+from scans import brainweb
 from skimage.filters import threshold_multiotsu
 from sklearn.mixture import GaussianMixture
 
 import napari_quorum as nq
 from napari_quorum import samples
-from napari_quorum.classifiers import DEFAULT_MEMBERS
 
 ANTS = """
 import sys, ants, numpy as np
@@ -63,8 +63,7 @@ def by_brightness(labels, voxels):
 
 def scores(labels, truth):
     """Accuracy in percent, and the white matter's Dice."""
-    both = np.count_nonzero((labels == 3) & (truth == 3))
-    return 100 * np.mean(labels == truth), 2 * both / ((labels == 3).sum() + (truth == 3).sum())
+    return 100 * np.mean(labels == truth), dice(labels == 3, truth == 3)
 
 
 def thick_slices(scan, truth, n):
@@ -84,15 +83,15 @@ def strokes_from(truth, n=200):
 
 
 def score_all(scan, truth, others):
-    truth = truth.data
     mask = truth > 0
 
-    def ours(**options):
-        return nq.segment(scan, mask=mask, **options)
+    def ours(contrast=None, **options):
+        return nq.segment(scan, mask=mask, contrast=contrast, **options)
 
     default = ours()
     labels = {
-        "**Consensus**": default.labels,
+        "**Brain mode**": ours("T1").labels,
+        "**Plain clustering**": default.labels,
         "With 200 stroke voxels a class": ours(strokes=strokes_from(truth)).labels,
         "No gain correction": ours(bias_correction=False, denoise=True).labels,
         "No denoising": ours(denoise=False).labels,
@@ -105,18 +104,17 @@ def score_all(scan, truth, others):
     return found
 
 
-def against_peers(ibsr_folder, ants):
-    columns = {f"BrainWeb {noise}%": score_all(*brainweb(noise), peers(ants)) for noise in (3, 7)}
+def against_peers(ants):
+    scans = {f"BrainWeb {noise}%": brainweb(noise) for noise in (3, 7)}
+    columns = {k: score_all(scan, truth.data, peers(ants)) for k, (scan, truth) in scans.items()}
     rows = {
         name: [f"{c[name][0]:.2f}" for c in columns.values()] for name in columns["BrainWeb 3%"]
     }
-    header = ["Method", *columns]
-    if ibsr_folder:
-        subjects = [score_all(*subject, peers(ants)) for subject in ibsr(ibsr_folder)]
-        header += ["IBSR", "IBSR WM Dice"]
-        for name, row in rows.items():
-            accuracy, dice = np.mean([subject[name] for subject in subjects], axis=0)
-            row += [f"{accuracy:.1f}", f"{dice:.3f}"]
+    subjects = [score_all(subject.scan, subject.tissues, peers(ants)) for subject in ibsr()]
+    for name, row in rows.items():
+        accuracy, overlap = np.mean([subject[name] for subject in subjects], axis=0)
+        row[:0] = f"{accuracy:.1f}", f"{overlap:.3f}"
+    header = ["Method", "IBSR", "IBSR WM Dice", *columns]
     print_table(header, [(name, *row) for name, row in rows.items()])
 
 
@@ -131,15 +129,12 @@ def harder_scans():
     for name, (image, truth) in cases.items():
         labels = truth.data
         mask = labels > 0
-        nine = nq.segment(image, mask=mask, members=[*DEFAULT_MEMBERS, "hmrf"])
-        eight, nine = nine.subset(DEFAULT_MEMBERS).evaluate(labels), nine.evaluate(labels)
-        best = max(member["SA"] for member in eight.members.values())
+        ours = nq.segment(image, 3, mask=mask).evaluate(labels)
+        best = max(member["SA"] for member in ours.members.values())
         peer = np.mean(by_brightness(kmeans(image.data[mask]), image.data[mask]) == labels[mask])
-        shares = (f"{100 * share:.2f}" for share in (eight["SA"], best, peer, nine["SA"]))
-        aurocs = (eight["AUROC_uncertainty"], eight["AUROC_D"], nine["AUROC_D"])
-        rows.append((name, *shares, *(f"{auroc:.3f}" for auroc in aurocs)))
-    header = ["BrainWeb", "Consensus", "Best member", "KMeans", "With hmrf"]
-    print_table([*header, "AUROC of uncertainty", "AUROC of D", "The same with hmrf"], rows)
+        shares = (f"{100 * share:.2f}" for share in (ours["SA"], best, peer))
+        rows.append((name, *shares, f"{ours['AUROC_uncertainty']:.3f}"))
+    print_table(["BrainWeb", "Consensus", "Best member", "KMeans", "AUROC of uncertainty"], rows)
 
 
 def other_claims():
@@ -173,9 +168,8 @@ def other_claims():
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--ibsr", help="a folder with IBSR_NN/IBSR_NN.nii.gz and ..._seg.nii.gz")
     parser.add_argument("--ants", help="the Python of an environment that has antspyx")
     arguments = parser.parse_args()
     harder_scans()
     other_claims()
-    against_peers(arguments.ibsr, arguments.ants)
+    against_peers(arguments.ants)

@@ -2,10 +2,12 @@
 
 The loops are timed on one thread as the pass calls them on BrainWeb 1 mm. "Reading" is the time
 that NumPy's `max` takes over as many float32 as the loop's rows hold in the voxels that it visits.
+With the argument "counted", the kernels' helpers are compiled without Numba's ``_nrt=False``.
 """
 
 import os
 import re
+import sys
 import tempfile
 import time
 from collections import defaultdict
@@ -20,12 +22,18 @@ def main():
     import numpy as np
     from common import BRAINWEB, print_table, seconds
 
+    if "counted" in sys.argv:
+        from numba import extending
+
+        register = extending.register_jitable
+        extending.register_jitable = lambda _nrt, **options: register(**options)
+
     import napari_quorum as nq
     from napari_quorum.kernels import features
     from napari_quorum.kernels import memberships as kernels
     from napari_quorum.kernels.lanes import WIDTH
 
-    result, calls, repeats = nq.segment(BRAINWEB), defaultdict(list), 5
+    result, calls, repeats = nq.segment(BRAINWEB, 3), defaultdict(list), 5
 
     def rows_in(argument):
         if isinstance(argument, tuple):
@@ -67,6 +75,7 @@ def main():
         )
     rows.sort(key=lambda row: -float(row[1]))
     print_table(("Kernel", "ms a run", "ns a voxel", "Reading, ns", "Vector instructions"), rows)
+    print(f"In all: {sum(float(row[1]) for row in rows):.0f} ms")
 
 
 if __name__ == "__main__":

@@ -1,16 +1,12 @@
-"""The scans with a truth that the benchmarks score on."""
+"""BrainWeb, as it is and made harder."""
 
 import dataclasses
-from pathlib import Path
 
 import numpy as np
 from common import BRAINWEB, BRAINWEB_TRUTH
 
 import napari_quorum as nq
 from napari_quorum import samples
-
-IBSR_SUBJECTS = [f"IBSR_0{number}" for number in (1, 3, 4, 5, 6, 7)]
-"""The others are left unread, so that they stay a fair test."""
 
 
 def is_present(path):
@@ -30,11 +26,3 @@ def brainweb(noise=3, gain=0):
         sigma = scan.data[truth.data == 3].mean() * np.sqrt(noise**2 - 3**2) / 100
         data = samples.add_rician_noise(data, sigma, mask=inside, seed=12)
     return dataclasses.replace(scan, data=data), truth
-
-
-def ibsr(folder):
-    """Each subject's scan and manual labels."""
-    for subject in IBSR_SUBJECTS:
-        yield tuple(
-            nq.load(Path(folder, subject, f"{subject}{end}.nii.gz")) for end in ("", "_seg")
-        )

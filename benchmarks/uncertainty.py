@@ -20,15 +20,19 @@ def errors_in_ball(errors, scored, voxel, radii):
 
 
 def places_against_chance(result, errors, scored):
-    """The errors in balls as large as the ten top places: around them, over around any voxel."""
-    rng, voxels, found, usual = np.random.default_rng(0), np.argwhere(scored), 0, 0
+    """The errors in the ten top places, over those in random balls as large.
+
+    Then the same for balls around the places, which take in their undisputed voxels too.
+    """
+    rng, voxels, held, around, usual = np.random.default_rng(0), np.argwhere(scored), 0, 0, 0
     for place in result.places(10):
         radii = np.cbrt(750 / np.pi * place.ml) / np.array(result.grid.spacing)
-        found += errors_in_ball(errors, scored, place.voxel, radii)
+        held += np.count_nonzero((errors & scored)[place.box][place.mask])
+        around += errors_in_ball(errors, scored, place.voxel, radii)
         usual += np.mean(
             [errors_in_ball(errors, scored, at, radii) for at in rng.choice(voxels, 50)]
         )
-    return found / usual
+    return held / usual, around / usual
 
 
 def corrected(result, truth):
@@ -63,7 +67,7 @@ def figures(subject, **options):
         min(members),
         volume.low_ml <= true_ml <= volume.high_ml,
         (volume.high_ml - volume.low_ml) / true_ml,
-        places_against_chance(result, everywhere, scored),
+        *places_against_chance(result, everywhere, scored),
         *corrected(result, subject.tissues),
     )
 
@@ -77,7 +81,8 @@ ROWS = {
     "Each scan's worst member's": "{:.3f}",
     "Scans whose true volume lies in the range": "{:.0%}",
     "Width of that range": "{:.0%}",
-    "Errors at the ten top places, over those at random ones": "{:.1f}",
+    "Errors in the ten top places, over those in random ones as large": "{:.1f}",
+    "The same for balls around them": "{:.1f}",
     "Voxels that sixty marks put right": "{:.0f}",
     "Voxels that they put wrong": "{:.0f}",
 }
