@@ -19,7 +19,7 @@ from napari_quorum.viewer.widgets.layout import leave_keys_to_canvas, row
 from napari_quorum.viewer.workspace import Workspace
 
 _STEP = 0.001
-_WORDS = {"scan": "Scan alone (H)", "diversity": "Disagreement (D)", "regions": "Mild or strong"}
+_WORDS = {"scan": "Scan (H)", "diversity": "Disagreement (D)", "regions": "Mild or strong"}
 
 
 class Controls(QWidget):
