@@ -18,7 +18,7 @@ import napari
 import nibabel as nib
 import numpy as np
 from common import BRAINWEB, BRAINWEB_HEAD, kmeans, print_table, seconds
-from qtpy.QtCore import QPoint, Qt, QTimer
+from qtpy.QtCore import QEvent, QPoint, Qt, QTimer
 from qtpy.QtOpenGLWidgets import QOpenGLWidget
 from qtpy.QtTest import QTest
 from qtpy.QtWidgets import QApplication
@@ -61,6 +61,8 @@ class Window:
                     [each.message.text() for each in self.main.findChildren(Background)]
                 )
             QApplication.processEvents()
+            # As the event loop would; what awaits deletion may go on drawing.
+            QApplication.sendPostedEvents(None, QEvent.Type.DeferredDelete)
             time.sleep(0.0005)
 
     def rest(self):
@@ -81,15 +83,10 @@ class Window:
         self.beats = []
         self._beat()
         action()
+        self.until(is_done)
         frames = self.frames
-
-        def is_drawn():
-            nonlocal frames
-            if not is_done():
-                frames = self.frames
-            return self.frames > frames
-
-        self.until(is_drawn)
+        self.canvas.update()
+        self.until(lambda: self.frames > frames)
         took = time.perf_counter() - self.beats[0][0]
         self.rest()
         return took, *np.diff(self.beats, axis=0).max(axis=0)
