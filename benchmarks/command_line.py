@@ -1,4 +1,7 @@
-"""Whole processes on BrainWeb 1 mm, beside a script that runs scikit-fuzzy once; then the parts."""
+"""Whole processes on BrainWeb 1 mm, beside a script that runs scikit-fuzzy once; then the parts.
+
+``python benchmarks/command_line.py [SCANS]``; by default the cohort has 11.
+"""
 
 import os
 import shutil
@@ -13,8 +16,6 @@ from common import BRAINWEB, print_table, seconds
 import napari_quorum as nq
 from napari_quorum.charts.planes import cut_planes
 from napari_quorum.charts.sheet import save_sheet
-
-COHORT = 11
 
 PEER = """
 import sys, nibabel as nib, numpy as np, skfuzzy
@@ -32,8 +33,8 @@ def python(*arguments):
     subprocess.run([sys.executable, *arguments], check=True)
 
 
-def main(folder):
-    scans = [shutil.copyfile(BRAINWEB, folder / f"s{i}.nii.gz") for i in range(COHORT)]
+def main(folder, cohort=11):
+    scans = [shutil.copyfile(BRAINWEB, folder / f"s{i}.nii.gz") for i in range(cohort)]
 
     def segment(scans, out=None):
         out = out or tempfile.mkdtemp(dir=folder)
@@ -46,8 +47,8 @@ def main(folder):
     times = {
         "scikit-fuzzy script": peer,
         "`segment`, one scan": one,
-        f"`segment`, each further scan of {COHORT}": (many - one) / (COHORT - 1),
-        f"`segment`, rerun of {COHORT} finished scans": seconds(
+        f"`segment`, each further scan of {cohort}": (many - one) / (cohort - 1),
+        f"`segment`, rerun of {cohort} finished scans": seconds(
             partial(segment, scans, folder / "done"), 3
         ),
         "`nq.load`": seconds(partial(nq.load, BRAINWEB)),
@@ -68,4 +69,4 @@ if __name__ == "__main__":
         os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
         os.environ["PYTHONPYCACHEPREFIX"] = str(Path(scratch, "bytecode"))
         python("-c", "import nibabel, skfuzzy")
-        main(Path(scratch))
+        main(Path(scratch), *map(int, sys.argv[1:]))

@@ -187,8 +187,9 @@ def test_a_truncated_file_is_refused(name, tmp_path, oblique):
         nq.load(path)
 
 
-def test_a_flipped_bit_in_a_compressed_file_is_noticed(nifti):
-    path = nifti("a.nii", np.ones((30, 30, 30), np.uint8))
+@pytest.mark.parametrize("side", [30, 97])
+def test_a_flipped_bit_in_a_compressed_file_is_noticed(side, nifti):
+    path = nifti("a.nii", np.ones((side,) * 3, np.uint8))
     packed = bytearray(gzip.compress(path.read_bytes(), 0))
     packed[20_000] ^= 1
     path.with_suffix(".nii.gz").write_bytes(packed)

@@ -1,11 +1,15 @@
 """The ``napari-quorum`` command."""
 
 import atexit
+import ctypes
 import gc
+import platform
 import sys
 from collections.abc import Sequence
 
 from napari_quorum.cli.parser import build_parser
+
+_M_ARENA_MAX = -8
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -15,6 +19,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         # would take as long as segmenting a scan.
         gc.set_threshold(50_000)
         atexit.register(gc.freeze)
+        _share_one_heap()
     options = build_parser().parse_args(arguments)
     from napari_quorum.cli import commands
 
@@ -27,3 +32,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print("napari-quorum: Interrupted; what was finished is saved.", file=sys.stderr)
         return 130
     return status
+
+
+def _share_one_heap() -> None:
+    """With a heap for each thread, glibc keeps a third more memory over a study."""
+    if sys.platform == "linux" and platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)

@@ -28,6 +28,8 @@ _GEOMETRY_FIELDS = (
 """All that is kept of a NIfTI header. Its text and its extensions can identify a patient."""
 _LABEL_INTENTS = (1002, 1003)  # label, and NeuroNames index
 _MM_BY_UNIT_CODE = {1: 1000.0, 3: 0.001}
+_MOST_ON_TRUST = 2**27
+"""Bytes of voxels that are read before the file's length is known. Knowing it takes a pass."""
 
 
 def files(path: Path) -> list[Path]:
@@ -42,15 +44,24 @@ def _mat(path: Path) -> Path:
 
 
 def read(path: Path) -> Volume:
-    """Read a file whole, once it is known to hold what its header says."""
+    """Read a file whole, if it holds what its header says."""
     first, last = (halves := files_of(path))[0], halves[-1]
     with _unzipped(first) as stream:
         start = stream.read(1024 if first == last else MAX_HEADER_BYTES + 1)
     check_header(first.name, len(start))
     with _unzipped(last) as voxels:
         image = _open(path, start, voxels)
-        _check_length(image, voxels, last)
-        volume = from_nibabel(image, split_name(path)[0])
+        _check_memory(image, last.name)
+        check_header(last.name, getattr(image.dataobj, "offset", 0))
+        if _bytes_of(image) > _MOST_ON_TRUST:
+            _check_length(image, voxels, last)
+        try:
+            volume = from_nibabel(image, split_name(path)[0])
+        except Exception:
+            voxels.seek(0)  # so that the check meets the damage itself, and names it
+            raise
+        finally:
+            _check_length(image, voxels, last)
     if isinstance(image, nib.MGHImage) and start[28:30] == bytes(2):  # nibabel hides goodRASFlag
         return replace(volume, grid=replace(volume.grid, header={"guessed": True}))
     return volume
@@ -105,12 +116,14 @@ def _with_afni_affine(text: str) -> str:
     return f"{text}\n\n{attribute}\n"
 
 
+def _bytes_of(image: Any) -> int:
+    return math.prod(map(int, image.shape)) * int(image.get_data_dtype().itemsize)
+
+
 def _check_length(image: Any, voxels: IO[bytes], path: Path) -> None:
-    _check_memory(image, path.name)
     if isinstance(image, nib.Minc1Image):  # its container checks itself
         return
-    needed = math.prod(map(int, image.shape)) * image.get_data_dtype().itemsize
-    check_header(path.name, offset := getattr(image.dataobj, "offset", 0))
+    needed, offset = _bytes_of(image), getattr(image.dataobj, "offset", 0)
     if path.suffix.lower() in (".gz", ".mgz", ".bz2"):
         # Going to the end allocates nothing, and also tests the checksum.
         held = voxels.seek(offset + needed + MAX_HEADER_BYTES + 1) - offset
