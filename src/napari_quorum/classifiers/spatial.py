@@ -10,7 +10,7 @@ import numpy as np
 
 from napari_quorum.classifiers.base import Classifier, radius_parameter
 from napari_quorum.core.arrays import Floats
-from napari_quorum.kernels.model import Features, Model
+from napari_quorum.kernels.model import Features, Model, class_numbers
 from napari_quorum.parameters import parameter
 
 if TYPE_CHECKING:
@@ -43,7 +43,7 @@ class FeedbackClassifier(Classifier):
         u = patch.room(len(previous), besides=previous)
         kernel, around, parameters = self.sweep(patch)
         voxels = patch.groups(depth), patch.inside, patch.space(seen, model)
-        kernel(*voxels, around, previous, self.m, *parameters, u)
+        kernel(*voxels, around, previous, patch.as_exponent(self.m), *parameters, u)
         return u
 
     def sweep(self, patch: PackedVoxels) -> Sweep:
@@ -87,7 +87,8 @@ class SFCM(Classifier):
     ) -> Floats:
         u = super().memberships(patch, seen, model, None, self.radius)
         out, around = patch.room(len(u), besides=u), patch.neighbours(self.radius)
-        patch.kernels.sfcm(patch.groups(), patch.inside, around, u, self.p, self.q, out)
+        classes = class_numbers(len(u))
+        patch.kernels.sfcm(patch.groups(), patch.inside, around, classes, u, self.p, self.q, out)
         return out
 
 
@@ -145,8 +146,8 @@ class FRBS(Classifier):
 
     def label(self, patch: PackedVoxels, model: Model) -> Floats:
         u = self._sweep(patch, self.observe(patch, model), model, None, self.radius)
-        out = patch.room(len(u), besides=u)
-        patch.kernels.frbs(patch.groups(), patch.inside, patch.neighbours(self.radius), u, out)
+        out, around = patch.room(len(u), besides=u), patch.neighbours(self.radius)
+        patch.kernels.frbs(patch.groups(), patch.inside, around, class_numbers(len(u)), u, out)
         return out
 
 

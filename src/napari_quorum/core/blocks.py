@@ -17,7 +17,7 @@ from napari_quorum.core.boxes import Block
 from napari_quorum.core.chunks import map_chunks, thread_pool
 from napari_quorum.core.orientation import Reorientation
 
-_POINTWISE_VOXELS = 2**18
+_POINTWISE_VOXELS = 2**19
 
 
 def in_threads(tasks: Sequence[Callable[[], Any]]) -> list[Any]:

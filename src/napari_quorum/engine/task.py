@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from operator import itemgetter
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 from napari_quorum.core.boxes import Block, bounding_box, grow, shift
@@ -17,7 +16,7 @@ from napari_quorum.kernels.packed import PackedBlock
 from napari_quorum.preparation.packing import pack_block
 from napari_quorum.preparation.scan import Scan
 
-BLOCK_VOXELS = 2**17
+BLOCK_VOXELS = 3 * 2**16
 """Larger blocks waste less on their halos; smaller ones keep more in the cache."""
 
 Maps = Callable[[PackedBlock], Iterator[NDArray[Any]]]
@@ -62,7 +61,8 @@ class BlockTask:
         corner = [part.start for part in crop]
         layout = Layout.padded(chosen[crop].shape, axes, shift(core, corner), self.frame)
         voxels = pack_block(scan.each(itemgetter(crop)), chosen[crop], layout)
-        first, (order, backwards) = np.sum([self.origin, block.origin, corner], axis=0), self.frame
+        first = list(map(sum, zip(self.origin, block.origin, corner, strict=True)))
+        order, backwards = self.frame
         voxels.first = [self.shape[i] - 1 - first[i] if i in backwards else first[i] for i in order]
         for output, row in zip(block.outputs, self.maps(voxels), strict=True):
             output[within_core] = layout.boxes(row)[layout.core][..., 0]

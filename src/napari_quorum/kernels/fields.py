@@ -46,7 +46,9 @@ class FieldGrid:
         """Fill ``out``, (z, y, x, box), with each voxel's flat cell; boxes start at ``corners``."""
         axes = zip(corners, out.shape, self.corner, self.cell, self.shape, strict=False)
         z, y, x = (
-            ((at + np.arange(n)[:, None] - first) // cell).clip(0, most - 1).astype(np.uint32)
+            (np.add.outer(np.arange(n, dtype=np.int32) - math.ceil(first), at) // np.int32(cell))
+            .clip(0, most - 1)
+            .astype(np.uint32)
             for at, n, first, cell, most in axes
         )
         np.add(((z[:, None] * self.shape[1] + y) * self.shape[2])[:, :, None], x, out=out)

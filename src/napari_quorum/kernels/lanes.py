@@ -24,6 +24,9 @@ WIDTH = 32
 Lanes: TypeAlias = Any
 """Arithmetic works between lanes, and between lanes and numbers."""
 
+Exponent: TypeAlias = float | None
+"""None stands for 2. Numba then leaves the series for other powers out of a kernel."""
+
 _FLOATS = ir.VectorType(ir.FloatType(), WIDTH)
 _INTEGERS = ir.VectorType(ir.IntType(32), WIDTH)
 _BYTES = ir.VectorType(ir.IntType(8), WIDTH)
@@ -43,6 +46,11 @@ register_model(_LanesType)(lambda manager, kind: models.PrimitiveModel(manager, 
 def room_for_groups(rows: int) -> Floats:
     """A kernel's working rows. Allocating them inside it would take long to compile."""
     return np.empty((rows, WIDTH), np.float32)
+
+
+def as_exponent(value: float) -> Exponent:
+    """An exponent as a kernel takes it."""
+    return None if value == 2 else float(value)
 
 
 def _spread(context: Any, builder: Any, value: Any, kind: Any) -> Any:
@@ -162,6 +170,8 @@ store = _checked_store if CHECKED else _store
 
 # The bits of a float32 are a sign, an exponent biased by 127, and 23 of mantissa.
 _SQRT_HALF = 0x3F3504F3
+_ROUND = 1.5 * 2**23
+"""Adding this rounds a number, and leaves it in the lowest bits."""
 
 
 def _exponent_of(builder: Any, x: Any) -> Any:
@@ -170,13 +180,13 @@ def _exponent_of(builder: Any, x: Any) -> Any:
 
 
 def _times_power_of_two(builder: Any, x: Any, whole: Any) -> Any:
-    shifted = builder.shl(builder.fptosi(whole, _INTEGERS), _INTEGERS(23))
+    shifted = builder.shl(builder.bitcast(whole, _INTEGERS), _INTEGERS(23))
     return builder.bitcast(builder.add(builder.bitcast(x, _INTEGERS), shifted), _FLOATS)
 
 
 _exponent = _elementwise(_exponent_of, 1)
 _ldexp = _elementwise(_times_power_of_two, 2)
-_truncate = _elementwise(lambda b, x: b.sitofp(b.fptosi(x, _INTEGERS), _FLOATS), 1)
+"""x 2^n, from x and `_ROUND` + n."""
 
 _LOG_SERIES = tuple(2 / math.log(2) / n for n in (7, 5, 3, 1))
 _EXP_SERIES = tuple(math.log(2) ** n / math.factorial(n) for n in range(6, -1, -1))
@@ -187,7 +197,7 @@ def log2(x: Lanes) -> Lanes:
     """Good to float32, from 1e-30 up. Anything less counts as that."""
     x = maximum(x, 1e-30)
     exponent = _exponent(x)
-    mantissa = _ldexp(x, 0 - exponent)  # between √½ and √2
+    mantissa = _ldexp(x, _ROUND - exponent)  # between √½ and √2
     t = (mantissa - 1) / (mantissa + 1)
     a, b, c, d = _LOG_SERIES
     return exponent + t * (((a * (t * t) + b) * (t * t) + c) * (t * t) + d)
@@ -197,15 +207,19 @@ def log2(x: Lanes) -> Lanes:
 def exp2(x: Lanes) -> Lanes:
     """Good to float32. It stops at 2^±50, which keeps products clear of slow denormals."""
     x = minimum(maximum(x, -50), 50)
-    whole = _truncate(x + 64.5) - 64
-    t = x - whole
+    rounded = x + _ROUND
+    t = x - (rounded - _ROUND)
     a, b, c, d, e, f, g = _EXP_SERIES
-    return _ldexp((((((a * t + b) * t + c) * t + d) * t + e) * t + f) * t + g, whole)
+    square = t * t  # two short chains of operations take less time than one long one
+    even, odd = ((a * square + c) * square + e) * square + g, (b * square + d) * square + f
+    return _ldexp(even + odd * t, rounded)
 
 
 @inline
-def power(x: Lanes, exponent: float) -> Lanes:
+def power(x: Lanes, exponent: Exponent) -> Lanes:
     """x^exponent, for x ≥ 0."""
+    if exponent is None:
+        return x * x
     if exponent == 1:
         return x
     if exponent == 2:

@@ -11,6 +11,7 @@ from napari_quorum.core.arrays import Floats, Integers, Labels
 from napari_quorum.kernels.jit import inline, kernel
 from napari_quorum.kernels.lanes import (
     WIDTH,
+    Exponent,
     Lanes,
     exp2,
     if_above,
@@ -22,37 +23,43 @@ from napari_quorum.kernels.lanes import (
     spread,
     store,
 )
+from napari_quorum.kernels.model import Unrolled
 
 _NEAR = 1e-12
 """Distances below this count as equal, so that classes at distance 0 share a voxel."""
 _TINY, _HUGE = 1e-30, 1e30
 _LOG2_E = float(np.log2(np.e))
 
-Space = tuple[Floats, Floats, Floats, Floats, Floats]
+Space = tuple[Floats, Floats, Floats, Floats, Unrolled]
 """For distances: z, the optional w, floor and penalty, and centres with their offsets last."""
-Neighbourhood = tuple[Integers, Floats]
+Neighbourhood = tuple[Unrolled, Floats]
 """The flat steps to one of each opposite pair of neighbours, and their weights."""
+
+
+@inline
+def _classes(space: Space) -> int:
+    return len(space[4])
 
 
 @inline
 def _distance(space: Space, i: int, k: int) -> Lanes:
     """D_i = Σ_channels w (z − v_i)² + floor + penalty_i + offset_i."""
     z, w, floor, penalty, v = space
-    d = spread(v[i, len(z)])
+    d = spread(v[i][-1])
     if len(floor):
         d += load(floor, 0, k)
     if len(penalty):
         d += load(penalty, i, k)
-    for c in range(len(z)):
-        gap = load(z, c, k) - v[i, c]
+    for c in range(len(v[i]) - 1):
+        gap = load(z, c, k) - v[i][c]
         d += gap * gap * load(w, c, k) if len(w) else gap * gap
     return d
 
 
 @inline
-def _normalise(u: Floats, k: int, total: Lanes, inside: Floats) -> None:
+def _normalise(u: Floats, c: int, k: int, total: Lanes, inside: Floats) -> None:
     share = load(inside, 0, k) / (total + _TINY)
-    for i in range(len(u)):
+    for i in range(c):
         store(u, i, k, load(u, i, k) * share)
 
 
@@ -61,14 +68,14 @@ def _normalise(u: Floats, k: int, total: Lanes, inside: Floats) -> None:
 
 
 @inline
-def _start(m: float) -> Lanes:
-    return spread(0 if m == 2 else _HUGE)
+def _start(m: Exponent) -> Lanes:
+    return spread(0 if m is None else _HUGE)
 
 
 @inline
-def _enter(u: Floats, i: int, k: int, d: Lanes, m: float, running: Lanes) -> Lanes:
+def _enter(u: Floats, i: int, k: int, d: Lanes, m: Exponent, running: Lanes) -> Lanes:
     d = maximum(d, _NEAR)
-    if m == 2:
+    if m is None:
         store(u, i, k, 1 / d)
         return running + 1 / d
     store(u, i, k, d)
@@ -76,15 +83,15 @@ def _enter(u: Floats, i: int, k: int, d: Lanes, m: float, running: Lanes) -> Lan
 
 
 @inline
-def _finish(u: Floats, k: int, m: float, running: Lanes, inside: Floats) -> None:
+def _finish(u: Floats, c: int, k: int, m: Exponent, running: Lanes, inside: Floats) -> None:
     total = running
-    if m != 2:
+    if m is not None:
         total = spread(0)
-        for i in range(len(u)):
+        for i in range(c):
             affinity = power(running / load(u, i, k), 1 / (m - 1))
             store(u, i, k, affinity)
             total += affinity
-    _normalise(u, k, total, inside)
+    _normalise(u, c, k, total, inside)
 
 
 @inline
@@ -115,14 +122,14 @@ def _mean(around: Neighbourhood, shares: tuple[Lanes, Lanes], f: Floats, i: int,
 
 
 @kernel
-def fcm(groups: Integers, inside: Floats, space: Space, m: float, u: Floats) -> None:
+def fcm(groups: Integers, inside: Floats, space: Space, m: Exponent, u: Floats) -> None:
     """u = U[D]."""
     for k in groups:
         running = _start(m)
-        for i in range(len(u)):
+        for i in range(_classes(space)):
             d = _distance(space, i, k)
             running = _enter(u, i, k, d, m, running)
-        _finish(u, k, m, running, inside)
+        _finish(u, _classes(space), k, m, running, inside)
 
 
 @kernel
@@ -132,18 +139,18 @@ def mfcm(
     space: Space,
     around: Neighbourhood,
     previous: Floats,
-    m: float,
+    m: Exponent,
     alpha: float,
     u: Floats,
 ) -> None:
     """u = U[D (1 − α ⟨previous⟩)²]."""
     for k in groups:
         running, shares = _start(m), _shares(around, inside, k, 0.0)
-        for i in range(len(u)):
+        for i in range(_classes(space)):
             factor = 1 - alpha * _mean(around, shares, previous, i, k)
             d = _distance(space, i, k) * factor * factor
             running = _enter(u, i, k, d, m, running)
-        _finish(u, k, m, running, inside)
+        _finish(u, _classes(space), k, m, running, inside)
 
 
 @inline
@@ -153,11 +160,11 @@ def _kappa(space: Space, i: int, k: int, sigma: float) -> Lanes:
 
 @inline
 def _mean_trust(
-    around: Neighbourhood, shares: tuple[Lanes, Lanes], u: Floats, i: int, k: int, m: float
+    around: Neighbourhood, shares: tuple[Lanes, Lanes], u: Floats, i: int, k: int, m: Exponent
 ) -> Lanes:
     """⟨1 − (1 − u)^m⟩, whose terms are 0 outside the mask as u is."""
     total, own = spread(0), load(u, i, k)
-    if m == 2:
+    if m is None:
         for step in around[0]:
             a, b = load(u, i, k - step), load(u, i, k + step)
             total += a * (2 - a) + b * (2 - b)
@@ -174,7 +181,7 @@ def skfcm(
     space: Space,
     around: Neighbourhood,
     previous: Floats,
-    m: float,
+    m: Exponent,
     alpha: float,
     sigma: float,
     u: Floats,
@@ -182,11 +189,11 @@ def skfcm(
     """u = U[1 − κ + α ⟨(1 − previous)^m⟩], for κ = exp(−D / σ²)."""
     for k in groups:
         running, shares = _start(m), _shares(around, inside, k, 0.0)
-        for i in range(len(u)):
+        for i in range(_classes(space)):
             doubt = 1 - _mean_trust(around, shares, previous, i, k, m)
             d = 1 - _kappa(space, i, k, sigma) + alpha * doubt
             running = _enter(u, i, k, d, m, running)
-        _finish(u, k, m, running, inside)
+        _finish(u, _classes(space), k, m, running, inside)
 
 
 @kernel
@@ -194,6 +201,7 @@ def sfcm(
     groups: Integers,
     inside: Floats,
     around: Neighbourhood,
+    classes: Unrolled,
     u: Floats,
     p: float,
     q: float,
@@ -202,28 +210,36 @@ def sfcm(
     """u^p (⟨u⟩⁺)^q, normalised."""
     for k in groups:
         total, shares = spread(0), _shares(around, inside, k, 1.0)
-        for i in range(len(u)):
+        for i in range(len(classes)):
             weight = power(load(u, i, k), p) * power(_mean(around, shares, u, i, k), q)
             store(out, i, k, weight)
             total += weight
-        _normalise(out, k, total, inside)
+        _normalise(out, len(classes), k, total, inside)
 
 
 @kernel
-def frbs(groups: Integers, inside: Floats, around: Neighbourhood, u: Floats, out: Floats) -> None:
+def frbs(
+    groups: Integers,
+    inside: Floats,
+    around: Neighbourhood,
+    classes: Unrolled,
+    u: Floats,
+    out: Floats,
+) -> None:
     """H ⟨u⟩ + (1 − H) u, normalised, for H = 1 − 4 (⟨u²⟩ − ⟨u⟩²) in 0..1."""
     steps = around[0]
     for k in groups:
         total, shares = spread(0), _shares(around, inside, k, 0.0)
-        for i in range(len(u)):
+        for i in range(len(classes)):
             own, mean, squares = load(u, i, k), _mean(around, shares, u, i, k), spread(0)
             for step in steps:
-                squares += power(load(u, i, k - step), 2) + power(load(u, i, k + step), 2)
+                a, b = load(u, i, k - step), load(u, i, k + step)
+                squares += a * a + b * b
             variance = shares[0] * squares + shares[1] * own * own - mean * mean
             weight = own + minimum(maximum(1 - 4 * variance, 0), 1) * (mean - own)
             store(out, i, k, weight)
             total += weight
-        _normalise(out, k, total, inside)
+        _normalise(out, len(classes), k, total, inside)
 
 
 @kernel
@@ -241,17 +257,17 @@ def hmrf(
     precision = 0.5 / max(variance, _NEAR)
     for k in groups:
         least, total, shares = spread(_HUGE), spread(0), _shares(around, inside, k, 0.0)
-        for i in range(len(u)):
+        for i in range(_classes(space)):
             energy = precision * _distance(space, i, k)
             if len(previous):
                 energy -= beta * _mean(around, shares, previous, i, k)
             store(u, i, k, energy)
             least = minimum(least, energy)
-        for i in range(len(u)):
+        for i in range(_classes(space)):
             weight = exp2(_LOG2_E * (least - load(u, i, k)))
             store(u, i, k, weight)
             total += weight
-        _normalise(u, k, total, inside)
+        _normalise(u, _classes(space), k, total, inside)
 
 
 @kernel
@@ -273,7 +289,7 @@ def typicalities(
             store(t, i, k, typical)
             total += typical
         if normalised:
-            _normalise(t, k, total, inside)
+            _normalise(t, len(t), k, total, inside)
 
 
 # Sums over voxels, and over classes.
@@ -292,7 +308,7 @@ def weighted_sums(
     groups: Integers,
     weight: Floats,
     u: Floats,
-    m: float,
+    m: Exponent,
     factor: Floats,
     z: Floats,
     w: Floats,
@@ -324,7 +340,7 @@ def weighted_sums(
 
 
 @kernel
-def class_sums(groups: Integers, u: Floats, m: float, values: Floats, out: Floats) -> None:
+def class_sums(groups: Integers, u: Floats, m: Exponent, values: Floats, out: Floats) -> None:
     """out_r = Σ_i values_ri u_i^m."""
     for k in groups:
         for r in range(len(values)):
@@ -338,13 +354,15 @@ def class_sums(groups: Integers, u: Floats, m: float, values: Floats, out: Float
 
 
 @kernel
-def vote(groups: Integers, inside: Floats, u: Floats, labels: Labels, total: Floats) -> None:
+def vote(
+    groups: Integers, inside: Floats, classes: Unrolled, u: Floats, labels: Labels, total: Floats
+) -> None:
     """The class 1..c of the largest membership. The memberships are added to any ``total``."""
     for k in groups:
         best, choice = spread(-_HUGE), spread(0)
-        for i in range(len(u)):
+        for i in range(len(classes)):
             value = load(u, i, k)
-            choice, best = if_above(value, best, i + 1, choice), maximum(value, best)
+            choice, best = if_above(value, best, classes[i], choice), maximum(value, best)
             if len(total):
                 store(total, i, k, load(total, i, k) + value)
         store(labels, 0, k, choice * load(inside, 0, k))
@@ -395,7 +413,7 @@ def purify(groups: Integers, inside: Floats, around: Neighbourhood, f: Floats, o
             weight = if_above(mean, 0, (0.7 * load(f, i, k) + 0.3 * mean) * power(mean, 0.5), 0)
             store(out, i, k, weight)
             total += weight
-        _normalise(out, k, total, inside)
+        _normalise(out, len(out), k, total, inside)
 
 
 @kernel

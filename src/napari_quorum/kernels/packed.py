@@ -13,10 +13,10 @@ from napari_quorum.kernels import features
 from napari_quorum.kernels import memberships as kernels
 from napari_quorum.kernels.buffers import aligned, scratch
 from napari_quorum.kernels.fields import Field, FieldGrid, gather, scatter
-from napari_quorum.kernels.lanes import WIDTH, room_for_groups
+from napari_quorum.kernels.lanes import WIDTH, as_exponent, room_for_groups
 from napari_quorum.kernels.layout import Key, Layout, neighbour_offsets, occupied_lines
 from napari_quorum.kernels.memberships import Neighbourhood, Space
-from napari_quorum.kernels.model import Features, Model
+from napari_quorum.kernels.model import Features, Model, class_numbers, unrolled
 
 _ABSENT = np.empty((0, 0), np.float32)
 _PRIOR = 1e-4
@@ -29,7 +29,7 @@ def _neighbours(key: Key, radius: int, spacing: tuple[float, ...] | None) -> Nei
     offsets, weights = neighbour_offsets(axes, radius), 1
     if spacing is not None:
         weights = min(spacing) / np.linalg.norm(offsets * spacing, axis=1)
-    return offsets @ strides, np.full(len(offsets), weights, np.float32)
+    return unrolled(offsets @ strides, 3), np.full(len(offsets), weights, np.float32)
 
 
 class PackedVoxels:
@@ -39,7 +39,7 @@ class PackedVoxels:
     They live in named buffers of the pool, so the next result of that name overwrites them.
     """
 
-    kernels, features = kernels, features
+    kernels, features, as_exponent = kernels, features, staticmethod(as_exponent)
 
     def __init__(
         self,
@@ -156,7 +156,7 @@ class PackedVoxels:
     def memberships(self, seen: Features, model: Model, m: float, depth: int = 0) -> Floats:
         """U[D], (classes, voxels)."""
         u = self.room(len(model.centers))
-        kernels.fcm(self.groups(depth), self.inside, self.space(seen, model), m, u)
+        kernels.fcm(self.groups(depth), self.inside, self.space(seen, model), as_exponent(m), u)
         return u
 
     def distances(self, seen: Features, model: Model, sigma: float = 0.0, depth: int = 0) -> Floats:
@@ -179,7 +179,7 @@ class PackedVoxels:
         """The features of a distance with a neighbour term; see `features.blend_neighbours`."""
         blend = self.buffer("z", len(self.x)) if out is None else out
         floor = self.buffer("floor", 1)
-        steps = self.neighbours(radius)[0]
+        steps = np.asarray(self.neighbours(radius)[0])  # unrolled, it would compile twice
         voxels = self.groups(depth), self.inside, steps, self.x, self.optional(bias)
         around = room_for_groups(2 * len(steps) + 1)
         features.blend_neighbours(*voxels, alpha, of_mean, h, around, blend, floor)
@@ -188,7 +188,9 @@ class PackedVoxels:
     def vote(self, u: Floats, total: Floats | None = None) -> Labels:
         """The labels of the core; ``u`` is added to any ``total``."""
         labels: Labels = self.buffer("labels", 1, cleared=True, dtype=np.uint8)[0]
-        kernels.vote(self.groups(), self.inside, u, labels, self.optional(total))
+        kernels.vote(
+            self.groups(), self.inside, class_numbers(len(u)), u, labels, self.optional(total)
+        )
         return labels
 
     def evaluate(self, field: Field, depth: int = 0) -> Floats:
@@ -250,14 +252,16 @@ class PackedSample(PackedVoxels):
         """(2, classes, channels): the numerators and denominators of V[u^m factor, z]."""
         u, factor, z, w = map(self.optional, (u, factor, seen.z, seen.w))
         sums, run = np.zeros((2, len(u), len(z))), room_for_groups(2)
-        kernels.weighted_sums(self.groups(), self.weight, u, float(m), factor, z, w, run, sums)
+        kernels.weighted_sums(
+            self.groups(), self.weight, u, as_exponent(m), factor, z, w, run, sums
+        )
         return sums
 
     def class_sums(self, u: Floats, m: float, values: Floats) -> Floats:
         """Σ_i values_ri u_i^m at each voxel, for each row r of ``values``."""
         out = self.buffer("class sums", len(values))
         values = np.ascontiguousarray(values, np.float32)
-        kernels.class_sums(self.groups(), u, float(m), values, out)
+        kernels.class_sums(self.groups(), u, as_exponent(m), values, out)
         return out
 
     def support(self, sigma_mm: float) -> "Support":

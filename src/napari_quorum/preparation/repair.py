@@ -23,7 +23,7 @@ def find_fences(image: NDArray[Any], inside: Mask, n_classes: int) -> tuple[floa
     Wild voxels lie past an empty gap wider than the range of all the rest, which partial volume
     would fill for anything real. They are scattered, or else very few and very far.
     """
-    values = np.sort(image[inside]).astype(float)
+    values = np.sort(image[inside].astype(float))
     fences = [-np.inf, np.inf]
     for side, sign in enumerate((-1, 1) if len(values) >= 100 else ()):
         rising = sign * values[::sign]
