@@ -10,7 +10,7 @@ import numpy as np
 from napari_quorum.api.combining import vote_with
 from napari_quorum.api.inputs import INPUTS, read_inputs
 from napari_quorum.api.result import Result
-from napari_quorum.classifiers import CLASSIFIERS
+from napari_quorum.classifiers import CLASSIFIERS, SFCM
 from napari_quorum.core.boxes import Box
 from napari_quorum.core.progress import Progress
 from napari_quorum.core.volume import Grid
@@ -145,8 +145,10 @@ def _parse(
 def warm_up() -> None:
     """Compile the kernels, or load them from the cache, so that the first run need not."""
     image = np.random.default_rng(0).gamma(9, size=(8, 8, 8))
-    members = [kind(max_sweeps=2) for kind in CLASSIFIERS.values()]
-    _ = segment(image, members=members, rule="median").fractions
+    for n_classes, m in (3, 2.0), (4, 1.7):  # the usual case has kernels of its own
+        members = [kind(m=m, max_sweeps=2) for kind in CLASSIFIERS.values()]
+        members.append(SFCM(m=m, max_sweeps=2, radius=1))
+        _ = segment(image, n_classes, members=members, rule="median").fractions
 
 
 def _quietly(stage: str, fraction: float) -> None:

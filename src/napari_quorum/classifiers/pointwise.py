@@ -125,7 +125,7 @@ class Possibilistic(Classifier):
     ) -> Floats:
         """t, (classes, voxels), which leaves the memberships ``besides`` as they are."""
         t = patch.room(len(model.centers), besides)
-        space, gamma = patch.space(Features(patch.x), model), self.widths(model)
+        space, gamma = patch.space(Features(patch.x), model.table), self.widths(model)
         patch.kernels.typicalities(
             patch.groups(), patch.inside, space, gamma, self.eta, normalised, t
         )

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
@@ -10,14 +9,11 @@ import numpy as np
 
 from napari_quorum.classifiers.base import Classifier, radius_parameter
 from napari_quorum.core.arrays import Floats
-from napari_quorum.kernels.model import Features, Model, class_numbers
+from napari_quorum.kernels.model import Features, Model
 from napari_quorum.parameters import parameter
 
 if TYPE_CHECKING:
-    from napari_quorum.kernels.memberships import Neighbourhood
-    from napari_quorum.kernels.packed import PackedSample, PackedVoxels
-
-    Sweep = tuple[Callable[..., None], Neighbourhood, tuple[float, ...]]
+    from napari_quorum.kernels.packed import PackedSample, PackedVoxels, Sweep
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,11 +36,7 @@ class FeedbackClassifier(Classifier):
                 lambda out: patch.blend_neighbours(4.0, 1, depth, of_mean=True, out=out),
             )
             return patch.memberships(Features(smooth), model, (1 + self.m) / 2, depth)
-        u = patch.room(len(previous), besides=previous)
-        kernel, around, parameters = self.sweep(patch)
-        voxels = patch.groups(depth), patch.inside, patch.space(seen, model)
-        kernel(*voxels, around, previous, patch.as_exponent(self.m), *parameters, u)
-        return u
+        return patch.feed_back(self.sweep(patch), seen, model, self.m, previous, depth)
 
     def sweep(self, patch: PackedVoxels) -> Sweep:
         """The kernel of a sweep, its neighbours, and its parameters after m."""
@@ -86,10 +78,8 @@ class SFCM(Classifier):
         self, patch: PackedVoxels, seen: Features, model: Model, previous: Floats | None, depth: int
     ) -> Floats:
         u = super().memberships(patch, seen, model, None, self.radius)
-        out, around = patch.room(len(u), besides=u), patch.neighbours(self.radius)
-        classes = class_numbers(len(u))
-        patch.kernels.sfcm(patch.groups(), patch.inside, around, classes, u, self.p, self.q, out)
-        return out
+        sweep = patch.kernels.sfcm, patch.neighbours(self.radius), (self.p, self.q)
+        return patch.smooth(sweep, u)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -146,9 +136,7 @@ class FRBS(Classifier):
 
     def label(self, patch: PackedVoxels, model: Model) -> Floats:
         u = self._sweep(patch, self.observe(patch, model), model, None, self.radius)
-        out, around = patch.room(len(u), besides=u), patch.neighbours(self.radius)
-        patch.kernels.frbs(patch.groups(), patch.inside, around, class_numbers(len(u)), u, out)
-        return out
+        return patch.smooth((patch.kernels.frbs, patch.neighbours(self.radius), ()), u)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -174,7 +162,7 @@ class HMRF(Classifier):
         self, patch: PackedVoxels, seen: Features, model: Model, previous: Floats | None, depth: int
     ) -> Floats:
         u = patch.room(len(model.centers), besides=previous)
-        voxels = patch.groups(depth), patch.inside, patch.space(seen, model)
+        voxels = patch.groups(depth), patch.inside, patch.space(seen, model.table)
         pull = patch.neighbours(self.radius), patch.optional(previous)
         patch.kernels.hmrf(*voxels, *pull, float(model.spread[0]), self.beta, u)
         return u

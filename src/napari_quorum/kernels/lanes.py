@@ -7,13 +7,14 @@ equation would be another pass through memory, and some loops would silently sta
 
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numpy.typing import NDArray
 
 from napari_quorum.core.arrays import Floats
 from napari_quorum.kernels.jit import CHECKED, inline
@@ -23,6 +24,9 @@ WIDTH = 32
 
 Lanes: TypeAlias = Any
 """Arithmetic works between lanes, and between lanes and numbers."""
+
+Unrolled: TypeAlias = Any
+"""An array, or its values as tuples; see `unrolled`."""
 
 Exponent: TypeAlias = float | None
 """None stands for 2. Numba then leaves the series for other powers out of a kernel."""
@@ -46,6 +50,17 @@ register_model(_LanesType)(lambda manager, kind: models.PrimitiveModel(manager, 
 def room_for_groups(rows: int) -> Floats:
     """A kernel's working rows. Allocating them inside it would take long to compile."""
     return np.empty((rows, WIDTH), np.float32)
+
+
+def unrolled(*arrays: NDArray[Any]) -> Sequence[Unrolled]:
+    """As tuples, if all are for the usual three classes, one channel and three pairs of neighbours.
+
+    Numba compiles a tuple's length in, so loops over it unroll, and the processor can prefetch each
+    row. All other cases share one more compiled kernel.
+    """
+    if any(array.shape not in ((3,), (3, 2)) for array in arrays):
+        return arrays
+    return [tuple(array) if array.ndim == 1 else tuple(map(tuple, array)) for array in arrays]
 
 
 def as_exponent(value: float) -> Exponent:

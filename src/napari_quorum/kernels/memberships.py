@@ -13,6 +13,7 @@ from napari_quorum.kernels.lanes import (
     WIDTH,
     Exponent,
     Lanes,
+    Unrolled,
     exp2,
     if_above,
     load,
@@ -23,7 +24,6 @@ from napari_quorum.kernels.lanes import (
     spread,
     store,
 )
-from napari_quorum.kernels.model import Unrolled
 
 _NEAR = 1e-12
 """Distances below this count as equal, so that classes at distance 0 share a voxel."""

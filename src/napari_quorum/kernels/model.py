@@ -1,36 +1,15 @@
 """What a fit produces, and what a classifier sees of a voxel."""
 
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeAlias
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
 from napari_quorum.core.arrays import Floats, Integers
 
 if TYPE_CHECKING:
     from napari_quorum.kernels.fields import Field
-
-Unrolled: TypeAlias = Any
-"""An array, or its values as tuples."""
-
-
-def unrolled(values: NDArray[Any], *usual_shape: int) -> Unrolled:
-    """Values of the usual shape as tuples, and any others as the array that they are.
-
-    Numba compiles a tuple's length in, so loops over it unroll, and the processor can prefetch each
-    row. All other shapes share one more compiled kernel.
-    """
-    if values.shape != usual_shape:
-        return values
-    return tuple(values) if values.ndim == 1 else tuple(map(tuple, values))
-
-
-@cache
-def class_numbers(n_classes: int) -> Unrolled:
-    """1..c, for a kernel to count the classes by."""
-    return unrolled(np.arange(1, n_classes + 1, dtype=np.float32), 3)
 
 
 def distances(a: Floats, b: Floats) -> Floats:
@@ -76,10 +55,10 @@ class Model:
         return distances(self.centers, self.centers.T)
 
     @cached_property
-    def table(self) -> Unrolled:
-        """For a kernel: each class's centre followed by its offset, in float32."""
+    def table(self) -> Floats:
+        """Each class's centre followed by its offset, in float32."""
         table = np.concatenate([self.centers, self.offsets[:, None]], axis=1)
-        return unrolled(np.ascontiguousarray(table, np.float32), 3, 2)
+        return np.ascontiguousarray(table, np.float32)
 
     def moved(self, sums: Floats) -> Self:
         """With centres V from their numerators and denominators. A class with no weight stays."""

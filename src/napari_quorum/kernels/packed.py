@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from functools import cached_property, lru_cache
+from functools import cache, cached_property, lru_cache
 from typing import Any, Self
 
 import numpy as np
@@ -13,14 +13,22 @@ from napari_quorum.kernels import features
 from napari_quorum.kernels import memberships as kernels
 from napari_quorum.kernels.buffers import aligned, scratch
 from napari_quorum.kernels.fields import Field, FieldGrid, gather, scatter
-from napari_quorum.kernels.lanes import WIDTH, as_exponent, room_for_groups
+from napari_quorum.kernels.lanes import WIDTH, Unrolled, as_exponent, room_for_groups, unrolled
 from napari_quorum.kernels.layout import Key, Layout, neighbour_offsets, occupied_lines
 from napari_quorum.kernels.memberships import Neighbourhood, Space
-from napari_quorum.kernels.model import Features, Model, class_numbers, unrolled
+from napari_quorum.kernels.model import Features, Model
+
+Sweep = tuple[Callable[..., None], Neighbourhood, tuple[float, ...]]
+"""A kernel, its neighbours, and its own parameters."""
 
 _ABSENT = np.empty((0, 0), np.float32)
 _PRIOR = 1e-4
 """The weight, against a full Gaussian of voxels, that holds a field neutral far from the mask."""
+
+
+@cache
+def _classes(n_classes: int) -> Floats:
+    return np.arange(1, n_classes + 1, dtype=np.float32)
 
 
 @lru_cache(1024)
@@ -29,7 +37,7 @@ def _neighbours(key: Key, radius: int, spacing: tuple[float, ...] | None) -> Nei
     offsets, weights = neighbour_offsets(axes, radius), 1
     if spacing is not None:
         weights = min(spacing) / np.linalg.norm(offsets * spacing, axis=1)
-    return unrolled(offsets @ strides, 3), np.full(len(offsets), weights, np.float32)
+    return offsets @ strides, np.full(len(offsets), weights, np.float32)
 
 
 class PackedVoxels:
@@ -39,7 +47,7 @@ class PackedVoxels:
     They live in named buffers of the pool, so the next result of that name overwrites them.
     """
 
-    kernels, features, as_exponent = kernels, features, staticmethod(as_exponent)
+    kernels, features = kernels, features
 
     def __init__(
         self,
@@ -132,13 +140,13 @@ class PackedVoxels:
         u = self.buffer("u", n_classes, cleared=True)
         return self.buffer("other u", n_classes, cleared=True) if besides is u else u
 
-    def space(self, seen: Features, model: Model) -> Space:
-        """What a kernel measures distances with."""
+    def space(self, seen: Features, table: Unrolled) -> Space:
+        """What a kernel measures distances with, given a `Model.table`."""
         for part, rows in zip(seen, (len(self.x), len(self.x), 1), strict=True):
             if part is not None and part.shape != (shape := (rows, self.layout.size)):
                 raise ValueError(f"Features must be (rows, voxels), {shape}; got {part.shape}.")
         z, w, floor, penalty = map(self.optional, (*seen, self.penalty))
-        return z, w, floor, penalty, model.table
+        return z, w, floor, penalty, table
 
     def neighbours(self, radius: int, by_distance: bool = False) -> Neighbourhood:
         """A voxel's neighbours, each with a weight of 1 or of 1 / distance."""
@@ -155,14 +163,32 @@ class PackedVoxels:
 
     def memberships(self, seen: Features, model: Model, m: float, depth: int = 0) -> Floats:
         """U[D], (classes, voxels)."""
-        u = self.room(len(model.centers))
-        kernels.fcm(self.groups(depth), self.inside, self.space(seen, model), as_exponent(m), u)
+        u, (table,) = self.room(len(model.centers)), unrolled(model.table)
+        exponent = float(m) if table is model.table else as_exponent(m)
+        kernels.fcm(self.groups(depth), self.inside, self.space(seen, table), exponent, u)
         return u
+
+    def feed_back(
+        self, sweep: Sweep, seen: Features, model: Model, m: float, previous: Floats, depth: int
+    ) -> Floats:
+        """The memberships that a kernel makes of the distances and the neighbours' last ones."""
+        (kernel, (steps, weights), parameters), u = sweep, self.room(len(previous), previous)
+        table, steps = unrolled(model.table, steps) if m == 2 else (model.table, steps)
+        voxels = self.groups(depth), self.inside, self.space(seen, table), (steps, weights)
+        kernel(*voxels, previous, float(m) if table is model.table else None, *parameters, u)
+        return u
+
+    def smooth(self, sweep: Sweep, u: Floats) -> Floats:
+        """The memberships that a kernel makes of the neighbours' alone."""
+        (kernel, (steps, weights), parameters), out = sweep, self.room(len(u), besides=u)
+        classes, steps = unrolled(_classes(len(u)), steps)
+        kernel(self.groups(), self.inside, (steps, weights), classes, u, *parameters, out)
+        return out
 
     def distances(self, seen: Features, model: Model, sigma: float = 0.0, depth: int = 0) -> Floats:
         """D or, for a σ above 0, exp(−D / σ²); (classes, voxels)."""
         d = self.buffer("d", len(model.centers))
-        kernels.distances(self.groups(depth), self.space(seen, model), sigma, d)
+        kernels.distances(self.groups(depth), self.space(seen, model.table), sigma, d)
         return d
 
     def blend_neighbours(
@@ -179,7 +205,7 @@ class PackedVoxels:
         """The features of a distance with a neighbour term; see `features.blend_neighbours`."""
         blend = self.buffer("z", len(self.x)) if out is None else out
         floor = self.buffer("floor", 1)
-        steps = np.asarray(self.neighbours(radius)[0])  # unrolled, it would compile twice
+        steps = self.neighbours(radius)[0]
         voxels = self.groups(depth), self.inside, steps, self.x, self.optional(bias)
         around = room_for_groups(2 * len(steps) + 1)
         features.blend_neighbours(*voxels, alpha, of_mean, h, around, blend, floor)
@@ -188,9 +214,8 @@ class PackedVoxels:
     def vote(self, u: Floats, total: Floats | None = None) -> Labels:
         """The labels of the core; ``u`` is added to any ``total``."""
         labels: Labels = self.buffer("labels", 1, cleared=True, dtype=np.uint8)[0]
-        kernels.vote(
-            self.groups(), self.inside, class_numbers(len(u)), u, labels, self.optional(total)
-        )
+        (classes,) = unrolled(_classes(len(u)))
+        kernels.vote(self.groups(), self.inside, classes, u, labels, self.optional(total))
         return labels
 
     def evaluate(self, field: Field, depth: int = 0) -> Floats:
