@@ -18,10 +18,10 @@ import napari
 import nibabel as nib
 import numpy as np
 from common import BRAINWEB, BRAINWEB_HEAD, kmeans, print_table, seconds
-from qtpy.QtCore import QEvent, QPoint, Qt, QTimer
+from napari.layers import Labels
+from qtpy.QtCore import QEventLoop, QPoint, Qt, QTimer
 from qtpy.QtOpenGLWidgets import QOpenGLWidget
 from qtpy.QtTest import QTest
-from qtpy.QtWidgets import QApplication
 
 import napari_quorum as nq
 from napari_quorum import cli
@@ -38,32 +38,29 @@ class Window:
         self.viewer.window.resize(1366, 768)
         [self.scan] = self.viewer.open(scan, plugin=PLUGIN)
         dock, self.run = self.viewer.window.add_plugin_dock_widget(PLUGIN, "Run")
-        self.main, self.frames, self.beats = dock.window(), 0, []
+        self.main, self.beats = dock.window(), []
         self.canvas = self.main.findChild(QOpenGLWidget)
-        self.canvas.frameSwapped.connect(self._count_frame)
         self._heart = QTimer(self.main)  # it beats whenever a key would get through
         self._heart.timeout.connect(self._beat)
-        self._heart.start(1)
+        self._heart.start(4)
         self.rest()
-
-    def _count_frame(self):
-        self.frames += 1
 
     def _beat(self):
         self.beats.append((time.perf_counter(), time.thread_time()))
 
     def until(self, condition):
         """Process events until ``condition`` holds."""
-        deadline = time.perf_counter() + 300
-        while not condition():
-            if time.perf_counter() > deadline:
-                raise TimeoutError(
-                    [each.message.text() for each in self.main.findChildren(Background)]
-                )
-            QApplication.processEvents()
-            # As the event loop would; what awaits deletion may go on drawing.
-            QApplication.sendPostedEvents(None, QEvent.Type.DeferredDelete)
-            time.sleep(0.0005)
+        deadline, loop = time.perf_counter() + 300, QEventLoop()
+
+        def check():
+            if condition() or time.perf_counter() > deadline:
+                loop.quit()
+
+        self._heart.timeout.connect(check)
+        loop.exec()
+        self._heart.timeout.disconnect(check)
+        if time.perf_counter() > deadline:
+            raise TimeoutError([each.message.text() for each in self.main.findChildren(Background)])
 
     def rest(self):
         """Wait until nothing has been at work for half a second."""
@@ -71,7 +68,6 @@ class Window:
 
         def is_idle():
             nonlocal end
-            time.sleep(0.002)
             if any(each.busy for each in self.main.findChildren(Background)):
                 end = time.perf_counter() + 0.5
             return time.perf_counter() > end
@@ -80,14 +76,20 @@ class Window:
 
     def time(self, action, is_done=lambda: True):
         """Seconds until the outcome is drawn; the longest stall; and its CPU time."""
-        self.beats = []
+        self.beats, drawn = [], []
+
+        def on_frame():
+            if is_done():
+                drawn.append(time.perf_counter())
+
         self._beat()
         action()
+        self.canvas.frameSwapped.connect(on_frame)
         self.until(is_done)
-        frames = self.frames
-        self.canvas.update()
-        self.until(lambda: self.frames > frames)
-        took = time.perf_counter() - self.beats[0][0]
+        self.canvas.update()  # in case nothing else asks for a frame
+        self.until(lambda: drawn)
+        self.canvas.frameSwapped.disconnect(on_frame)
+        took = drawn[0] - self.beats[0][0]
         self.rest()
         return took, *np.diff(self.beats, axis=0).max(axis=0)
 
@@ -131,7 +133,7 @@ def one_scan(window):
 
     press_run = window.run.run_button.native.click
     first = window.time(press_run, has_all_layers)
-    yield "Run, to all layers", first, window.median(press_run, has_all_layers, close, 3)
+    yield "Run, to all layers", first, window.median(press_run, has_all_layers, close)
     later = window.median(press_run, partial(is_shown, "doubt"), close, 3)
     yield "Run, to the overview", (math.nan,) * 3, later
     remember()
@@ -181,6 +183,21 @@ def one_scan(window):
     dock.tabs.setCurrentWidget(dock.places)
 
 
+def napari_alone(window):
+    """Seconds that napari takes to add copies of the result's layers, hidden and with no redraw."""
+    layers = window.run.workspace.current.layers.values()
+    arrays = [(each.data, isinstance(each, Labels)) for each in layers]
+    viewer = napari.Viewer()
+
+    def add():
+        for array, is_labels in arrays:
+            (viewer.add_labels if is_labels else viewer.add_image)(array, visible=False)
+
+    taken = seconds(add, 1, warm=False)
+    viewer.close()
+    return len(arrays), taken
+
+
 def study(window, scan, folder):
     """Copies of the scan with unlike shapes, as every layer must then be moved."""
     image = nib.load(scan)
@@ -224,7 +241,10 @@ def lazy_result(window, folder):
 
 def main(scan=BRAINWEB_HEAD):
     window = Window(scan)
-    rows = list(one_scan(window))
+    steps = one_scan(window)
+    rows = [next(steps)]
+    n_layers, adding = napari_alone(window)
+    rows += steps
     result = window.run.workspace.current.full
     voxels = result.source.data[result.labels > 0]
     in_python = seconds(partial(nq.segment, result.source), 3)
@@ -236,7 +256,8 @@ def main(scan=BRAINWEB_HEAD):
     first, later = (1e3 * (times[0] - in_python) for times in rows[0][1:])
     print(f"One KMeans on the brain's voxels: {1e3 * peer:.0f} ms")
     print(f"The run in Python: {1e3 * in_python:.0f} ms")
-    print(f"Run to all layers takes {first:.0f} ms more at first, and {later:.0f} ms later\n")
+    print(f"Run to all layers takes {first:.0f} ms more at first, and {later:.0f} ms later")
+    print(f"napari alone takes {1e3 * adding:.0f} ms to add those {n_layers} layers\n")
     print_table(
         ["Action", "ms, first / later", "Longest stall", "Its CPU time", "Share of one KMeans"],
         [

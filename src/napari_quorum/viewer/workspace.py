@@ -21,7 +21,7 @@ from napari_quorum.viewer.scene import navigation
 from napari_quorum.viewer.scene.canvas import Canvas
 from napari_quorum.viewer.scene.placement import GRID, Placement, voxels_of
 from napari_quorum.viewer.scene.scans import scan_layer, shows
-from napari_quorum.viewer.state.steps import Steps, play
+from napari_quorum.viewer.state.steps import Steps, in_turns, play
 
 if TYPE_CHECKING:
     from napari_quorum.api.result import Result
@@ -167,10 +167,12 @@ class Workspace:
                 yield None
                 navigation.frame(self.viewer, view.layers.extent)
             self.open_dock()
-        for key in view.layers.missing():
             yield None
-            if view in self.views and key in view.layers.missing():
-                view.layers.make(key)
+        yield from in_turns(partial(self._make, view, key) for key in view.layers.missing())
+
+    def _make(self, view: "ResultView", key: str) -> None:
+        if view in self.views and key in view.layers.missing():
+            view.layers.make(key)
 
     def open_dock(self, name: str = "Metrics") -> Any:
         """Bring a dock to the front and return its widget, if the viewer has a window."""

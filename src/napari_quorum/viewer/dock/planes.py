@@ -209,7 +209,8 @@ class PlanesDock(QWidget):
     def _on_layers(self, event: Any) -> None:
         # A new slice is no change of a layer, but napari tells of an undo in the same way.
         is_undo = event.type == "set_data" and self.workspace.viewer.dims.point == self._point
-        if event.type in _REDRAWN_BY or is_undo:
+        is_unseen = event.type == "inserted" and not event.value.visible
+        if (event.type in _REDRAWN_BY and not is_unseen) or is_undo:
             self._redraw_soon()
 
     def _redraw_soon(self) -> None:

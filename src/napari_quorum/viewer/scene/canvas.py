@@ -19,7 +19,7 @@ from napari_quorum.viewer.scene.layers import Layers, ResultLayers
 from napari_quorum.viewer.scene.looks import MODEL, MOSAIC
 from napari_quorum.viewer.scene.mosaic import fold_mosaic, show_mosaic
 from napari_quorum.viewer.scene.placement import GRID, PLANES
-from napari_quorum.viewer.state.steps import Steps, is_played, play
+from napari_quorum.viewer.state.steps import Steps, in_turns, is_played, play
 
 
 class Canvas:
@@ -122,8 +122,8 @@ class Canvas:
         if keys in ([MOSAIC], [MODEL]):
             yield from self._enter_special(layers, keys[0])
         else:
-            for key in [key for key in keys if key not in layers]:
-                layers.make(key)
+            if missing := [key for key in keys if key not in layers]:
+                yield from in_turns(partial(layers.make, key) for key in missing)
                 yield None
             covering, toggled = self._scans_over(layers), [layers.get(key) for key in keys]
             with self._toggling(toggled):
@@ -135,12 +135,12 @@ class Canvas:
                         layers[key].visible = True
             if is_first:
                 navigation.frame_result(layers)
-        for key in keys:
-            if key in layers and not layers[key].visible:
-                layers[key].visible = True
-                if key not in layers.has_been_shown:  # its shaders are yet to be compiled
-                    layers.has_been_shown.add(key)
-                    yield None
+        hidden = [key for key in keys if key in layers and not layers[key].visible]
+        for key in hidden:
+            layers[key].visible = True
+        if new := set(hidden) - layers.has_been_shown:  # their shaders are yet to be compiled
+            layers.has_been_shown |= new
+            yield None
         self._write_words()
         selection = self.viewer.layers.selection
         if "brush" in keys and "brush" in layers:

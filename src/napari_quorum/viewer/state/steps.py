@@ -4,12 +4,27 @@ An action is a generator. It yields None where a window may redraw, or a functio
 worker, whose value it gets back. For a script it runs to its end at once.
 """
 
-from collections.abc import Callable, Generator
+import time
+from collections.abc import Callable, Generator, Iterable
 from contextlib import suppress
 from contextvars import ContextVar
 from typing import Any
 
 Steps = Generator[Callable[[], Any] | None, Any, None]
+
+_TURN_SECONDS = 0.125
+
+
+def in_turns(calls: Iterable[Callable[[], object]]) -> Steps:
+    """Calls of like length, as many between two redraws as the window can wait for."""
+    spent = last = 0.0
+    for call in calls:
+        if spent + last > _TURN_SECONDS:
+            yield None
+            spent = 0
+        start = time.monotonic()
+        call()
+        spent += (last := time.monotonic() - start)
 
 
 def finish(steps: Steps) -> None:

@@ -1,11 +1,12 @@
 """Work that must not freeze the window."""
 
 import logging
+import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from threading import Event
 from typing import Any
@@ -18,6 +19,8 @@ from napari_quorum.viewer.state.steps import PLAYER, Steps
 from napari_quorum.viewer.widgets.layout import before_quitting
 
 _POLL_MS = 4
+_REPORT_SECONDS = 0.3
+"""Each change of a label has Qt compose the canvas anew, which takes a core from the job."""
 
 
 def plain_label(text: str = "") -> QLabel:
@@ -37,6 +40,7 @@ class _Job:
     failed: Callable[[], None] | None
     closed: Event
     fraction: float = 0
+    reported: float = field(default_factory=time.monotonic)
     cancelled: bool = False
 
     def progress(self, stage: str, fraction: float) -> None:
@@ -95,6 +99,7 @@ class Background(QWidget):
         self.cancel()
         job = _Job(stage, done, failed, self._closed)
         self._running = job, self._pool.submit(work, job.progress)
+        self.bar.reset()
         self.bar.setVisible(self._show_bar)
         self.say(stage)
         self._timer.start()
@@ -160,8 +165,8 @@ class Background(QWidget):
                 outcome = job.done(value) if job.done else None
                 if isinstance(outcome, Generator):
                     self.play(outcome)
-        else:
-            job = self._running[0]
+        elif time.monotonic() > (job := self._running[0]).reported + _REPORT_SECONDS:
+            job.reported = time.monotonic()
             self.say(job.stage)
             self.bar.setValue(round(100 * job.fraction))
 
