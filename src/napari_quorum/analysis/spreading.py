@@ -18,6 +18,8 @@ REACH = Parameter(3.0, "How far a mark spreads, in mm; 0 is exact painting.", fl
 
 _LIKE = 0.25
 """The difference at which a voxel is unlike a mark, as a share of the gap between two classes."""
+_BIAS = 2
+"""That difference is this much larger towards the mark's class, and smaller away from it."""
 _UNANIMOUS = 0.6
 """A mark where the members split reaches this share as far into where they agree."""
 
@@ -60,8 +62,10 @@ def spread_marks(result: Run, marks: Array, reach: float, image: Array | None) -
     settled[*seeds] = answers
     is_change = np.where(answers == ERASE, 0, answers) != labels[*seeds]
     if reach and is_change.any():
-        tolerance = np.inf if image is None else _LIKE * _gap(result, values)
-        _flood(settled, seeds[:, is_change], labels, diversity, values, tolerance, spacing / reach)
+        seeds, step = seeds[:, is_change], spacing / max(reach, 1e-3)
+        limits = _limits(result, values, labels[*seeds], settled[*seeds])
+        limits += np.inf if image is None else 1e-30
+        _flood(settled, seeds, labels, diversity, values, limits, step)
     corrections[box] = settled
     return corrections
 
@@ -74,12 +78,15 @@ def _nonzero(marks: Array) -> Sequence[Array]:
     return planes[first], *others
 
 
-def _gap(result: Run, values: Floats) -> float:
-    """The least difference in brightness between two classes."""
-    for member in result.members.values():
-        if member.centers is not None:
-            return float(np.diff(np.sort(member.centers.reshape(result.n_classes, -1)[:, 0])).min())
-    return float(np.nanstd(values))
+def _limits(result: Run, values: Floats, old: Labels, new: Labels) -> Floats:
+    """(2, marks): how much darker, and how much brighter, than each mark a like voxel may be."""
+    known = [member.centers for member in result.members.values() if member.centers is not None]
+    if not known:
+        return np.full((2, len(old)), _LIKE * np.nanstd(values))
+    levels = np.full(ERASE + 1, np.nan)
+    levels[1 : result.n_classes + 1] = centers = known[0].reshape(result.n_classes, -1)[:, 0]
+    bias = _BIAS ** np.nan_to_num(np.sign(levels[new] - levels[old]))
+    return np.asarray(_LIKE * np.diff(np.sort(centers)).min() * np.stack([1 / bias, bias]))
 
 
 def _flood(
@@ -88,7 +95,7 @@ def _flood(
     labels: Labels,
     diversity: Floats,
     values: Floats,
-    tolerance: float,
+    limits: Floats,
     step: Floats,
 ) -> None:
     """Grow all seeds in ``settled`` at once; ``step`` is a voxel's size as a share of the reach."""
@@ -109,7 +116,8 @@ def _flood(
         at, owner = at[:, is_open], owner[is_open]
         cost = np.square((at - seeds[:, owner]) * step[:, None]).sum(axis=0)
         cost[in_doubt[owner] & (diversity[*at] == 0)] /= _UNANIMOUS**2
-        cost += np.square((brightness(at) - level[owner]) / (tolerance or 1e-30))
+        change = brightness(at) - level[owner]
+        cost += np.square(change / np.where(change < 0, *limits[:, owner]))
         best_first = np.argsort(cost, kind="stable")[: np.count_nonzero(cost <= 1)]
         flat = np.ravel_multi_index(tuple(at[:, best_first]), settled.shape)
         taken = best_first[np.unique(flat, return_index=True)[1]]

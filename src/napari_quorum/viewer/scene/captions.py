@@ -58,7 +58,7 @@ def caption_of(state: "FixingState", keys: Sequence[str]) -> str:
     """What some layers show, and which place is outlined."""
     lines = [_title(state, keys)]
     if (place := state.place) is not None and MOSAIC not in keys:
-        index, size = state.place_index, f", {place.ml:.1f} mL" if place.ml > 0 else ""
+        index, size = state.place_index, f", {place.ml:.1f} mL disputed" if place.ml > 0 else ""
         count = "" if index is None else f"Place {index + 1} of {len(state.tour or ())}: "
         lines.append(f"{count}{place.name}{size}")
     return "\n".join(filter(None, lines))
