@@ -7,6 +7,8 @@ from napari_quorum.kernels.jit import inline, kernel
 from napari_quorum.kernels.lanes import (
     WIDTH,
     Lanes,
+    first_load,
+    first_store,
     if_above,
     load,
     log2,
@@ -150,7 +152,7 @@ def blend_neighbours(
                         store(around, row, 0, if_above(load(inside, 0, at), 0, load(x, c, at), own))
                 median = _median(around)
             if len(bias):
-                own -= load(bias, c, k)
+                own -= first_load(bias, c, k)
             mass, first, second = spread(1 if of_mean else 1e-30), spread(0), spread(0)
             for step in steps:
                 for at in (k - step, k + step):
@@ -162,11 +164,11 @@ def blend_neighbours(
                     first += weight * delta
                     second += weight * delta * delta
             mean = first / mass
-            store(blend, c, k, own + share * mean)
+            first_store(blend, c, k, own + share * mean)
             rest += share * (1 - share) * mean * mean
             if not of_mean:
                 rest += share * maximum(second / mass - mean * mean, 0)
-        store(floor, 0, k, rest)
+        first_store(floor, 0, k, rest)
 
 
 @kernel
@@ -180,4 +182,4 @@ def apply_gain(
             value = load(x, c, k)
             store(z, c, k, value * load(ratio, c, k))
             total += value * value * load(rest, c, k)
-        store(floor, 0, k, total)
+        first_store(floor, 0, k, total)

@@ -31,6 +31,9 @@ Unrolled: TypeAlias = Any
 Exponent: TypeAlias = float | None
 """None stands for 2. Numba then leaves the series for other powers out of a kernel."""
 
+_AHEAD = 320
+"""In voxels: about two rows of a block."""
+
 _FLOATS = ir.VectorType(ir.FloatType(), WIDTH)
 _INTEGERS = ir.VectorType(ir.IntType(32), WIDTH)
 _BYTES = ir.VectorType(ir.IntType(8), WIDTH)
@@ -161,6 +164,23 @@ def _store(_: Any, array: Any, row: Any, at: Any, value: Any) -> Any:
     return (types.void(array, row, at, value), generate) if fits else None
 
 
+@_primitive
+def _prefetch(_: Any, array: Any, row: Any, at: Any) -> Any:
+    """Start to read the group that lies `_AHEAD`. Any address will do, as this cannot fault."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        line = ir.VectorType(ir.FloatType(), 16)
+        start = _address(context, builder, signature.args, values, line)
+        byte, number = ir.IntType(8).as_pointer(), ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [byte, number, number, number])
+        function = builder.module.declare_intrinsic("llvm.prefetch", fnty=kind)
+        for i in range(_AHEAD // 16, (_AHEAD + WIDTH) // 16):
+            address = builder.bitcast(builder.gep(start, [number(i)]), byte)
+            builder.call(function, [address, number(0), number(3), number(1)])
+
+    return types.void(array, row, at), generate
+
+
 @inline
 def _check(array: Any, row: int, at: int) -> None:
     length = array.shape[-1]
@@ -182,6 +202,21 @@ def _checked_store(array: Any, row: int, at: int, value: Lanes) -> None:
 
 load = _checked_load if CHECKED else _load
 store = _checked_store if CHECKED else _store
+
+
+@inline
+def first_load(array: Floats, row: int, at: int) -> Lanes:
+    """`load`, where a kernel first meets a row. Gaps in a mask throw the processor's guesses."""
+    _prefetch(array, row, at)
+    return load(array, row, at)
+
+
+@inline
+def first_store(array: Floats, row: int, at: int, value: Lanes) -> None:
+    """The same for `store`."""
+    _prefetch(array, row, at)
+    store(array, row, at, value)
+
 
 # The bits of a float32 are a sign, an exponent biased by 127, and 23 of mantissa.
 _SQRT_HALF = 0x3F3504F3

@@ -15,6 +15,8 @@ from napari_quorum.kernels.lanes import (
     Lanes,
     Unrolled,
     exp2,
+    first_load,
+    first_store,
     if_above,
     load,
     log2,
@@ -47,18 +49,18 @@ def _distance(space: Space, i: int, k: int) -> Lanes:
     z, w, floor, penalty, v = space
     d = spread(v[i][-1])
     if len(floor):
-        d += load(floor, 0, k)
+        d += first_load(floor, 0, k)
     if len(penalty):
         d += load(penalty, i, k)
     for c in range(len(v[i]) - 1):
-        gap = load(z, c, k) - v[i][c]
+        gap = first_load(z, c, k) - v[i][c]
         d += gap * gap * load(w, c, k) if len(w) else gap * gap
     return d
 
 
 @inline
 def _normalise(u: Floats, c: int, k: int, total: Lanes, inside: Floats) -> None:
-    share = load(inside, 0, k) / (total + _TINY)
+    share = first_load(inside, 0, k) / (total + _TINY)
     for i in range(c):
         store(u, i, k, load(u, i, k) * share)
 
@@ -76,9 +78,9 @@ def _start(m: Exponent) -> Lanes:
 def _enter(u: Floats, i: int, k: int, d: Lanes, m: Exponent, running: Lanes) -> Lanes:
     d = maximum(d, _NEAR)
     if m is None:
-        store(u, i, k, 1 / d)
+        first_store(u, i, k, 1 / d)
         return running + 1 / d
-    store(u, i, k, d)
+    first_store(u, i, k, d)
     return minimum(running, d)
 
 
@@ -212,7 +214,7 @@ def sfcm(
         total, shares = spread(0), _shares(around, inside, k, 1.0)
         for i in range(len(classes)):
             weight = power(load(u, i, k), p) * power(_mean(around, shares, u, i, k), q)
-            store(out, i, k, weight)
+            first_store(out, i, k, weight)
             total += weight
         _normalise(out, len(classes), k, total, inside)
 
@@ -237,7 +239,7 @@ def frbs(
                 squares += a * a + b * b
             variance = shares[0] * squares + shares[1] * own * own - mean * mean
             weight = own + minimum(maximum(1 - 4 * variance, 0), 1) * (mean - own)
-            store(out, i, k, weight)
+            first_store(out, i, k, weight)
             total += weight
         _normalise(out, len(classes), k, total, inside)
 
@@ -361,11 +363,11 @@ def vote(
     for k in groups:
         best, choice = spread(-_HUGE), spread(0)
         for i in range(len(classes)):
-            value = load(u, i, k)
+            value = first_load(u, i, k)
             choice, best = if_above(value, best, classes[i], choice), maximum(value, best)
             if len(total):
-                store(total, i, k, load(total, i, k) + value)
-        store(labels, 0, k, choice * load(inside, 0, k))
+                store(total, i, k, first_load(total, i, k) + value)
+        store(labels, 0, k, choice * first_load(inside, 0, k))
 
 
 @kernel
@@ -411,7 +413,7 @@ def purify(groups: Integers, inside: Floats, around: Neighbourhood, f: Floats, o
         for i in range(len(f)):
             mean = _mean(around, shares, f, i, k)
             weight = if_above(mean, 0, (0.7 * load(f, i, k) + 0.3 * mean) * power(mean, 0.5), 0)
-            store(out, i, k, weight)
+            first_store(out, i, k, weight)
             total += weight
         _normalise(out, len(out), k, total, inside)
 
