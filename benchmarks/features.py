@@ -1,4 +1,4 @@
-"""Every feature, through every interface, on five inputs, in warm milliseconds.
+"""Every feature, through every interface, on four inputs, in warm milliseconds.
 
 A cell is Python / widget / command line. The widget's time runs from the click to the redrawn
 canvas. The command's includes reading and all files written, but not starting Python. A dash is a
@@ -12,10 +12,9 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
-import nibabel as nib
 import numpy as np
 import tifffile
-from common import BRAINWEB, DATA, kmeans, print_table, seconds
+from common import DATA, kmeans, print_table, seconds
 from viewer import PLUGIN, Window
 
 import napari_quorum as nq
@@ -23,7 +22,6 @@ from napari_quorum import cli
 from napari_quorum.charts.planes import cut_planes
 from napari_quorum.charts.sheet import save_sheet
 from napari_quorum.classifiers import CLASSIFIERS, DEFAULT_MEMBERS
-from napari_quorum.engine.settings import MEMBERSHIP_RULES, VOTE_RULES
 from napari_quorum.io.write import write_image
 from napari_quorum.viewer.scene.layers import add_editable
 from napari_quorum.viewer.scene.placement import Placement
@@ -31,28 +29,17 @@ from napari_quorum.viewer.scene.placement import Placement
 SOFTER = [CLASSIFIERS[name](m=1.7) for name in DEFAULT_MEMBERS]
 RUNS = {
     "Default": ({}, []),
-    "m = 1.7": ({"members": SOFTER}, ["--set", "m=1.7"]),
-    "8 classes": ({"n_classes": 8}, ["--classes", "8"]),
-    "Both": ({"n_classes": 8, "members": SOFTER}, ["--classes", "8", "--set", "m=1.7"]),
-    **{f"`{name}` alone": ({"members": [name]}, ["--members", name]) for name in CLASSIFIERS},
-    **{
-        f"Rule `{rule}`": ({"rule": rule}, ["--rule", rule])
-        for rule in (*VOTE_RULES[1:], *MEMBERSHIP_RULES)
-    },
+    "Plain clustering": ({"contrast": None}, ["--contrast", "none"]),
+    "8 classes, m = 1.7": ({"n_classes": 8, "members": SOFTER}, ["--classes=8", "--set=m=1.7"]),
+    "`fcm` alone": ({"members": ["fcm"]}, ["--members", "fcm"]),
+    **{f"Rule `{rule}`": ({"rule": rule}, ["--rule", rule]) for rule in ("staple", "median")},
 }
-
-
-def inputs(folder):
-    head = nq.load(DATA / "scans" / "t1_head_colin27.nii.gz")
-    noise = np.random.default_rng(0).rayleigh(3, head.data.shape)
-    nib.save(nib.Nifti1Image((head.data + noise).astype("f4"), head.affine), folder / "float.nii")
-    return {
-        "2-D slice": DATA / "brainweb" / "bw_slice95_t1.nii.gz",
-        "1 mm brain": BRAINWEB,
-        "0.5 mm brain": DATA / "scans" / "t1_brain_colin27_0.5mm.nii.gz",
-        "Nuclei": DATA / "scans" / "nuclei_3d.tif",
-        "Unmasked float head": folder / "float.nii",
-    }
+INPUTS = {
+    "2-D slice": DATA / "brainweb" / "bw_slice95_t1.nii.gz",
+    "1 mm head": DATA / "scans" / "t1_head_colin27.nii.gz",
+    "0.5 mm brain": DATA / "scans" / "t1_brain_colin27_0.5mm.nii.gz",
+    "Nuclei": DATA / "scans" / "nuclei_3d.tif",
+}
 
 
 class Case:
@@ -139,11 +126,19 @@ class Case:
         words = "--truth", self.files["truth"]
         scores = self.python(lambda: dict(result.evaluate(truth)))
         yield "Evaluation", scores, self.click(score), self.command(*words)
+        marks = np.zeros_like(result.labels)
+        marks.flat[np.flatnonzero(result.labels == 3)[:60]] = 2
+        corrected = self.python(lambda: result.correct(marks).volumes)
+        yield "A correction", corrected, self.click(partial(view.correct, marks)), None
+        for name in ("fractions", "quality"):
+            fresh = partial(dataclasses.replace, result, kept={})
+            yield name.title(), self.python(lambda n=name, f=fresh: getattr(f(), n)), None, None
+        yield "Places", self.python(result.places), None, None
         five = DEFAULT_MEMBERS[:5]
         subset = self.python(lambda: result.subset(five).metrics)
         yield "Subset of five", subset, self.click(partial(view.set_members, five)), None
 
-        if self.path.name == "float.nii":  # the one input with a skull
+        if "head" in self.path.name:
             found = self.click(inputs.brain.native.click, lambda: inputs.mask.value is not None)
             mask = self.python(partial(nq.brain_mask, self.scan))
             yield "Brain mask", mask, found, self.command("--mask", "brain")
@@ -166,7 +161,7 @@ class Case:
 
 def main(folder, chosen):
     columns = {}
-    for title, path in inputs(folder).items():
+    for title, path in INPUTS.items():
         if not chosen or any(word in title for word in chosen):
             print(f"Timing: {title}", file=sys.stderr)
             columns[title] = {

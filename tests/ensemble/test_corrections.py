@@ -130,3 +130,14 @@ def test_a_thick_dispute_outranks_the_specks_along_every_boundary(result):
 
 def test_members_that_agree_leave_no_place(result):
     assert result.subset("clic").places() == []
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_mark_spreads_further_towards_its_class_than_away_from_it(sign):
+    ramp = np.repeat([0.3, 0.7, 1.0], 30)[:, None] + np.zeros((90, 40))
+    ramp[60:] += 0.012 * (np.arange(40) - 20).clip(-10, 10)
+    result = nq.segment(2 + sign * ramp, 3, bias_correction=False, members=["fcm"])
+    marks = np.zeros(ramp.shape, np.uint8)
+    marks[75, 20] = 2
+    reached = np.flatnonzero(result.correct(marks, 15).corrections[75]) - 20
+    assert -reached.min() >= 2 * reached.max() > 0

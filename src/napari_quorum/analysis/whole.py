@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 from napari_quorum.core.arrays import Array, is_lazy
 from napari_quorum.core.chunks import compute
@@ -25,8 +26,9 @@ def check_whole(purpose: str, array: Array) -> None:
         )
 
 
-def whole(purpose: str, arrays: Sequence[Array]) -> tuple[Array, ...]:
-    """The arrays in memory."""
+def whole(purpose: str, arrays: Sequence[Array | None]) -> tuple[Any, ...]:
+    """The arrays in memory. None stays None."""
     for array in arrays:
-        check_whole(purpose, array)
+        if array is not None:
+            check_whole(purpose, array)
     return compute(*arrays)

@@ -89,7 +89,7 @@ def draw_figure(
             one.title: (f"#{bytes(one.colour).hex()}", codes) for codes, one in KINDS.values()
         }
     maps = [
-        result.structures if structures else result.labels,
+        result.structures if structures and result.structures is not None else result.labels,
         result.regions,
         result.labels > 0 if anatomy is None else anatomy,
     ]
@@ -178,7 +178,7 @@ def _cut(grid: Grid, array: Array, plane: str, index: int) -> Array:
         if index not in range(grid.shape[axis]):
             raise ValueError(f"There is no {plane} slice {index}; use 0 to {grid.shape[axis] - 1}.")
         array = array[(*[slice(None)] * axis, slice(index, index + 1))]
-    return _turned(grid, array)[(*[slice(None)] * PLANES.index(plane), 0)]
+    return _turned(grid, array).squeeze(PLANES.index(plane))
 
 
 def _box(result: Run) -> Floats:

@@ -29,9 +29,9 @@ class Plane(NamedTuple):
 def cut_planes(result: Run, anatomy: Array | None) -> list[Plane]:
     """Three planes through the mask, or the one that a single slice has."""
     grid = result.grid
-    maps = {"labels": result.labels, "regions": result.regions, "anatomy": anatomy}
-    maps["outliers"] = result.outliers
-    maps = {key: grid.to_canonical(array) for key, array in maps.items() if array is not None}
+    given = {"labels": result.labels, "regions": result.regions, "anatomy": anatomy}
+    given["outliers"] = result.outliers
+    maps = {key: grid.to_canonical(array) for key, array in given.items() if array is not None}
     shape, spacing = maps["labels"].shape, grid.canonical_spacing or (1.0, 1.0, 1.0)
     is_head, is_flat = grid.affine is not None and len(grid.shape) == 3, 1 in shape
     planes = []

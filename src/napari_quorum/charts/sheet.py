@@ -91,7 +91,7 @@ def _tile(plane: Plane, key: str, scale: float, window: Floats) -> Array:
     tile, inside = (a[rows][:, columns] for a in ((255 * pixels).round().astype(np.uint8), inside))
     edge = np.diff(inside, axis=0, prepend=False) | np.diff(inside, axis=1, prepend=False)
     tile[edge] = 255 * palette.rgba(_EDGE)
-    return tile
+    return np.asarray(tile)
 
 
 def _legend(result: Run) -> Iterator[tuple[str, str, str]]:

@@ -5,8 +5,11 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-Array: TypeAlias = Any
-"""A NumPy array, or a Dask array for a volume that is not in memory."""
+Array: TypeAlias = NDArray[Any]
+"""A NumPy array, or a Dask array that stands in for one where a volume is not in memory."""
+
+Lazy: TypeAlias = Any
+"""A Dask array, where its chunks matter. Dask has no types of its own."""
 
 Floats: TypeAlias = NDArray[np.floating[Any]]
 Integers: TypeAlias = NDArray[np.integer[Any]]

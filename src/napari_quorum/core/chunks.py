@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from napari_quorum.core.arrays import Array, is_lazy
+from napari_quorum.core.arrays import Array, Lazy, is_lazy
 from napari_quorum.core.boxes import Block, grow, shift
 
 CHUNK_VOXELS = 2**22
@@ -46,7 +46,7 @@ def compute(*values: Any) -> tuple[Any, ...]:
         return tuple(dask.base.compute(*values, pool=dask.config.get("pool", pool), **options))
 
 
-def tidy_chunks(arrays: Sequence[Array]) -> list[Array]:
+def tidy_chunks(arrays: Sequence[Lazy]) -> list[Array]:
     """3-D arrays, with any lazy ones in chunks that suit a pass with a halo.
 
     Slivers would be mostly halo, and small chunks mostly scheduling. New chunks are whole
@@ -67,7 +67,7 @@ def tidy_chunks(arrays: Sequence[Array]) -> list[Array]:
 
 def map_chunks(
     function: Callable[[Block], Any],
-    inputs: Sequence[Array],
+    inputs: Sequence[Lazy],
     dtypes: Sequence[DTypeLike],
     shape: Sequence[int],
     halo: Sequence[int],

@@ -100,6 +100,7 @@ def _mask(inputs: Inputs, contrast: str | None) -> tuple[Array | None, list[str]
         return inputs.mask, []
     from napari_quorum.anatomy.mask import brain_mask, mask_for_contrast
 
+    mask: Array | None
     if inputs.wants_brain:
         mask = brain_mask(inputs.channels[0], contrast=contrast or "auto")
     else:
@@ -114,6 +115,8 @@ def fit_ensemble(inputs: Inputs, settings: Settings, progress: Progress) -> Fitt
     channels, grid, c = inputs.channels, inputs.channels[0].grid, settings.c
     stated = None if settings.contrast == "auto" else settings.contrast
     verdict = look_for_brain(inputs, settings, progress)
+    mask: Array | None
+    outliers: Array | None
     if brain := None if isinstance(verdict, str) else verdict:
         mask, outliers = map(grid.from_canonical, (brain.mask, brain.outliers))
         notes = list(brain.notes)

@@ -30,7 +30,9 @@ def _by_affine(data: Array, shape: tuple[int, ...], to_own: Floats) -> Array | N
     """``to_own`` maps the grid's indices to data's."""
     data = data[(..., *(None,) * (3 - data.ndim))]
     step = Reorientation.between(data.shape, (*shape, 1)[:3], to_own)
-    return step and step.apply(data)[(..., *(0,) * (3 - len(shape)))]
+    if step is None:
+        return None
+    return step.apply(data)[:, :, 0] if len(shape) == 2 else step.apply(data)
 
 
 def _by_shape(volume: Volume, grid: Grid) -> Array | None:

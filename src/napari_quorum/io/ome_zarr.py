@@ -12,7 +12,7 @@ import zarr
 from zarr.codecs import BloscCodec
 from zarr.storage import LocalStore
 
-from napari_quorum.core.arrays import Array, Floats, is_lazy
+from napari_quorum.core.arrays import Array, Floats, Lazy, is_lazy
 from napari_quorum.core.blocks import map_blocks
 from napari_quorum.core.boxes import Block
 from napari_quorum.core.chunks import CHUNK_VOXELS, compute
@@ -40,7 +40,8 @@ def as_dask(array: Any, name: str = "The image") -> Array:
         chunks[min(reversed(growing), key=chunks.__getitem__)] *= 2
     # Dask would name it by its path, and take a store that was written again for the old one.
     meta = np.empty((0,) * array.ndim, array.dtype)
-    return da.from_array(array, tuple(chunks), name=False, getitem=_read_chunk, meta=meta)
+    lazy: Array = da.from_array(array, tuple(chunks), name=False, getitem=_read_chunk, meta=meta)
+    return lazy
 
 
 def _read_chunk(array: Any, box: Any) -> Any:
@@ -151,7 +152,9 @@ def write_ome_zarr(
     ``run`` computes the single pass over ``maps``. A pass writes two levels, and the next one
     reads the second back, so no chunk waits in memory for its neighbours.
     """
-    arrays = [a if is_lazy(a) else da.from_array(a, 128, name=False) for a in maps.values()]
+    arrays: list[Lazy] = [
+        a if is_lazy(a) else da.from_array(a, 128, name=False) for a in maps.values()
+    ]
     # Even, so that each task writes whole chunks of both levels and needs no lock.
     chunks = [(size := statistics.mode(sizes)) + size % 2 for sizes in arrays[0].chunks]
     pyramids = [

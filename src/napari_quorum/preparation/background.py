@@ -27,7 +27,8 @@ class Background:
         """Which of ``values`` are no part of it."""
         if self.tolerance:
             return (values < self.level - self.tolerance) | (values > self.level + self.tolerance)
-        return values != (self.level or 0)
+        others: Array = values != (self.level or 0)
+        return others
 
 
 def clumping(chosen: Mask) -> float:

@@ -20,7 +20,7 @@ from napari_quorum.ensemble.fuse import count_patterns, count_where, fuse, redra
 from napari_quorum.ensemble.label_values import find_values
 from napari_quorum.ensemble.metrics import ClassVolume, class_volumes, diversity_metrics
 from napari_quorum.ensemble.patterns import Patterns
-from napari_quorum.ensemble.rules import vote_rule
+from napari_quorum.ensemble.rules import Rule, vote_rule
 from napari_quorum.ensemble.tally import Tally
 from napari_quorum.io.inputs import as_mask, on_grid
 from napari_quorum.results.anatomy import Anatomy
@@ -112,15 +112,16 @@ class Run:
         ``uncertainty``, and ``consensus`` under a rule on memberships, come from the labelling.
         """
         votes, c = [member.labels for member in members.values()], settings.c
+        decision: Rule | Array | None = consensus
         if settings.rule not in MEMBERSHIP_RULES:
             weights = None if settings.weights is None else list(settings.weights.values())
-            consensus = vote_rule(settings.rule, c, weights, lambda: count_patterns(votes))
-        elif consensus is None:
+            decision = vote_rule(settings.rule, c, weights, lambda: count_patterns(votes))
+        if decision is None:
             raise ValueError(
                 f"The {settings.rule} rule combines memberships, and imported or saved label maps "
                 "have none; use majority, weighted or staple."
             )
-        fused = fuse(votes, consensus, c, settings.threshold, about.get("corrections"))
+        fused = fuse(votes, decision, c, settings.threshold, about.get("corrections"))
         return cls(
             **fused._asdict(),
             uncertainty=fused.diversity if uncertainty is None else uncertainty,
@@ -226,6 +227,7 @@ class Run:
         classes = np.arange(1, self.n_classes + 1, dtype=np.uint8).reshape(
             -1, *[1] * self.labels.ndim
         )
+        fractions: Array
         if "uncorrected fractions" in self.kept:
             fractions = self.kept["uncorrected fractions"]
         elif self.fitted is not None and self.settings.classifiers:
@@ -297,7 +299,7 @@ class Run:
         )
         return self._recombine(members, settings)
 
-    def with_corrections(self, corrections: Array) -> Self:
+    def with_corrections(self, corrections: Any) -> Self:
         """This result with exactly these corrections: class numbers, `ERASE`, and 0 for none."""
         corrections = on_grid(corrections, self.grid, "corrections")
         [values] = find_values({"corrections": corrections})
@@ -354,7 +356,8 @@ class Run:
     def corrected_image(self) -> Array:
         """The image divided by `gain_field` inside the mask, in the input's units."""
         if "corrected" in self.kept:
-            return self.kept["corrected"]
+            corrected: Array = self.kept["corrected"]
+            return corrected
         return self._need_fit("corrected image").corrected_image(self.gain_field())
 
     def _need_fit(self, what: str) -> "FittedEnsemble":

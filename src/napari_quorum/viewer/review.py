@@ -141,7 +141,7 @@ class Review:
     def _leave(self, name: str, result: "Result | None", scan: Volume | None) -> "Future[None]":
         """Start saving the subject on screen, and show another."""
         saving = self._start_saving()
-        self.name, self._saved = name, result and result.corrections
+        self.name, self._saved = name, None if result is None else result.corrections
         self._show(result, scan)
         self.changed.emit()
         return saving

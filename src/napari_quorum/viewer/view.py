@@ -199,7 +199,7 @@ class ResultView(FixingState):
 
     def _anatomy(self) -> Array | None:
         if self.source is None:
-            return self.result.source and self.result.source.data
+            return None if self.result.source is None else self.result.source.data
         scan = channels_of(self.source, self.viewer.dims.point)[0]
         return self.layers.placement.from_layer(scan.grid.canonical.apply(scan.data))
 

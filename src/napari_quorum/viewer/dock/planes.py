@@ -68,11 +68,11 @@ class Pane(QWidget):
         return self.window_
 
     def paintEvent(self, _event: Any) -> None:
-        height, width, _ = self.pixels.shape
+        (height, width, _), rgb = self.pixels.shape, self.pixels.tobytes()
         painter = QPainter(self)
         painter.fillRect(self.rect(), QColor("black"))
         if self.window_ is not None and len(self._viewer.dims.point) == len(self.window_.center):
-            image = QImage(self.pixels.data, width, height, 3 * width, QImage.Format.Format_RGB888)
+            image = QImage(rgb, width, height, 3 * width, QImage.Format.Format_RGB888)
             painter.drawImage(0, 0, image)
             draw_crosshair(
                 painter, self.size(), *self.window_.pixel_at(self._viewer.dims.point) + 0.5

@@ -107,8 +107,9 @@ class Layers(Mapping[str, Layer]):
         data = data if key == "brush" else _read_only(data)
         if layer.multiscale:
             factors = layer.downsample_factors.round().astype(int).tolist()
-            data = [data[tuple(slice(None, None, step) for step in each)] for each in factors]
-        set_data(layer, data)
+            set_data(layer, [data[tuple(slice(None, None, n) for n in each)] for each in factors])
+        else:
+            set_data(layer, data)
 
     def move(self, placement: Placement) -> None:
         """Follow a scan whose layer was moved or scaled."""
@@ -282,7 +283,7 @@ class ResultLayers(Layers):
             "fractions": (result.labels, result.uncertainty, state.tissue),
         }.get(key) or (arrays_of(result, state.full).get(key),)
 
-    def _array(self, key: str) -> Array:
+    def _array(self, key: str) -> Any:
         (first, *others), result = self._source(key), self.state.result
         if key == "brush":
             return np.zeros(result.grid.shape, np.uint8)

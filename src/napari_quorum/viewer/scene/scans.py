@@ -115,7 +115,8 @@ def shows(layer: Image, scan: Volume) -> bool:
 
 
 def _same_voxels(one: Volume, other: Volume) -> bool:
-    if is_lazy(one.data) and is_lazy(other.data) and one.data.name == other.data.name:
+    names = {getattr(each.data, "name", None) for each in (one, other)}  # a Dask array's
+    if len(names) == 1 and None not in names:
         return True
     if is_lazy(one.data) or is_lazy(other.data):
         return one.path is not None and one.path == other.path

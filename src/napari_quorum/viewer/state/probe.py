@@ -41,8 +41,8 @@ def probe_voxel(result: "Result", voxel: Sequence[int]) -> Probe | None:
     maps = [result.labels, result.diversity, result.uncertainty, result.regions]
     maps += [member.labels for member in result.members.values()]
     # The structures only if they are at hand, as this runs at each move of the mouse.
-    maps = [result.kept.get("structures"), result.outliers, *maps]
-    values = compute(*(0 if each is None else each[index] for each in maps))
+    extras = [result.kept.get("structures"), result.outliers]
+    values = compute(*(0 if each is None else each[index] for each in (*extras, *maps)))
     code, is_outlier, label, diversity, uncertainty, region, *labels = values
     names = ("background", *result.class_names)
     votes = {member: names[vote] for member, vote in zip(result.members, labels, strict=True)}

@@ -182,7 +182,9 @@ class ResultState:
         _ = result.tally
         return result
 
-    def _ensemble(self, settings: Settings, corrections: Array, votes_only: bool = False) -> Result:
+    def _ensemble(
+        self, settings: Settings, corrections: Array | None, votes_only: bool = False
+    ) -> Result:
         """The run with the members, rule and θ of ``settings``."""
         result = replace(self.full, fitted=None) if votes_only else self.full
         if list(settings.members) != list(result.members):
@@ -293,5 +295,5 @@ def _with_threshold(result: Result, settings: Settings) -> Result:
     return result.with_threshold(agreement=settings.agreement, theta=settings.theta)
 
 
-def _same(one: Array, other: Array) -> bool:
+def _same(one: Array | None, other: Array | None) -> bool:
     return one is not None and other is not None and bool((one == other).all())

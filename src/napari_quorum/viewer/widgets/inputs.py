@@ -42,7 +42,7 @@ class Inputs(NamedTuple):
         """The arguments of `segment`. What is lazy but small is read, so call this in a worker."""
         volumes = [*self.channels, self.mask, self.strokes, self.lesions]
         if not self.is_large:
-            arrays = whole("A run", [one and one.data for one in volumes])
+            arrays = whole("A run", [None if one is None else one.data for one in volumes])
             volumes = [one and replace(one, data=a) for one, a in zip(volumes, arrays, strict=True)]
         return {"image": volumes[:-3], **dict(zip(self._fields[-3:], volumes[-3:], strict=True))}
 
