@@ -130,9 +130,12 @@ class Case:
         marks.flat[np.flatnonzero(result.labels == 3)[:60]] = 2
         corrected = self.python(lambda: result.correct(marks).volumes)
         yield "A correction", corrected, self.click(partial(view.correct, marks)), None
-        for name in ("fractions", "quality"):
-            fresh = partial(dataclasses.replace, result, kept={})
-            yield name.title(), self.python(lambda n=name, f=fresh: getattr(f(), n)), None, None
+
+        def afresh(name):
+            return getattr(dataclasses.replace(result, kept={}), name)
+
+        yield "Fractions", self.python(partial(afresh, "fractions")), None, None
+        yield "Quality", self.python(partial(afresh, "quality")), None, None
         yield "Places", self.python(result.places), None, None
         five = DEFAULT_MEMBERS[:5]
         subset = self.python(lambda: result.subset(five).metrics)

@@ -104,11 +104,12 @@ class FittedEnsemble:
     def corrected_image(self, gain: Array) -> Array:
         """Divided by the `gain_field`. The voxels outside the mask are as they were."""
         data = [channel.data for channel in self.channels]
-        image: Array = (data[0] if len(data) == 1 else np.stack(data)).astype(np.float32)
-        if not self.correction.zero.any():
-            return image / gain
+        image = data[0] if len(data) == 1 else np.stack(data)
         zero = self.correction.zero.astype(np.float32).reshape(-1, *[1] * (image.ndim - 1))
-        corrected: Array = (image - zero) / gain + zero
+        corrected: Array = np.subtract(image, zero, dtype=np.float32)
+        corrected /= gain
+        if zero.any():
+            corrected += zero
         return corrected
 
     def _by_class(self, make: Maps, members: Sequence[Fit], depth: int | None = None) -> Array:

@@ -65,8 +65,9 @@ def save_result(
         )
         write(result, {paths[key]: maps[key] for key in maps}, anatomy, draft / run.REPORT, advance)
         write_arrays(draft / run.PATTERNS, result.patterns._asdict())
+        sums = in_threads([partial(checksum, path) for path in paths.values()])
         record: dict[str, Any] = run.describe(result) | {
-            "maps": {key: checksum(paths[key]) for key in paths}
+            "maps": dict(zip(paths, sums, strict=True))
         }
         record |= {"quality": quality_of(result), "flags": flags_of(result)}
         record |= _origin(result, scan, job)
