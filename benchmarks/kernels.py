@@ -38,7 +38,7 @@ def main():
     def rows_in(argument):
         if isinstance(argument, tuple):
             return sum(map(rows_in, argument))
-        is_voxels = getattr(argument, "dtype", None) == np.float32 and argument.shape[-1] > 1000
+        is_voxels = np.size(argument) > 1000 and argument.dtype == np.float32
         return argument.size // argument.shape[-1] if is_voxels else 0
 
     def timed(kernel):

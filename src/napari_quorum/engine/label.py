@@ -153,14 +153,15 @@ class FittedEnsemble:
         storage = self._storage
         scan, place = self.scan.adding(more).turned(storage), storage.order.index
         frame = Reorientation(*(tuple(map(place, axes)) for axes in self.frame))
-        reach = depth or max(maps.depth_of(members), 1)
-        reach += max((member.preparation.halo for member in members), default=0)
-        halo, whole = [reach * used for used in scan.axes], scan.shape
+        reach, whole = _reach(members, depth), scan.shape
+        halo = [reach * used for used in scan.axes]
         task = BlockTask(make, scan.blank(), whole, frame, reach, (0, 0, 0), False)
         is_in_memory = not any(map(is_lazy, scan.arrays))
         if window is None and not is_in_memory:
             dtypes = [dtype for rows, dtype in kinds for _ in range(rows)]
             inputs, shape = tidy_chunks(scan.arrays), block_shape(whole)
+            # With one halo, the passes that a save computes together share their input's chunks.
+            halo = [max(reach, _reach(list(self.members.values()))) * used for used in scan.axes]
             each = iter(map_blocks(task, inputs, dtypes, shape=shape, halo=halo)[0])
             return [np.stack([self._restore(next(each)) for _ in range(rows)]) for rows, _ in kinds]
 
@@ -184,6 +185,11 @@ class FittedEnsemble:
     def _restore(self, array: Array) -> Array:
         """With the axes of the image's grid."""
         return self._storage.undo(array)[0 if len(self.channels[0].grid.shape) == 2 else ...]
+
+
+def _reach(members: Sequence[Fit], depth: int | None = None) -> int:
+    preparing = max((member.preparation.halo for member in members), default=0)
+    return (depth or max(maps.depth_of(members), 1)) + preparing
 
 
 def _reporting(
