@@ -1,7 +1,7 @@
 """How time, memory and the task graph grow with the volume.
 
 The volumes repeat the BrainWeb head, whose background is noise, so every voxel is labelled.
-``python benchmarks/large.py 1024`` adds a cube of that side, for which it needs 10 GB of disk.
+``python benchmarks/large.py 1024`` adds a cube of that side, for which it needs 25 GB of disk.
 """
 
 import itertools

@@ -75,7 +75,6 @@ def map_chunks(
 ) -> tuple[list[Array], Any]:
     """`map_blocks` for lazy inputs: lazy outputs, and a Delayed for any summary."""
     import dask.array as da
-    from dask.delayed import delayed
 
     model = next(filter(is_lazy, inputs))
     halo = [min(depth, length) for depth, length in zip(halo, model.shape, strict=True)]
@@ -94,15 +93,26 @@ def map_chunks(
     ]
     if merge is None:
         return outputs, None
-    each = packed.map_blocks(operator.getitem, -1, meta=nothing)
-    parts = each.to_delayed(optimize_graph=False)
-    parts = parts.transpose(np.argsort(parts.shape, kind="stable")[::-1]).ravel().tolist()
+    return outputs, _merged(packed.map_blocks(operator.getitem, -1, meta=nothing), merge)
+
+
+def _merged(each: Lazy, merge: Callable[[list[Any]], Any]) -> Any:
+    """A Delayed of all chunks' summaries. Chaining `delayed` would copy the graph for each link."""
+    from dask.delayed import Delayed
+    from dask.highlevelgraph import HighLevelGraph
+
     # Dask follows a chain in order, and so sweeps the volume with only two slabs waiting to serve
     # as halos. Under a tree it wanders, and comes to hold most of the input.
-    summary: list[Any] = []
-    for start in range(0, len(parts), _MERGED_AT_ONCE):
-        summary = [delayed(merge)([*summary, *parts[start : start + _MERGED_AT_ONCE]])]
-    return outputs, summary[0]
+    indices = np.indices(each.numblocks)
+    indices = indices.transpose(0, *np.argsort(each.numblocks, kind="stable")[::-1] + 1)
+    keys = [(each.name, *index) for index in indices.reshape(each.ndim, -1).T.tolist()]
+    name = f"merged-{each.name}"
+    chain: dict[Any, Any] = {}
+    for link, start in enumerate(range(0, len(keys), _MERGED_AT_ONCE)):
+        earlier = [(name, link - 1)] * bool(link)
+        chain[name, link] = merge, [*earlier, *keys[start : start + _MERGED_AT_ONCE]]
+    graph = HighLevelGraph.from_collections(name, chain, dependencies=[each])
+    return Delayed((name, link), graph, layer=name)
 
 
 def _at_least(least: int, sizes: Sequence[int]) -> tuple[int, ...]:

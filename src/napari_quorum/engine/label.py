@@ -13,7 +13,7 @@ from numpy.typing import DTypeLike
 
 from napari_quorum.classifiers.pointwise import Possibilistic
 from napari_quorum.core.arrays import Array, Mask, is_lazy
-from napari_quorum.core.blocks import fill_blocks, map_blocks, memory_order
+from napari_quorum.core.blocks import fill_blocks, map_blocks, map_voxels, memory_order
 from napari_quorum.core.boxes import Block, Box, bounding_box, grow, shift
 from napari_quorum.core.chunks import compute, tidy_chunks
 from napari_quorum.core.orientation import Reorientation
@@ -103,14 +103,12 @@ class FittedEnsemble:
 
     def corrected_image(self, gain: Array) -> Array:
         """Divided by the `gain_field`. The voxels outside the mask are as they were."""
-        data = [channel.data for channel in self.channels]
-        image = data[0] if len(data) == 1 else np.stack(data)
-        zero = self.correction.zero.astype(np.float32).reshape(-1, *[1] * (image.ndim - 1))
-        corrected: Array = np.subtract(image, zero, dtype=np.float32)
-        corrected /= gain
-        if zero.any():
-            corrected += zero
-        return corrected
+        gains = gain if len(self.channels) > 1 else [gain]
+        images = [
+            map_voxels(partial(_without_gain, zero), [channel.data, own], [np.float32])[0][0]
+            for channel, own, zero in zip(self.channels, gains, self.correction.zero, strict=True)
+        ]
+        return images[0] if len(images) == 1 else np.stack(images)
 
     def _by_class(self, make: Maps, members: Sequence[Fit], depth: int | None = None) -> Array:
         kind = len(members[0].model.centers), np.float32
@@ -185,6 +183,13 @@ class FittedEnsemble:
     def _restore(self, array: Array) -> Array:
         """With the axes of the image's grid."""
         return self._storage.undo(array)[0 if len(self.channels[0].grid.shape) == 2 else ...]
+
+
+def _without_gain(zero: float, block: Block) -> None:
+    (image, gain), (out,) = block.inputs, block.outputs
+    np.subtract(image, np.float32(zero), out=out, casting="unsafe")
+    out /= gain
+    out += np.float32(zero)
 
 
 def _reach(members: Sequence[Fit], depth: int | None = None) -> int:
