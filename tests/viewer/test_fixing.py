@@ -224,4 +224,6 @@ def test_keys_and_a_comment_reach_the_table(user, qtbot, study):
         ("", ""),
     ]
     assert dock.subjects.currentText().startswith(f"✓ {names[2]}")
+    dock.workspace.review.judge(comment="from a script")
+    assert dock.comment.text() == "from a script"
     assert (dock.window().width(), dock.window().height()) == (1366, 768)

@@ -41,7 +41,7 @@ CHECKS = {
     "sharpness": Check("sharpness", ".3f", 1.2, low="It is blurred"),
     "ghosting": Check("ghosting", ".1%", 0.02, "It may show motion"),
     "atlas_fit": Check("atlas fit", ".2f", 0.04, low="The atlas fits it badly"),
-    "cut_edge": Check("WM at the mask's edge", ".1%", 0.01, "Part of the brain may be cut off"),
+    "cut_edge": Check("WM at the mask's edge", ".1%", 0.005, "Part of the brain may be cut off"),
 }
 
 

@@ -118,6 +118,7 @@ class StudyDock(QWidget):
         if self._commented != subject.name:
             self._on_comment()
             self._commented = subject.name
+        if not self.comment.isModified():  # a script may have written one
             self.comment.setText(subject.comment)
 
     def _act(self, action: Callable[[Review], None]) -> None:
