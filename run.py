@@ -127,7 +127,6 @@ def demo(arguments):
 def test(arguments):
     start = time.monotonic()
     install_system_packages(QT_PACKAGES | VIRTUAL_SCREEN)
-    install_project("dev")
     checks = {
         "lint": [program("ruff"), "check", "."],
         "format": [program("ruff"), "format", "--check", "."],
@@ -139,9 +138,10 @@ def test(arguments):
     caches = [VENV / f"numba-{worker}" for worker in range(2)]
     workers = [f"--tx=popen//env:NUMBA_CACHE_DIR={cache}" for cache in caches]
     suites = {"pyqt6": arguments} if arguments else {"pyqt6": [], "pyside6": ["tests/viewer"]}
-    # The wheel's check is mostly an install, which can go on beside the rest.
+    # The wheel's check is mostly an install, which can go on beside ours.
     with ThreadPoolExecutor() as pool, tempfile.TemporaryFile("w+", errors="replace") as log:
         wheel = pool.submit(passes, check_install, "wheel", log)
+        install_project("dev")
         passed = {name: passes(run, *command) for name, command in checks.items()}
         for qt, chosen in suites.items():
             pytest = program("pytest"), "-q", "--dist=worksteal", *workers, *chosen
