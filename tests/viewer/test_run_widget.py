@@ -78,6 +78,10 @@ def test_run_gives_what_segment_gives_for_the_file(user, tilted):
     assert widget.inputs.image.choices == (user.viewer.layers[0],)
 
     first, layers = weakref.ref(view.full), list(user.viewer.layers)
+    garbage = [view.full]  # as an import in the worker leaves
+    garbage.append(garbage)
+    gc.freeze()
+    del garbage
     widget.form.basic["n_classes"].value = 4
     widget.run_button.native.click()
     user.click(widget.run_button)

@@ -4,6 +4,7 @@ from functools import partial
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+from weakref import ref
 
 import numpy as np
 from magicgui.widgets import CheckBox, Container, PushButton
@@ -18,7 +19,7 @@ from napari_quorum.io.limits import describe_shape
 from napari_quorum.store.record import load_settings
 from napari_quorum.viewer.reader import result_layers
 from napari_quorum.viewer.scene import colormaps
-from napari_quorum.viewer.scene.collector import skip_the_old
+from napari_quorum.viewer.scene.collector import free, skip_the_old
 from napari_quorum.viewer.scene.scans import N_CLASSES, LayerData
 from napari_quorum.viewer.state.steps import Steps
 from napari_quorum.viewer.widgets.background import Background
@@ -143,11 +144,17 @@ class RunWidget(Container[Any]):
 
     def _show(self, inputs: Inputs, result: "Result") -> Steps:
         self._running_on = None
-        earlier = [view.result for view in self.workspace.views if view.source is inputs.layer]
+        views = [view for view in self.workspace.views if view.source is inputs.layer]
+        earlier, replaced = [view.result for view in views], [ref(view.full) for view in views]
         view = self.workspace.place(result, source=inputs.layer)
         for before in earlier[:1]:
             view.keep_corrections(before)
-        return self.workspace.complete(view)
+
+        def steps() -> Steps:
+            yield from self.workspace.complete(view)
+            free(replaced)
+
+        return steps()
 
     def _open(self, inputs: Inputs, layers: list[LayerData]) -> Steps:
         self._running_on, workspace = None, self.workspace
