@@ -22,10 +22,12 @@ def check_summary(out: Path) -> None:
     """Refuse a folder where the table, the page or the chart would replace a user's file."""
     if out.exists() and not out.is_dir():
         raise FileExistsError(f"{out} is a file; give a folder for the results.")
+    # First, as another command may write them at any moment.
+    present = [name for name in (TABLE, PAGE, CHART) if (out / name).exists()]
     is_ours = {TABLE: has_table(out), PAGE: is_page(out / PAGE)}
     is_ours[CHART] = is_ours[TABLE] or any(out.glob(f"*/{RECORD}"))
-    for name, may_go in is_ours.items():
-        if (out / name).exists() and not may_go:
+    for name in present:
+        if not is_ours[name]:
             raise FileExistsError(
                 f"{out / name} is not from an earlier run; move it, or use another folder."
             )
