@@ -1,3 +1,4 @@
+import gc
 import time
 
 import napari
@@ -43,10 +44,14 @@ def tilted(sample, tmp_path_factory):
     return folder / "scan.nii.gz", folder / "truth.nii.gz"
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _plugins():
+    PluginManager.instance().discover()  # which only a window does by itself
+
+
 @pytest.fixture
 def model():
     """A viewer with no window."""
-    PluginManager.instance().discover()  # which a window does by itself
     return ViewerModel()
 
 
@@ -104,6 +109,8 @@ class User:
 
 @pytest.fixture
 def user(qtbot):
+    gc.unfreeze()
+    gc.collect()  # the last test's window, which a worker's collection must not destroy
     user = User(qtbot)
     yield user
     user.wait()
