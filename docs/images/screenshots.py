@@ -17,13 +17,13 @@ from napari_quorum.viewer.widgets.background import Background
 PLUGIN = "napari-quorum"
 
 
-def settle():
+def settle(viewer):
     """Wait until the workers, the canvas and the charts have been idle for a second."""
     last_busy = time.monotonic()
     while time.monotonic() < last_busy + 1:
         start = time.monotonic()
         QApplication.processEvents()
-        is_working = any(isinstance(w, Background) and w.busy for w in QApplication.allWidgets())
+        is_working = any(w.busy for w in viewer.window._qt_window.findChildren(Background))
         if is_working or time.monotonic() > start + 0.1:
             last_busy = time.monotonic()
         time.sleep(0.005)
@@ -36,7 +36,7 @@ def keep(picture, name):
 
 
 def shoot(viewer, name):
-    settle()
+    settle(viewer)
     keep(Image.fromarray(viewer.screenshot(canvas_only=False, flash=False)), name)
 
 
@@ -49,7 +49,7 @@ def main():
     shoot(viewer, "run")
 
     run.run_button.native.click()
-    settle()
+    settle(viewer)
     view, dock = run.workspace.current, run.workspace.open_dock()
     middle = (84, 134, 78)
     view.move_crosshair(middle)

@@ -7,7 +7,6 @@ import pytest
 from napari.components import ViewerModel
 from npe2 import PluginManager
 from qtpy.QtCore import Qt
-from qtpy.QtWidgets import QApplication
 
 import napari_quorum as nq
 from napari_quorum import samples
@@ -60,7 +59,8 @@ class User:
 
     def __init__(self, qtbot):
         self.qtbot, self.viewer = qtbot, napari.Viewer()
-        self.viewer.window.resize(1366, 768)
+        self.window = self.viewer.window._qt_window
+        self.window.resize(1366, 768)
 
     def open(self, name):
         return self.viewer.window.add_plugin_dock_widget(PLUGIN, name)[1]
@@ -73,7 +73,7 @@ class User:
         """Until no worker of any widget has anything left to do."""
         deadline, idle = time.monotonic() + 180, 0
         while idle < 3:  # a timer may be about to start one
-            is_busy = any(isinstance(w, Background) and w.busy for w in QApplication.allWidgets())
+            is_busy = any(w.busy for w in self.window.findChildren(Background))
             is_busy |= not all(layer.loaded for layer in self.viewer.layers if layer.visible)
             idle = 0 if is_busy else idle + 1
             assert time.monotonic() < deadline
@@ -110,7 +110,7 @@ class User:
 @pytest.fixture
 def user(qtbot):
     gc.unfreeze()
-    gc.collect()  # the last test's window, which a worker's collection must not destroy
+    gc.collect()  # the last test's window, which would otherwise stay among the old
     user = User(qtbot)
     yield user
     user.wait()

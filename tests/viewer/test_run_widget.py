@@ -11,7 +11,7 @@ import numpy as np
 import pint
 import pytest
 from napari.components import ViewerModel
-from qtpy.QtCore import QMimeData, QPoint, QPointF, Qt, QUrl
+from qtpy.QtCore import QEvent, QMimeData, QPoint, QPointF, Qt, QUrl
 from qtpy.QtGui import QDragEnterEvent, QDropEvent
 from qtpy.QtWidgets import QApplication
 
@@ -19,6 +19,7 @@ import napari_quorum as nq
 from napari_quorum import samples
 from napari_quorum.analysis import whole
 from napari_quorum.viewer.scene.scans import scan_layer
+from napari_quorum.viewer.widgets.choices import LayerTicks
 from napari_quorum.viewer.widgets.forms import SettingsForm
 from napari_quorum.viewer.widgets.run import RunWidget
 
@@ -265,6 +266,21 @@ def test_the_form_starts_from_the_defaults_and_returns_any_settings(qtbot):
     edited = form.settings()
     assert (edited.contrast, edited.denoise) == (None, None)
     assert (edited.members["fcm"].m, edited.members["fcm_2"].m, edited.theta) == (3, 1.5, None)
+
+
+def test_a_control_that_leaves_as_soon_as_it_came_is_no_window_of_its_own(widget, qtbot):
+    viewer, members = widget.workspace.viewer, widget.form.members
+    maps = LayerTicks(widget.workspace, lambda: list(viewer.layers))
+    qtbot.addWidget(maps.native)
+    maps.show()
+    members.which.value = "sfcm"
+    viewer.add_labels(np.ones((4, 4), int))
+    brief = [members.parameters.native, *(tick.native for tick in maps.ticks.values())]
+    members.which.value = "fcm"
+    viewer.layers.clear()
+    QApplication.sendPostedEvents(None, QEvent.Type.MetaCall)  # in which Qt shows newcomers
+    assert [one.isVisible() for one in brief] == [False, False]
+    assert members.parameters.native.isVisible()
 
 
 def test_a_saved_runs_settings_apply_to_another_scan(widget, press, sample, tilted, tmp_path):

@@ -82,17 +82,15 @@ def draw_figure(
     colors: dict[str, tuple[str, Sequence[int]]] = {
         name: (color, [i]) for i, (name, color) in enumerate(named, 1)
     }
+    labels = result.labels
     if structures:
         if result.structures is None:
             raise ValueError("Only brain mode has structures.")
+        labels = result.structures
         colors = {
             one.title: (f"#{bytes(one.colour).hex()}", codes) for codes, one in KINDS.values()
         }
-    maps = [
-        result.structures if structures and result.structures is not None else result.labels,
-        result.regions,
-        result.labels > 0 if anatomy is None else anatomy,
-    ]
+    maps = [labels, result.regions, result.labels > 0 if anatomy is None else anatomy]
     cuts = [compute(*(_cut(grid, array, *one) for array in maps)) for one in slices]
     if not cuts:
         raise ValueError("A figure needs a slice; give at least one.")

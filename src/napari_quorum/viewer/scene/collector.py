@@ -6,13 +6,15 @@ brings one on, and napari starts one whenever a layer is removed.
 
 import gc
 from collections.abc import Iterable
+from threading import current_thread, main_thread
 from typing import Any
 from weakref import ref
 
 
 def skip_the_old() -> None:
     """Leave the objects that exist by now out of collections, until `collect_all_again`."""
-    gc.collect(1)
+    if current_thread() is main_thread():  # the garbage may have widgets in it
+        gc.collect(1)
     gc.freeze()
 
 

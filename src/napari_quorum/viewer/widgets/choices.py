@@ -7,7 +7,7 @@ from magicgui.widgets import CheckBox, ComboBox, Container
 from napari.layers import Layer
 from qtpy.QtWidgets import QComboBox
 
-from napari_quorum.viewer.widgets.layout import listen
+from napari_quorum.viewer.widgets.layout import discard, listen
 from napari_quorum.viewer.workspace import Workspace
 
 Listing = Callable[[], list[Layer]]
@@ -82,7 +82,7 @@ class LayerTicks(Container[Any]):
     def reset_choices(self, *_: Any) -> None:
         names = {layer.unique_id: layer.name for layer in self._layers()}
         for key in self.ticks.keys() - names.keys():
-            self.remove(self.ticks.pop(key))
+            discard(self, self.ticks.pop(key))
         for key, name in names.items():
             if key not in self.ticks:
                 self.ticks[key] = CheckBox(name=str(key))

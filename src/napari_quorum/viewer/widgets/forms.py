@@ -24,6 +24,7 @@ from napari_quorum.engine.settings import Settings
 from napari_quorum.parameters import Parameter, parameters_of, values_of
 from napari_quorum.viewer.widgets.background import plain_label
 from napari_quorum.viewer.widgets.choices import Choice, narrow
+from napari_quorum.viewer.widgets.layout import discard
 
 ALIGNED_LABELS = "QLabel { min-width: 90px; }"
 
@@ -179,7 +180,7 @@ class MembersForm(Container[Any]):
 
     def _edit(self) -> None:
         kind, values = self._members[self.which.value]
-        self._editor.remove(self.parameters)
+        discard(self._editor, self.parameters)
         self.parameters = Form(parameters_of(kind))
         self.parameters.fill(values)
         self.parameters.values = values

@@ -73,6 +73,17 @@ def _filled(layout: QBoxLayout, widgets: Sequence[Any]) -> QWidget:
     return box
 
 
+def discard(container: Any, widget: Any) -> None:
+    """Take a magicgui widget out of its container for good.
+
+    Qt shows a widget a moment after it joins a layout. One that has left by then would come up as
+    a window of its own, which the garbage collector may destroy while it is being painted.
+    """
+    widget.native.hide()
+    container.remove(widget)
+    widget.native.deleteLater()
+
+
 def scrolling(content: QWidget) -> QScrollArea:
     """``content``, which then never makes the window taller than the screen."""
     area = QScrollArea()

@@ -1,6 +1,5 @@
 """The Run widget."""
 
-import gc
 from functools import partial
 from importlib import import_module
 from pathlib import Path
@@ -208,7 +207,7 @@ def _load_the_rest() -> None:
         import_module(f"napari_quorum.{module}")
     import_module("pandas")  # which napari loads for its first Labels layer
     colormaps.classes().map(np.zeros((2, 2), np.uint8))  # as it does its own kernels
-    gc.freeze()  # with no collection, which could destroy a widget outside the window's thread
+    skip_the_old()
 
 
 def _mode(inputs: Inputs, settings: Settings, progress: Progress) -> str:
