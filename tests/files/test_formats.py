@@ -15,6 +15,7 @@ import tifffile
 import zarr
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.io import savemat
 
 import napari_quorum as nq
 from napari_quorum.io.inputs import as_channels, on_grid
@@ -119,8 +120,8 @@ def test_a_lost_chunk_is_not_background(level, tmp_path):
         nq.load(path)
 
 
-def ome_tiff_in_files(folder, voxels, companion):
-    """A file for each slice. The metadata is in each, or in a companion."""
+def ome_tiff_in_files(folder, voxels, holder):
+    """A file for each slice. The metadata is in each, or in ``holder`` alone."""
     head = '<?xml version="1.0"?><OME xmlns="http://www.openmicroscopy.org/Schemas/OME/2016-06"'
     planes = "".join(
         f'<TiffData FirstZ="{z}" IFD="0" PlaneCount="1">'
@@ -132,31 +133,36 @@ def ome_tiff_in_files(folder, voxels, companion):
         'SizeZ="{}" SizeY="{}" SizeX="{}" PhysicalSizeZ="3" PhysicalSizeY="2" PhysicalSizeX="1">'
         "{}</Pixels></Image>"
     ).format(*voxels.shape, planes)
-    if companion:
-        (folder / "a.companion.ome").write_text(f'{head} UUID="urn:uuid:a">{body}</OME>')
-        body = '<BinaryOnly MetadataFile="a.companion.ome" UUID="urn:uuid:a"/>'
+    if holder == "a.companion.ome":
+        (folder / holder).write_text(f'{head} UUID="urn:uuid:a">{body}</OME>')
     for z, plane in enumerate(voxels):
-        xml = f'{head} UUID="urn:uuid:{z}">{body}</OME>'
+        own = (
+            body if holder in (None, f"z{z}.ome.tif") else f'<BinaryOnly MetadataFile="{holder}"/>'
+        )
+        xml = f'{head} UUID="urn:uuid:{z}">{own}</OME>'
         tifffile.imwrite(folder / f"z{z}.ome.tif", plane, description=xml, metadata=None)
 
 
 @pytest.mark.parametrize(
-    ("companion", "given", "lost"),
+    ("holder", "given", "lost"),
     [
-        (False, "z0.ome.tif", "z6.ome.tif"),
-        (False, "z3.ome.tif", "z0.ome.tif"),
-        (True, "z2.ome.tif", "a.companion.ome"),
-        (True, "a.companion.ome", "z4.ome.tif"),
+        (None, "z0.ome.tif", "z6.ome.tif"),
+        (None, "z3.ome.tif", "z0.ome.tif"),
+        ("a.companion.ome", "z2.ome.tif", "a.companion.ome"),
+        ("a.companion.ome", "a.companion.ome", "z4.ome.tif"),
+        ("z0.ome.tif", "z2.ome.tif", "z0.ome.tif"),
+        ("z4.ome.tif", "z0.ome.tif", "z1.ome.tif"),
+        ("z4.ome.tif", "z4.ome.tif", "z5.ome.tif"),
     ],
 )
-def test_an_ome_tiff_is_all_of_its_files(companion, given, lost, tmp_path, voxels):
-    ome_tiff_in_files(tmp_path, voxels, companion)
+def test_an_ome_tiff_is_all_of_its_files(holder, given, lost, tmp_path, voxels):
+    ome_tiff_in_files(tmp_path, voxels, holder)
     scan = nq.load(tmp_path / given)
     np.testing.assert_array_equal(scan.data, voxels)
     assert scan.spacing == pytest.approx((0.003, 0.002, 0.001))
     assert set(files_of_image(tmp_path / given)) == set(tmp_path.iterdir())
     voxels[5] += 1
-    ome_tiff_in_files(tmp_path, voxels, companion)
+    ome_tiff_in_files(tmp_path, voxels, holder)
     assert fingerprint(tmp_path / given) != scan.fingerprint
     (tmp_path / lost).unlink()
     with pytest.raises(ValueError, match=f"{lost} is missing"):
@@ -177,6 +183,20 @@ def test_separate_images_are_no_stack(name, ndim, tmp_path, voxels):
             file.write(voxels[(0,) * (3 - ndim)], metadata={"axes": "ZYX"[-ndim:]})
     with pytest.raises(ValueError, match="3 separate images"):
         nq.load(tmp_path / name)
+
+
+@pytest.mark.parametrize("name", ["a.ome.tif", "a.tif"])
+def test_only_a_smaller_picture_is_taken_for_a_thumbnail(name, tmp_path, voxels):
+    def load(*images):
+        with tifffile.TiffWriter(tmp_path / name) as file:
+            for image in images:
+                file.write(image, metadata={"axes": "ZYX"[-image.ndim :]})
+        return nq.load(tmp_path / name)
+
+    np.testing.assert_array_equal(load(voxels, voxels[0, ::2, ::2]).data, voxels)
+    for first in (voxels[0], voxels[0, ::2, ::2], voxels[1:]):
+        with pytest.raises(ValueError, match="2 separate images"):
+            load(first, voxels)
 
 
 @pytest.mark.parametrize("compression", ["lzw", "packbits", "zstd", "zlib"])
@@ -288,3 +308,19 @@ def test_what_unzips_to_gigabytes_is_refused(case, tmp_path):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 150e6
+
+
+@pytest.mark.parametrize("name", ["a.img", "a.img.gz", "a.img.bz2", "A.IMG"])
+def test_spms_affine_is_found_under_each_of_its_names(name, tmp_path, voxels, oblique):
+    nib.Spm2AnalyzeImage(voxels, oblique).to_filename(tmp_path / name)
+    scan = nq.load(tmp_path / name)
+    np.testing.assert_allclose(scan.affine, oblique)
+    assert scan.grid.sides_known
+    assert set(files_of_image(tmp_path / name)) == set(tmp_path.iterdir())
+
+
+def test_a_mat_file_that_unzips_past_the_limit_is_refused(tmp_path, voxels, oblique):
+    nib.AnalyzeImage(voxels, oblique).to_filename(tmp_path / "a.img")
+    savemat(tmp_path / "a.mat", {"mat": np.zeros((4, 4, 600_000))}, do_compression=True)
+    with pytest.raises(ValueError, match=r"a\.mat .* limit of 64 MiB"):
+        nq.load(tmp_path / "a.img")

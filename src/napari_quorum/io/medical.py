@@ -1,5 +1,6 @@
 """The formats that nibabel reads: NIfTI, Analyze, MGH, MINC, AFNI and PAR/REC."""
 
+import glob
 import io
 import math
 from dataclasses import replace
@@ -26,6 +27,7 @@ _GEOMETRY_FIELDS = (
     *("sform_code", "srow_x", "srow_y", "srow_z", "pixdim", "xyzt_units"),
 )
 """All that is kept of a NIfTI header. Its text and its extensions can identify a patient."""
+_MAT_SUFFIXES = (".mat", ".mat.gz", ".mat.bz2")
 _LABEL_INTENTS = (1002, 1003)  # label, and NeuroNames index
 _MM_BY_UNIT_CODE = {1: 1000.0, 3: 0.001}
 _MOST_ON_TRUST = 2**27
@@ -34,13 +36,26 @@ _MOST_ON_TRUST = 2**27
 
 def files(path: Path) -> list[Path]:
     """The file or the pair, and the file in which SPM keeps the affine of an Analyze image."""
-    halves = files_of(path)
-    has_mat = split_name(path)[1] in (".hdr", ".img") and _mat(path).is_file()
-    return [*halves, _mat(path)] if has_mat else halves
+    return [*files_of(path), *filter(None, [_mat(path)])]
 
 
-def _mat(path: Path) -> Path:
-    return path.with_name(split_name(path)[0] + ".mat")
+def _mat(path: Path) -> Path | None:
+    name, suffix = split_name(path)
+    namesakes = path.parent.glob(f"{glob.escape(name)}.*") if suffix in (".hdr", ".img") else ()
+    mats = (one for one in namesakes if one.name[len(name) :].lower() in _MAT_SUFFIXES)
+    return min(filter(Path.is_file, mats), default=None)
+
+
+def _read_mat(path: Path) -> bytes:
+    """The file and each of its variables may be compressed."""
+    from scipy.io import whosmat
+
+    with _unzipped(path) as stream:
+        content: bytes = stream.read(MAX_HEADER_BYTES + 1)
+    check_header(path.name, len(content))
+    variables = whosmat(io.BytesIO(content)) if content else ()
+    check_header(path.name, sum(8 * math.prod(shape) for _, shape, _ in variables))
+    return content
 
 
 def read(path: Path) -> Volume:
@@ -98,7 +113,9 @@ def _open(path: Path, start: bytes, voxels: IO[bytes]) -> Any:
     elif kind is nib.Minc1Image:  # which is read whole as it is opened
         check_memory(path.name, [voxels.seek(0, io.SEEK_END) // 8], 8)
         voxels.seek(0)
-    file_map = kind.make_file_map({"header": header, "image": voxels, "mat": str(_mat(path))})
+    mat = _mat(path) if issubclass(kind, nib.Spm99AnalyzeImage) else None
+    affines = io.BytesIO(_read_mat(mat) if mat else b"")
+    file_map = kind.make_file_map({"header": header, "image": voxels, "mat": affines})
     if kind is nib.Minc2Image:  # which h5py opens by name
         file_map["image"].filename = str(path)
     return kind.from_file_map(file_map, mmap=False)

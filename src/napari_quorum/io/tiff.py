@@ -17,7 +17,7 @@ from napari_quorum.core.orientation import name_axes, transposed
 from napari_quorum.core.volume import Grid, Volume
 from napari_quorum.io.errors import Unusable
 from napari_quorum.io.limits import check_memory
-from napari_quorum.io.names import COMPANION_SUFFIX, split_name
+from napari_quorum.io.names import split_name
 from napari_quorum.io.units import in_mm
 
 
@@ -28,13 +28,13 @@ def files(path: Path) -> list[Path]:
         return [path]
     names = {uuid.get("FileName") for uuid in ElementTree.fromstring(xml).iterfind(".//{*}UUID")}
     parts = sorted(source.parent / name for name in names if name)
-    if len(parts) < 2 and source == path and not _is_companion(path):
+    if len(parts) < 2 and source == path and not _is_xml(path):
         return [path]  # which may have been renamed since
     return list(dict.fromkeys([*(_present(part, path) for part in parts), source]))
 
 
-def _is_companion(path: Path) -> bool:
-    return split_name(path)[1] == COMPANION_SUFFIX
+def _is_xml(path: Path) -> bool:
+    return path.suffix.lower() in (".ome", ".xml")
 
 
 def _ome_metadata(path: Path) -> tuple[Path, str | None]:
@@ -47,7 +47,7 @@ def _ome_metadata(path: Path) -> tuple[Path, str | None]:
 
 
 def _own_xml(path: Path) -> str | None:
-    if path.suffix.lower() in (".ome", ".xml"):
+    if _is_xml(path):
         return path.read_text(encoding="utf-8-sig")
     with tifffile.TiffFile(path) as file:
         return file.ome_metadata
@@ -64,8 +64,9 @@ def _present(part: Path, path: Path) -> Path:
 
 def read(path: Path) -> Volume:
     """Read the image whole. Time, channels and colours become the last axes."""
-    start = files(path)[0] if _is_companion(path) else path
-    xml = _ome_metadata(path)[1]
+    source, xml = _ome_metadata(path)
+    # tifffile takes the file that it opens for the one that holds the metadata.
+    start = files(path)[0] if _is_xml(source) else source
     with _refusing_damage(), tifffile.TiffFile(start, omexml=xml) as file:
         first, *others = parts = _parts(file, path.name)
         shape, axes = tuple(first.shape), first.axes
@@ -93,14 +94,21 @@ def _parts(file: tifffile.TiffFile, name: str) -> list[tifffile.TiffPageSeries]:
     is_ome = first.kind == "ome"
     if is_ome and any(page is None for page in first.pages):
         raise OSError("some of the planes that its metadata lists are missing")
-    # Images of another size or kind are taken for thumbnails and overviews.
-    parts = [s for s in file.series if (s.axes == first.axes if is_ome else s.shape == first.shape)]
-    if parts[1:] and (is_ome or first.ndim > 2):
+    parts = [s for s in file.series if s is first or not _is_preview(s, first)]
+    if parts[1:] and (is_ome or first.ndim > 2 or any(s.shape != first.shape for s in parts)):
         raise Unusable(
             f"{name} holds {len(parts)} separate images, such as wells or positions; export the "
             "one to segment."
         )
     return parts
+
+
+def _is_preview(image: tifffile.TiffPageSeries, first: tifffile.TiffPageSeries) -> bool:
+    """A thumbnail or an overview. In OME, a smaller image with the same axes is another well."""
+    if first.kind == "ome" and image.axes == first.axes:
+        return False
+    is_picture = set(image.axes) <= set("YXS")
+    return bool(image.keyframe.is_reduced or (is_picture and image.size < first.size))
 
 
 def _calibrated(data: NDArray[Any], about: dict[str, Any]) -> NDArray[Any]:
