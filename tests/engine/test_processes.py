@@ -123,7 +123,8 @@ def test_a_forked_pool_works_after_a_run_in_the_parent():
 import multiprocessing, dask.array as da, napari_quorum as nq
 image = nq.samples.phantom_3d(64).image.data
 def count(lazy):
-    return nq.segment(da.from_array(image, 40) if lazy else image, members="fcm").metrics["N"]
+    result = nq.segment(da.from_array(image, 40) if lazy else image, members="fcm")
+    return result.metrics["N"], int(result.labels.sum())  # the second in Dask's own threads
 expected = [count(False), count(True)]
 with multiprocessing.get_context("fork").Pool(2) as pool:
     print(pool.map_async(count, [False, True]).get(200) == expected)

@@ -1,6 +1,8 @@
 """Block functions as Dask graphs, for volumes that are not in memory."""
 
 import operator
+import os
+import sys
 import uuid
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -20,10 +22,21 @@ _MERGED_AT_ONCE = 4
 
 
 def thread_pool() -> ThreadPoolExecutor:
-    """As many threads as Dask would use. Its own lasting pool would hang a forked process."""
+    """As many threads as Dask would use. None outlives its pass."""
     import dask.system
 
     return ThreadPoolExecutor(dask.config.get("num_workers", None) or dask.system.CPU_COUNT)
+
+
+def _forget_dasks_pools() -> None:
+    """A forked process has none of their threads. They serve a user's `np.asarray` of a map."""
+    if threaded := sys.modules.get("dask.threaded"):
+        vars(threaded)["default_pool"] = None
+        threaded.pools.clear()
+
+
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_forget_dasks_pools)
 
 
 def compute(*values: Any) -> tuple[Any, ...]:
