@@ -11,6 +11,7 @@ import napari_quorum as nq
 from napari_quorum.cohort.jobs import plan_jobs
 from napari_quorum.cohort.naming import claim_folders
 from napari_quorum.cohort.run import run_cohort
+from napari_quorum.io.write import write_image
 
 
 def claim(scans, out):
@@ -88,8 +89,8 @@ def test_a_rerun_redoes_damage_and_counts_edits(command, nifti, scan, out, table
     run = ("segment", scan, "-o", out, "--members", "fcm")
     command(*run)
     first, labels = table(), out / "t1" / "labels.nii.gz"
-    for file in (labels, out / "t1" / "patterns.npz", out / "t1" / "uncertainty.nii.gz"):
-        file.write_bytes(b"")
+    for name in (labels.name, "patterns.npz", "uncertainty.nii.gz", "report.png"):
+        labels.with_name(name).write_bytes(b"")
         assert "1 done" in command(*run)
     assert table() == first
     nifti("out/t1/labels.nii.gz", edited := np.minimum(nq.load(labels).data, 2))
@@ -97,6 +98,29 @@ def test_a_rerun_redoes_damage_and_counts_edits(command, nifti, scan, out, table
     assert int(table()["t1"]["class 2 voxels"]) == np.sum(edited == 2)
     assert "was edited" in command(*run, "-c", 4, "--overwrite", status=1)
     np.testing.assert_array_equal(nq.load(labels).data, edited)
+
+
+def test_a_damaged_chunk_is_redone_and_stops_no_other_scan(command, scan, phantom, out, table):
+    write_image(store := out.with_name("z.ome.zarr"), phantom.image.data, phantom.image.grid)
+    command("segment", store, *(options := ("-o", out, "--members", "fcm")))
+    first = table()["z"]
+    (out / "z/labels.ome.zarr/0/c/0/0/0").write_bytes(b"")
+    command("segment", scan, *options)
+    assert [row["status"] for row in table().values()] == ["done", "damaged"]
+    assert "1 done" in command("segment", store, *options)
+    assert table()["z"] | {"rank": ""} == first | {"rank": ""}
+
+
+def test_a_studys_errors_name_no_folder_of_its_owner(command, nifti, phantom, tmp_path):
+    scans = [nifti(f"Surname/{name}.nii", phantom.image.data) for name in "ab"]
+    options = ("-o", out := tmp_path / "Surname_out", "--members", "fcm")
+    command("segment", *scans, *options)
+    (out / "a" / "labels.nii.gz").unlink()
+    gone = scans[0].with_name("gone.nii")
+    assert str(gone) in command("segment", scans[1], gone, *options, "-c", 2, status=1)
+    for name in ("study.json", "metrics.csv", "index.html"):
+        assert "no file gone.nii" in (text := (out / name).read_text("utf-8"))
+        assert "Surname" not in text
 
 
 def test_a_changed_side_file_is_new_work(command, nifti, phantom, out):

@@ -162,3 +162,23 @@ def test_a_worker_may_die_midway(cluster, store, out, tmp_path, assert_same):
         result.save(out)
     assert not fuse.exists()
     assert_same(nq.load_result(out), nq.segment(store, members=MEMBERS))
+
+
+@pytest.mark.parametrize("role", ["scan", "mask", "label map"])
+@pytest.mark.parametrize("is_meanwhile", [False, True])
+def test_an_old_fit_is_not_put_on_new_voxels(role, is_meanwhile, store, image, out):
+    zarr.create_array(other := store.with_name("other.zarr"), data=(image > 0).view(np.uint8))
+    result = {
+        "scan": lambda: nq.segment(nq.load(store), members="fcm"),
+        "mask": lambda: nq.segment(store, mask=other, members="fcm"),
+        "label map": lambda: nq.combine({"a": other, "b": other}),
+    }[role]()
+    changed = zarr.open_array(store if role == "scan" else other)
+
+    def rewrite(*_):
+        changed[:20] = 0
+
+    is_meanwhile or rewrite()
+    with pytest.raises(OSError, match=r"\.zarr has changed since it was opened"):
+        result.save(out, progress=rewrite if is_meanwhile else None)
+    assert not out.exists()

@@ -81,7 +81,7 @@ def test_the_table_has_the_structures_and_the_quality(study, out, table):
         "CJV": result.quality["CJV"],
     }
     assert {key: float(row[key]) for key in expected} == pytest.approx(expected)
-    assert row["flags"] == ""
+    assert (row["flags"], row["sides known"]) == ("", "True")
     start = out / "sub-01/anat/sub-01_"
     np.testing.assert_array_equal(
         nq.load(f"{start}label-GM_probseg.nii.gz").data, result.fractions[1]
@@ -90,6 +90,14 @@ def test_the_table_has_the_structures_and_the_quality(study, out, table):
     with start.with_name("sub-01_desc-aseg_dseg.tsv").open() as file:
         codes = {int(row["index"]) for row in csv.DictReader(file, delimiter="\t")}
     assert set(np.unique(nq.load(f"{start}desc-aseg_dseg.nii.gz").data)) - codes == {0}
+
+
+def test_the_table_says_where_left_and_right_are_guessed(command, out, table):
+    nib.AnalyzeImage(SCAN.data, SCAN.affine).to_filename(scan := out.with_name("a.img"))
+    command("segment", scan, "-o", out, "--members", *MEMBERS, "--lean")
+    row = table()["a"]
+    assert (row["mode"], row["sides known"]) == ("brain", "False")
+    assert "left and right may be swapped" in row["notes"]
 
 
 def test_the_validator_accepts_the_derivatives(study, tmp_path, out):

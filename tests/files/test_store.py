@@ -231,6 +231,38 @@ def test_edited_labels_are_counted_and_kept(saved, result, value, dtype):
     np.testing.assert_array_equal(on_grid(aside, loaded.grid, "corrections"), corrections)
 
 
+@pytest.mark.parametrize("wrap", [np.asarray, da.from_array])
+def test_corrections_are_set_aside_just_when_they_would_be_lost(wrap, phantom, out):
+    result = nq.segment(wrap(phantom.image.data), members="fcm")
+    one, other = np.zeros((2, *result.grid.shape), np.uint8)
+    one[10:13, 18, 14], other[20, 18, 14] = 1, 2
+    result.with_corrections(one).save(out)
+    assert not any(result.with_corrections(one + other).save(out, overwrite=True).glob("earlier*"))
+    (aside,) = result.with_corrections(other).save(out, overwrite=True).glob("earlier*")
+    np.testing.assert_array_equal(result.with_corrections(aside).corrections, one + other)
+
+
+def test_an_edited_mask_is_kept_and_not_said_to_count(result, out):
+    paint(result.save(out), 0, "mask")
+    loaded = nq.load_result(out)
+    assert loaded.volumes == result.volumes
+    assert "mask.nii.gz was edited, but counts for nothing" in loaded.notes[-1]
+    with pytest.raises(FileExistsError, match=r"mask.* was edited"):
+        loaded.save(out, overwrite=True)
+
+
+def test_a_damaged_record_is_named_and_nothing_is_replaced(result, out):
+    (result.save(out) / "run.json").write_bytes(b"")
+    with pytest.raises(FileExistsError, match=r"run\.json is missing or damaged"):
+        result.save(out, overwrite=True)
+
+
+def test_a_map_on_another_grid_is_named(result, out, nifti):
+    nifti(result.save(out) / "labels.nii.gz", result.labels, np.eye(4))
+    with pytest.raises(ValueError, match=r"^The map labels\.nii\.gz lies on another grid"):
+        nq.load_result(out)
+
+
 def test_an_edited_member_is_counted_and_kept(saved, result):
     edited = paint(saved, 1, "members/fcm")
     loaded = nq.load_result(saved)
@@ -253,11 +285,12 @@ def test_an_edit_with_a_foreign_label_is_refused_but_kept(saved, result):
 
 
 @pytest.mark.parametrize("key", ["labels", "regions", "diversity", "members/sfcm"])
-def test_lost_voxels_are_refused_and_can_be_replaced(saved, result, key):
+@pytest.mark.parametrize("is_gone", [True, False])
+def test_lost_voxels_are_refused_and_can_be_replaced(saved, result, key, is_gone):
+    file = saved / f"{key}.nii.gz"
     if (store := saved / f"{key}.ome.zarr").exists():
-        next(filter(Path.is_file, (store / "0" / "c").rglob("*"))).unlink()
-    else:
-        (saved / f"{key}.nii.gz").write_bytes(b"")
+        file = next(filter(Path.is_file, (store / "0" / "c").rglob("*")))
+    file.unlink() if is_gone else file.write_bytes(b"")
     with pytest.raises(OSError, match=rf"{Path(key).name}\..*run again"):
         nq.load_result(saved)
     assert nq.load_result(result.save(saved, overwrite=True)).volumes == result.volumes
@@ -302,6 +335,7 @@ def test_permissions_stay(folder, file, result, out):
     out.mkdir()
     out.chmod(folder)
     assert mode(result.subset(["fcm"]).save(out)) == folder
+    assert mode(out / "members") & stat.S_ISGID == folder & stat.S_ISGID
     for path in out.rglob("*"):
         path.chmod(folder if path.is_dir() else file)
     result.save(out, overwrite=True)
@@ -368,6 +402,12 @@ def test_no_input_is_replaced(role, result, scan, out):
     truth = given.pop("truth", None)
     with pytest.raises(FileExistsError, match="input"):
         nq.segment(scan, members="fcm", **given).save(out, overwrite=True, truth=truth)
+
+
+def test_a_file_of_marks_is_an_input_too(result, out):
+    marks = result.save(out) / "members" / "clic.nii.gz"
+    with pytest.raises(FileExistsError, match="input"):
+        result.correct(marks, 0).save(out, overwrite=True)
 
 
 def test_the_file_of_a_nibabel_image_is_an_input_too(result, out):

@@ -158,6 +158,19 @@ def test_a_review_reaches_the_table_and_the_page_and_outlasts_a_rerun(command, r
         assert "3 skipped" in command(*run, status=1)
 
 
+def test_a_reviewer_takes_back_corrections_but_loses_none_of_anothers(command, scan, out):
+    command("segment", scan, "-o", out, "--members", "fcm")
+    first, second = Study(out), Study(out)
+    (result, _), (same, _) = first.load("t1"), second.load("t1")
+    marks = np.zeros((3, *result.grid.shape), np.uint8)
+    marks[range(3), [10, 15, 20], 18, 14] = 1
+    for own in marks[:2]:
+        first.save("t1", result.with_corrections(own))
+    assert not any(out.glob("t1/earlier*"))
+    second.save("t1", same.with_corrections(marks[2]))
+    np.testing.assert_array_equal(nq.load(out / "t1/earlier_corrections.nii.gz").data, marks[1])
+
+
 def test_a_verdict_does_not_pass_to_a_new_scan(command, nifti, phantom, scan, out, table):
     command(*(run := ("segment", scan, "-o", out, "--overwrite", *QUICK)))
     Study(out).judge("t1", "fail", "Motion.")

@@ -211,7 +211,9 @@ def _contrast(name: str, stated: str, likeness: Likeness, pose: Pose) -> str:
 
 
 def _notes(scan: Volume, pose: Pose) -> tuple[str, ...]:
-    if pose.turn <= _MOST_TURN or not scan.grid.sides_known:
+    if not scan.grid.sides_known:
+        return ("The scan does not state its sides, so left and right may be swapped.",)
+    if pose.turn <= _MOST_TURN:
         return ()
     return (
         f"The head lies {pose.turn:.0f}° from where the header puts it, "

@@ -8,7 +8,6 @@ import dataclasses
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import repeat
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -24,7 +23,7 @@ from napari_quorum.ensemble.alignment import number_values, overlap_table, place
 from napari_quorum.ensemble.fuse import count_patterns
 from napari_quorum.ensemble.label_values import find_values, recode
 from napari_quorum.ensemble.patterns import Patterns
-from napari_quorum.io.inputs import as_channels, as_mask, as_volume, file_of, on_grid
+from napari_quorum.io.inputs import as_channels, as_mask, as_volume, files_among, on_grid
 from napari_quorum.results.run import Member
 
 LabelMaps = Iterable[Any] | Mapping[str, Any]
@@ -146,14 +145,9 @@ def vote_with(
     members = {**result.members, **new}
     settings = settings or result.settings
     order = settings.members if settings.members.keys() == members.keys() else members
-    inputs = (*result.inputs, *files_among(volumes.values()))
+    inputs = {**files_among(volumes.values()), **result.inputs}
     joined = dataclasses.replace(result, settings=settings, inputs=inputs)
     return joined.with_members({name: members[name] for name in order})
-
-
-def files_among(sources: Iterable[Any]) -> tuple[Path, ...]:
-    """The files that they were read from."""
-    return tuple(dict.fromkeys(filter(None, map(file_of, sources))))
 
 
 @dataclasses.dataclass(frozen=True)

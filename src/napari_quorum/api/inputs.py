@@ -8,10 +8,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from napari_quorum.api.combining import files_among
 from napari_quorum.core.volume import Grid, Volume
 from napari_quorum.engine.ensemble import Inputs
-from napari_quorum.io.inputs import as_channels, as_mask, as_volume, on_grid
+from napari_quorum.io.inputs import as_channels, as_mask, as_volume, files_among, on_grid
 from napari_quorum.io.lineup import line_up
 
 
@@ -25,7 +24,7 @@ def read_inputs(
     lesions: Any = None,
     align_channels: bool = False,
     covariates: Mapping[str, Any] | None = None,
-) -> tuple[Inputs, tuple[Path, ...]]:
+) -> tuple[Inputs, Mapping[Path, str | None]]:
     """The arguments of `segment` as arrays, and the files among them."""
     images = list(image) if isinstance(image, list | tuple) else [image]
     is_bare = not any(

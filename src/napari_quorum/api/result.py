@@ -1,7 +1,7 @@
 """The result that users hold: a run's data, with what can be done to it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -9,7 +9,7 @@ from napari_quorum.analysis.places import Place, find_places
 from napari_quorum.analysis.quality import flags_of, quality_of
 from napari_quorum.analysis.spreading import REACH, spread_marks, usual_reach
 from napari_quorum.core.volume import Volume
-from napari_quorum.io.inputs import on_grid
+from napari_quorum.io.inputs import files_among, on_grid
 from napari_quorum.io.names import AnyPath
 from napari_quorum.results.run import Run
 from napari_quorum.store.load import load_run
@@ -63,6 +63,7 @@ class Result(Run):
             The scan, for a loaded result that cannot find its own.
         """
         reach = usual_reach(self.grid) if reach is None else REACH.check("reach", reach)
+        files = dict.fromkeys(files_among([marks, image]))
         marks = on_grid(marks, self.grid, "marks")
         if image is not None:
             image = on_grid(image, self.grid, "image")
@@ -70,7 +71,8 @@ class Result(Run):
             image = scan.data
         elif (corrected := self.kept.get("corrected")) is not None:
             image = corrected if corrected.shape == self.grid.shape else corrected[0]
-        return self.with_corrections(spread_marks(self, marks, reach, image))
+        result = self.with_corrections(spread_marks(self, marks, reach, image))
+        return replace(result, inputs={**files, **self.inputs})
 
     def _find_scan(self) -> Volume | None:
         scan = recall(self.provenance.get("scan"))

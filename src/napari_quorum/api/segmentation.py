@@ -135,7 +135,7 @@ def preview(image: Any, axis: int, index: int, **options: Any) -> Result:
 
 def _parse(
     image: Any, options: dict[str, Any]
-) -> tuple[Inputs, tuple[Path, ...], Settings, Progress]:
+) -> tuple[Inputs, Mapping[Path, str | None], Settings, Progress]:
     given = {key: options.pop(key) for key in INPUTS if key in options}
     progress = options.pop("progress", None) or _quietly
     settings = _settings(options.pop("n_classes", None), options.pop("settings", None), options)
@@ -187,7 +187,7 @@ def _of_classifiers(settings: Settings) -> Settings:
 
 def _run(
     inputs: Inputs,
-    files: tuple[Path, ...],
+    files: Mapping[Path, str | None],
     settings: Settings,
     progress: Progress,
     window: Box | None = None,

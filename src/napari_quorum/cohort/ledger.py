@@ -1,7 +1,8 @@
 """``study.json``: what a study knows of each scan besides its result. It holds no path."""
 
 import json
-from collections.abc import Iterator
+import os
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -30,6 +31,15 @@ def read_ledger(out: Path) -> Ledger:
         f"{out / LEDGER} is damaged, or not from an earlier run; restore it, move it, or use "
         "another folder."
     )
+
+
+def without_folders(error: str, paths: Iterable[Path]) -> str:
+    """An error for a study's files, which are shared: of ``paths`` it keeps the last name."""
+    folders = {one.parent for path in paths for one in (path, path.resolve())}
+    for folder in sorted(folders, key=lambda one: -len(one.parts)):
+        if folder != folder.parent:
+            error = error.replace(f"{folder}{os.sep}", "")
+    return error
 
 
 def review_of(entry: dict[str, Any], scan: str | None) -> dict[str, Any]:

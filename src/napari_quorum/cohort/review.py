@@ -57,6 +57,8 @@ class Study:
             )
         self._lock, self._reader = RLock(), ThreadPoolExecutor(1)
         self._read: dict[str, tuple[object, Row | None]] = {}
+        self._seen: dict[str, object] = {}
+        """The version of each result that was last loaded or saved here."""
         self._next: dict[tuple[str, object], Future[Loaded]] = {}
         self._rows = {row["scan"]: row for row in rank_rows(self.folder, self._results())}
 
@@ -77,7 +79,8 @@ class Study:
         """
         if not (subject := self[name]).has_result:
             raise ValueError(f"{name} has no result. {subject.error}")
-        ahead, self._next = self._next.get((name, self._version(name))), {}
+        self._seen[name] = self._version(name)
+        ahead, self._next = self._next.get((name, self._seen[name])), {}
         loaded = ahead.result() if ahead else self._load(name)
         names = [subject.name for subject in self.subjects if subject.has_result]
         for following in names[names.index(name) + 1 :][:1]:
@@ -105,7 +108,9 @@ class Study:
             job, scan = record["job"], record["scan"]
         if scan != (result.source.fingerprint if result.source else result.provenance.get("scan")):
             raise ValueError(f"This result is of another scan than {name}; save it elsewhere.")
-        save_result(result, folder, overwrite=True, job=job)
+        revises = self._seen.get(name) == self._version(name)  # or another reviewer has saved
+        save_result(result, folder, overwrite=True, job=job, revises=revises)
+        self._seen[name] = self._version(name)
         try:
             export(folder)
         finally:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from napari_quorum.cohort.flags import Row, compare_with_cohort
-from napari_quorum.cohort.ledger import FINGERPRINT, read_ledger, review_of
+from napari_quorum.cohort.ledger import FINGERPRINT, read_ledger, review_of, without_folders
 from napari_quorum.results.run import Run
 from napari_quorum.store.changes import survey
 from napari_quorum.store.load import load_run
@@ -34,7 +34,7 @@ def read_result(folder: Path) -> Row | None:
                     "evaluation": None,
                 }
         except (OSError, ValueError) as error:
-            return {"status": "damaged", "error": str(error)}
+            return {"status": "damaged", "error": without_folders(str(error), [folder])}
         return {"status": "done", FINGERPRINT: record["scan"], **_figures(record)}
     return None
 
@@ -66,6 +66,7 @@ def _of_format_2(record: Record) -> Row:
         "mode": "brain" if anatomy else "plain",
         "contrast": record["settings"]["contrast"],
         "stripped": anatomy and anatomy["stripped"],
+        "sides known": anatomy and anatomy["sides_known"],
         "voxel mm": spacing and math.prod(spacing) ** (1 / len(spacing)),
         "intracranial mL": record.get("icv_ml"),
         "total mL": None if None in ml.values() else sum(ml.values()),

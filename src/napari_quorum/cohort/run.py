@@ -12,7 +12,7 @@ from typing import Any, Literal, NamedTuple
 
 from napari_quorum.cohort.derivatives import begin_derivative, export
 from napari_quorum.cohort.jobs import CHART, TABLE, Job
-from napari_quorum.cohort.ledger import editing, read_ledger
+from napari_quorum.cohort.ledger import editing, read_ledger, without_folders
 from napari_quorum.cohort.naming import claim_folders
 from napari_quorum.cohort.summary import check_summary, write_summary
 from napari_quorum.core.progress import Progress
@@ -75,8 +75,9 @@ def run_cohort(
         for outcome in _outcomes(jobs, progress, **how, inputs=at_risk):
             outcomes[outcome.name] = outcome
             if outcome.error or outcome.name in failed_before:
+                error = without_folders(outcome.error, [out / outcome.name, *inputs])
                 with editing(out) as ledger:
-                    ledger.setdefault(outcome.name, {})["error"] = outcome.error
+                    ledger.setdefault(outcome.name, {})["error"] = error
             if on_outcome:
                 on_outcome(outcome)
     finally:
@@ -177,7 +178,8 @@ def _state(folder: Path, mark: str) -> tuple[bool, bool]:
             for file in own_files(record):
                 if file.endswith(".npz"):
                     read_arrays(folder / file)
-            return True, (folder / REPORT).exists() and not survey(folder, record).damaged
+            has_report = (folder / REPORT).stat().st_size > 0
+            return True, has_report and not survey(folder, record).damaged
     return is_same, False
 
 

@@ -103,6 +103,7 @@ def _keep_permissions(old: Path, new: Path) -> None:
                 os.utime(entry, ns=(now.st_atime_ns, now.st_mtime_ns))
             elif entry.is_dir() in kinds:
                 mode &= shared[entry.is_dir()] | ~_OTHERS
+                mode |= shared[True] & stat.S_ISGID * entry.is_dir()  # as if it had been made there
             if now.st_gid != wanted:
                 entry.chmod(mode & ~stat.S_IRWXG)  # and so it stays, if the group cannot be set
                 shutil.chown(entry, group=wanted)

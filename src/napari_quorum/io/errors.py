@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 
 
 class Unusable(ValueError):
@@ -10,7 +9,7 @@ class Unusable(ValueError):
 
 
 @contextmanager
-def explaining(path: Path) -> Iterator[None]:
+def explaining(name: str) -> Iterator[None]:
     """Each parser has its own ways to fail on a damaged file. Make them one line of OSError."""
     try:
         yield
@@ -19,5 +18,5 @@ def explaining(path: Path) -> Iterator[None]:
     except Exception as error:
         cause = "it is truncated" if isinstance(error, EOFError) else " ".join(str(error).split())
         raise OSError(
-            f"{path.name} cannot be read: {cause.rstrip('.')}; copy or export the scan again."
+            f"{name} cannot be read: {cause.rstrip('.')}; copy or export the scan again."
         ) from error

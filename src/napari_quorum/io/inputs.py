@@ -1,7 +1,7 @@
 """Turn what a caller passes (paths, volumes, arrays) into arrays on one grid."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,7 @@ from napari_quorum.io.limits import MAX_CHANNELS, check_lazy, check_memory, desc
 from napari_quorum.io.lineup import line_up
 from napari_quorum.io.masks import inside
 from napari_quorum.io.names import absolute
-from napari_quorum.io.read import clean_labels, load, tidy
+from napari_quorum.io.read import clean_labels, fingerprint, is_zarr, load, tidy
 
 
 def as_channels(
@@ -63,7 +63,7 @@ def as_volume(source: Any) -> Volume:
     if hasattr(source, "dataobj"):
         from napari_quorum.io.medical import from_nibabel
 
-        source = replace(from_nibabel(source), path=file_of(source))
+        source = replace(from_nibabel(source), path=_file_of(source))
     elif not isinstance(source, Volume):
         data = _as_array(source)
         source = Volume(data, Grid(data.shape))
@@ -76,8 +76,20 @@ def as_volume(source: Any) -> Volume:
     return tidy(source)
 
 
-def file_of(source: Any) -> Path | None:
-    """The file behind a path, a Volume or a nibabel image, which a save must not replace."""
+def files_among(sources: Iterable[Any]) -> dict[Path, str | None]:
+    """The files behind paths, Volumes and nibabel images; with a fingerprint, if read lazily."""
+    return {path: _lazy_mark(one, path) for one in sources if (path := _file_of(one))}
+
+
+def _lazy_mark(source: Any, path: Path) -> str | None:
+    if not is_zarr(path):
+        return None
+    if isinstance(source, Volume):
+        return source.fingerprint if is_lazy(source.data) else None
+    return fingerprint(path)
+
+
+def _file_of(source: Any) -> Path | None:
     if isinstance(source, Volume):
         return source.path
     if hasattr(source, "dataobj"):

@@ -5,6 +5,7 @@ import numpy as np
 from napari_quorum.core.arrays import Array, Floats
 from napari_quorum.core.orientation import SAME_VOXEL, Reorientation
 from napari_quorum.core.volume import Grid, Volume
+from napari_quorum.io.errors import Unusable
 from napari_quorum.io.limits import describe_shape
 
 
@@ -19,7 +20,7 @@ def line_up(volume: Volume, grid: Grid, role: str) -> Array:
     else:
         data = _by_shape(volume, grid)
     if data is None:
-        raise ValueError(
+        raise Unusable(
             f"The {role} lies on another grid ({describe(own)}) than the image "
             f"({describe(grid)}); resample it onto the image's grid."
         )

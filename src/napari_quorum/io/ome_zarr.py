@@ -3,6 +3,7 @@
 import math
 import statistics
 from collections.abc import Callable, Container, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,7 @@ from napari_quorum.core.boxes import Block
 from napari_quorum.core.chunks import CHUNK_VOXELS, compute
 from napari_quorum.core.orientation import name_axes, transposed
 from napari_quorum.core.volume import Grid, Volume
-from napari_quorum.io.errors import Unusable
+from napari_quorum.io.errors import Unusable, explaining
 from napari_quorum.io.limits import check_lazy
 from napari_quorum.io.names import split_name
 from napari_quorum.io.units import in_mm
@@ -39,14 +40,15 @@ def as_dask(array: Any, name: str = "The image") -> Array:
             break
         chunks[min(reversed(growing), key=chunks.__getitem__)] *= 2
     # Dask would name it by its path, and take a store that was written again for the old one.
-    meta = np.empty((0,) * array.ndim, array.dtype)
-    lazy: Array = da.from_array(array, tuple(chunks), name=False, getitem=_read_chunk, meta=meta)
+    meta, read = np.empty((0,) * array.ndim, array.dtype), partial(_read_chunk, name)
+    lazy: Array = da.from_array(array, tuple(chunks), name=False, getitem=read, meta=meta)
     return lazy
 
 
-def _read_chunk(array: Any, box: Any) -> Any:
+def _read_chunk(name: str, array: Any, box: Any) -> Any:
     _check_reachable(array)
-    return array[box]
+    with explaining(name):
+        return array[box]
 
 
 def _check_reachable(array: Any) -> None:

@@ -66,7 +66,7 @@ def check_image(path: AnyPath) -> Path:
 def files_of_image(path: AnyPath) -> list[Path]:
     """Every file that reading an image touches."""
     path = check_image(path)
-    with explaining(path):
+    with explaining(path.name):
         return list(_reader(path).files(path))
 
 
@@ -98,7 +98,7 @@ def load(path: AnyPath, *, series: int | str | None = None) -> Volume:
     choice = {} if series is None else {"series": series}
     if choice and not is_dicom(path):
         raise ValueError(f"{path.name} is not DICOM, and has no series to choose; leave that out.")
-    with explaining(path):
+    with explaining(path.name):
         before = _versions(files := reader.files(path, **choice))
         volume = reader.read(path, **choice)
         volume = replace(volume, path=volume.path or path, fingerprint=_hash(path, files))

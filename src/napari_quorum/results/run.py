@@ -92,8 +92,8 @@ class Run:
     """What was worked out on first use, or loaded."""
     channels: tuple[str, ...] = ()
     """The names of the image's channels."""
-    inputs: tuple[Path, ...] = ()
-    """Every file that it was made from. A save replaces none of them."""
+    inputs: Mapping[Path, str | None] = dataclasses.field(default_factory=dict)
+    """Every file that it was made from, which no save replaces, and each Zarr's fingerprint."""
     provenance: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     """What a saved record tells of its origin, such as the scan's fingerprint under "scan"."""
 

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from napari_quorum.analysis.whole import MAX_WHOLE_VOXELS
-from napari_quorum.core.arrays import Array
+from napari_quorum.core.arrays import Array, is_lazy
+from napari_quorum.core.chunks import compute
 from napari_quorum.ensemble.fuse import count_patterns
 from napari_quorum.ensemble.patterns import Patterns, merge_patterns
 from napari_quorum.store.maps import read_map, read_patterns, vote_keys
@@ -63,7 +64,9 @@ def survey(folder: Path, record: Record, *, quickly: bool = False) -> Changes:
     maps = {}
     for key in suspects:
         try:
-            maps[key] = read_map(folder, record, key)
+            if is_lazy(data := read_map(folder, record, key)):
+                compute(data.max())  # a damaged chunk shows only when it is read
+            maps[key] = data
         except PermissionError:
             raise
         except OSError as error:

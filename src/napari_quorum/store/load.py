@@ -92,7 +92,7 @@ def _read_run(folder: Path, kind: type[_R]) -> _R:
             and Anatomy(**anatomy, parcels=Parcels(**read_arrays(folder / PARCELS))),
             name=folder.name,
             class_names=tuple(record["class_names"]),
-            notes=(*record["notes"], *(_EDITED.format(files[key]) for key in edited)),
+            notes=(*record["notes"], *(_edit_note(key, files[key]) for key in edited)),
             patterns=read_patterns(folder),
             channels=tuple(record.get("channels", ())),
         )
@@ -108,7 +108,10 @@ def _read_run(folder: Path, kind: type[_R]) -> _R:
     return replace(result, provenance=provenance)
 
 
-_EDITED = "{} was edited after the run was saved, and is taken as it is now."
+def _edit_note(key: str, file: str) -> str:
+    if key == MASK:
+        return f"{file} was edited, but counts for nothing; edit the labels, or run with that mask."
+    return f"{file} was edited after the run was saved, and is taken as it is now."
 
 
 def _recounted(result: _R, has_own_labels: bool) -> _R:

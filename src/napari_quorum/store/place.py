@@ -8,12 +8,20 @@ from pathlib import Path
 
 from napari_quorum.classifiers import unused_name
 from napari_quorum.core.arrays import Array
+from napari_quorum.core.chunks import compute
 from napari_quorum.io.atomic import protect, restore
 from napari_quorum.io.names import AnyPath, split_name
 from napari_quorum.results.run import Run
 from napari_quorum.store.changes import checksum, survey
 from napari_quorum.store.maps import read_map
-from napari_quorum.store.record import is_result, map_files, open_record, own_files
+from napari_quorum.store.record import (
+    PATTERNS,
+    RECORD,
+    is_result,
+    map_files,
+    open_record,
+    own_files,
+)
 
 
 def check_place(folder: Path, overwrite: bool, inputs: Iterable[AnyPath | None] = ()) -> None:
@@ -27,6 +35,11 @@ def check_place(folder: Path, overwrite: bool, inputs: Iterable[AnyPath | None] 
             )
         with open_record(folder) as earlier:
             protect(inputs, [folder / file for file in own_files(earlier)])
+    elif (folder / PATTERNS).exists():
+        raise FileExistsError(
+            f"{folder} holds a result whose {RECORD} is missing or damaged, so its files cannot be "
+            "told from yours; restore that file, or move the folder away."
+        )
     elif folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise FileExistsError(f"{folder} holds other data; choose a new or an empty folder.")
     else:
@@ -61,13 +74,9 @@ def check_edits(folder: Path, result: Run, maps: Mapping[str, Array]) -> None:
 
 
 def keep_users_files(folder: Path, draft: Path) -> None:
-    """Copy what was added to an earlier result's folder, such as notes or a copy of the labels.
-
-    Corrections that the new result lacks stay too, under another name.
-    """
+    """Copy what was added to an earlier result's folder, such as notes or a copy of the labels."""
     with open_record(folder) as earlier:
         replaced = {folder / file for file in own_files(earlier)}
-        corrections = map_files(earlier).get("corrections", "")
     shared = {file.parent for file in replaced}
 
     def skip(parent: str, names: list[str]) -> list[str]:
@@ -81,12 +90,19 @@ def keep_users_files(folder: Path, draft: Path) -> None:
     for emptied in shared - {folder}:
         with suppress(OSError):
             (draft / emptied.name).rmdir()
-    if (
-        corrections
-        and (old := folder / corrections).exists()
-        and not any(draft.glob("corrections.*"))
-    ):
-        name = unused_name("earlier_corrections", [split_name(file)[0] for file in draft.iterdir()])
-        (shutil.copytree if old.is_dir() else shutil.copy2)(
-            old, draft / corrections.replace("corrections", name)
-        )
+
+
+def keep_corrections(folder: Path, draft: Path, ours: Array | None) -> None:
+    """Copy the earlier result's corrections under another name, unless ``ours`` hold them all."""
+    with open_record(folder) as earlier:
+        file = map_files(earlier).get("corrections")
+    if not file or not (old := folder / file).exists():
+        return
+    with suppress(OSError, ValueError):  # what cannot be compared is kept
+        theirs = read_map(folder, earlier, "corrections")
+        is_lost = (theirs != 0) & (theirs != (0 if ours is None else ours))
+        if not compute(is_lost.any())[0]:
+            return
+    name = unused_name("earlier_corrections", [split_name(one)[0] for one in draft.iterdir()])
+    copy = shutil.copytree if old.is_dir() else shutil.copy2
+    copy(old, draft / file.replace("corrections", name))

@@ -19,12 +19,13 @@ from napari_quorum.io.atomic import staged
 from napari_quorum.io.inputs import as_volume
 from napari_quorum.io.medical import write_nifti
 from napari_quorum.io.names import AnyPath, absolute
+from napari_quorum.io.read import fingerprint
 from napari_quorum.results.run import Run
 from napari_quorum.store import record as run
 from napari_quorum.store.changes import checksum
 from napari_quorum.store.load import load_run
 from napari_quorum.store.maps import flatten, saved_anatomy, write_arrays
-from napari_quorum.store.place import check_edits, check_place, keep_users_files
+from napari_quorum.store.place import check_edits, check_place, keep_corrections, keep_users_files
 from napari_quorum.store.scans import recall, remember
 
 
@@ -38,13 +39,15 @@ def save_result(
     progress: Progress | None = None,
     truth: Any = None,
     job: str | None = None,
+    revises: bool = False,
 ) -> Path:
     """Write the maps, as NIfTI or for a lazy result as OME-Zarr, with their record and sheet.
 
     ``lean`` leaves out the fractions, the gain and the corrected image.
     ``inputs`` are further files that must stay as they are. The record also takes the scores
     against ``truth``, and a cohort's fingerprint of the ``job``. An exception from ``progress``
-    ends the save, and leaves nothing of it.
+    ends the save, and leaves nothing of it. ``revises`` says that the result's author has seen the
+    corrections in the folder, so that those it lacks were taken back and need no copy.
     """
     folder, truth = absolute(folder), None if truth is None else as_volume(truth)
     scan = result.source or result.kept.get("scan") or recall(result.provenance.get("scan"))
@@ -55,6 +58,7 @@ def save_result(
     advance = progress and partial(progress, "Saving")
     with staged(folder) as draft:
         check_place(folder, overwrite, inputs)
+        _check_inputs(result)
         check_edits(folder, result, maps := flatten(result, lean))
         paths = {key: draft / file for key, file in run.file_names(maps, storage).items()}
         for path in paths.values():
@@ -64,6 +68,7 @@ def save_result(
             scan.data if scan and scan.data.shape == result.grid.shape else saved_anatomy(result)
         )
         write(result, {paths[key]: maps[key] for key in maps}, anatomy, draft / run.REPORT, advance)
+        _check_inputs(result)
         write_arrays(draft / run.PATTERNS, result.patterns._asdict())
         sums = in_threads([partial(checksum, path) for path in paths.values()])
         record: dict[str, Any] = run.describe(result) | {
@@ -82,7 +87,16 @@ def save_result(
         run.write_record(draft, record)
         if run.is_result(folder):
             keep_users_files(folder, draft)
+            if not revises:
+                keep_corrections(folder, draft, result.corrections)
     return folder
+
+
+def _check_inputs(result: Run) -> None:
+    """Lazy maps are worked out as they are written, and would put an old fit on new voxels."""
+    for path, mark in result.inputs.items():
+        if mark and result.is_lazy and fingerprint(path) != mark:
+            raise OSError(f"{path.name} has changed since it was opened; open it and run again.")
 
 
 def _origin(result: Run, scan: Volume | None, job: str | None) -> dict[str, Any]:
