@@ -14,6 +14,7 @@ from npe2 import PluginManager
 import napari_quorum as nq
 from napari_quorum.io.names import MEDICAL_SUFFIXES, TIFF_SUFFIXES
 from napari_quorum.io.write import write_image
+from napari_quorum.viewer.reader import read
 from napari_quorum.viewer.scene.scans import channels_of
 
 PLUGIN = "napari-quorum"
@@ -176,6 +177,31 @@ def test_files_opened_as_a_stack_are_one_layer(model, sample, tmp_path):
     np.testing.assert_array_equal(layer.data, data[10:14])
     with pytest.raises(ValueError, match="another grid"):
         model.open([series[0], save(tmp_path / "x.nii", data[1:])], plugin=PLUGIN, stack=True)
+
+
+def test_a_stack_of_label_maps_is_labels(model, sample, tmp_path):
+    maps = [save(tmp_path / f"{i}.nii", sample.truth.data) for i in range(2)]
+    assert isinstance(*model.open(maps, plugin=PLUGIN, stack=True), Labels)
+
+
+@pytest.mark.parametrize("every", [1, 2])
+def test_slices_are_stacked_by_where_they_lie(model, tilted, tmp_path, every):
+    whole = nib.load(tilted[0]).slicer[:, :, 8:20]
+    paths = [tmp_path / f"{k}.nii" for k in range(0, 12, every)]
+    for path in paths:
+        whole.slicer[:, :, int(path.stem) : int(path.stem) + 1].to_filename(path)
+    [layer] = model.open(sorted(paths, reverse=True), plugin=PLUGIN, stack=True)
+    [scan], expected = channels_of(layer), whole.slicer[:, :, ::every]
+    np.testing.assert_array_equal(scan.data, expected.dataobj)
+    np.testing.assert_allclose(scan.affine, expected.affine, atol=1e-4)
+    with pytest.raises(ValueError, match="unevenly spaced"):
+        model.open([paths[0], *paths[2:]], plugin=PLUGIN, stack=True)
+
+
+def test_the_files_of_one_image_are_no_stack(sample, tmp_path):
+    nib.Nifti1Pair(sample.image.data, np.eye(4)).to_filename(tmp_path / "a.img")
+    [(data, _, _)] = read([str(path) for path in tmp_path.iterdir()])
+    np.testing.assert_array_equal(data, sample.image.data.T)
 
 
 @pytest.mark.parametrize("name", ["a.nii.gz", "a.ome.zarr"])

@@ -9,10 +9,10 @@ import napari
 import numpy as np
 from napari.layers import Image
 
-from napari_quorum.core.volume import Grid, Volume
-from napari_quorum.io.lineup import line_up
+from napari_quorum.core.volume import Volume
 from napari_quorum.io.names import is_dicom
 from napari_quorum.io.read import can_load, clean_labels, load
+from napari_quorum.io.stacks import one_for_each_image, stacked
 from napari_quorum.results.maps import MAPS
 from napari_quorum.store.record import is_result
 from napari_quorum.viewer.scene.layers import layer_data
@@ -36,13 +36,13 @@ def read(path: str | list[str]) -> list[LayerData]:
     # A reader is given no viewer. Its workspace marks the sides, and adopts a result's layers.
     if (viewer := napari.current_viewer()) is not None:
         Workspace.of(viewer)
-    paths = _paths(path)
+    paths = one_for_each_image(_paths(path))
     if viewer is not None and len(paths) == 1 and _needs_widget(paths[0]):
         Workspace.of(viewer).open_dock("Run").opener.open(paths)
         return [(None,)]  # type: ignore[list-item]  # napari's sign for "no layers, and no error"
     layers = [layer for one in paths if is_result(one) for layer in _read_result(one)]
     volumes = [load(one) for one in paths if not is_result(one)]
-    return [volume_layer(_stacked(volumes)), *layers] if volumes else layers
+    return [_stack_layer(volumes), *layers] if volumes else layers
 
 
 def _paths(path: str | list[str]) -> list[Path]:
@@ -71,24 +71,11 @@ def series_in(path: Path) -> list[Any]:
     return list_series(path)
 
 
-def _stacked(volumes: list[Volume]) -> Volume:
-    """Slices as a volume, or volumes on one grid as a series."""
-    first, *others = volumes
-    if not others:
-        return first
-    arrays = [first.data, *(line_up(one, first.grid, f"file {one.name}") for one in others)]
-    if any(array.shape != first.data.shape for array in arrays):
-        raise ValueError("These files hold unlike numbers of volumes; open them one by one.")
-    is_labels = all(one.is_labels for one in volumes)
-    if len(first.grid.shape) == 2 and first.affine is None:
-        # Nothing says how far apart the slices lie.
-        data, grid = (
-            np.stack(arrays),
-            Grid((len(arrays), *first.grid.shape), header={"axes": "zyx"}),
-        )
-    else:
-        data, grid = np.stack(arrays, axis=len(first.grid.shape)), first.grid
-    return Volume(data, grid, first.name, is_rgb=first.is_rgb, is_labels=is_labels)
+def _stack_layer(volumes: list[Volume]) -> LayerData:
+    if not volumes[1:]:
+        return volume_layer(volumes[0])
+    is_labels = all(one.is_labels or _looks_labelled(one) for one in volumes)
+    return volume_layer(replace(stacked(volumes), is_labels=is_labels))
 
 
 def volume_layer(volume: Volume) -> LayerData:

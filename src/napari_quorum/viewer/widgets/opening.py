@@ -1,12 +1,14 @@
 """The Open button, and files that are dropped on a widget."""
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from qtpy.QtCore import QEvent, QObject
 from qtpy.QtWidgets import QFileDialog, QHBoxLayout, QInputDialog, QPushButton, QWidget
 
+from napari_quorum.io.stacks import one_for_each_image
 from napari_quorum.viewer.opening import open_path
 from napari_quorum.viewer.state.steps import Steps
 from napari_quorum.viewer.widgets.background import Background
@@ -39,8 +41,8 @@ class Opener(QWidget):
         self.background.play(self._open(paths))
 
     def _open(self, paths: Sequence[str | Path]) -> Steps:
-        for path in paths:
-            yield from open_path(self._workspace, Path(path), self._choose_series)
+        for path in (yield partial(one_for_each_image, list(map(Path, paths)))):
+            yield from open_path(self._workspace, path, self._choose_series)
         self.background.say("")
 
     def _choose_series(self, words: list[str]) -> int | None:
