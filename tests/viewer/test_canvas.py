@@ -171,3 +171,16 @@ def test_the_mouse_probes_and_paints_where_it_points(user, qtbot, tilted):
     qtbot.mouseClick(canvas, Qt.MouseButton.LeftButton, pos=spot)
     assert np.argwhere(widget.inputs.read().strokes.data).tolist() == [list(voxel)]
     assert user.dock.readout.text.text().startswith("Voxel {}, {}, {}".format(*voxel))
+
+
+def test_no_layer_is_added_while_qt_takes_one_away(user, sample):
+    listed = user.viewer.layers
+    first, _ = (
+        nq.show(nq.segment(nq.Volume(data, sample.image.grid), members="fcm"), user.viewer)
+        for data in (sample.image.data, sample.image.data[::-1])
+    )
+    listed.remove(first.layers["consensus"])  # which drawing the first would make again
+    listed.selection = [first.layers["regions"], extra := user.viewer.add_points()]
+    before = list(listed)
+    listed.remove(extra)
+    assert list(listed) == before[:-1]

@@ -7,10 +7,12 @@ import weakref
 
 import dask.array as da
 import napari
+import nibabel as nib
 import numpy as np
 import pint
 import pytest
 from napari.components import ViewerModel
+from napari.layers import Layer
 from qtpy.QtCore import QEvent, QMimeData, QPoint, QPointF, Qt, QUrl
 from qtpy.QtGui import QDragEnterEvent, QDropEvent
 from qtpy.QtWidgets import QApplication
@@ -266,6 +268,34 @@ def test_the_form_starts_from_the_defaults_and_returns_any_settings(qtbot):
     edited = form.settings()
     assert (edited.contrast, edited.denoise) == (None, None)
     assert (edited.members["fcm"].m, edited.members["fcm_2"].m, edited.theta) == (3, 1.5, None)
+
+
+def test_no_scan_is_shown_under_another_scans_labels(user, sample, qtbot):
+    viewer = user.viewer
+    first, second = (
+        viewer.add_layer(Layer.create(*scan_layer(dataclasses.replace(sample.image, data=data))))
+        for data in (sample.image.data, sample.image.data[::-1])
+    )
+    user.open("Metrics")  # which may ask for a second drawing before the first has ended
+    widget = user.run()
+    layers = widget.workspace.current.layers
+    with_labels = [first, *map(layers.get, layers.shown())]
+    assert [layer for layer in viewer.layers if layer.visible] == with_labels
+    for key, shown in {Qt.Key.Key_Down: [first, second], Qt.Key.Key_Up: with_labels}.items():
+        qtbot.keyClick(widget.inputs.image.native, key)
+        user.wait()
+        assert [layer for layer in viewer.layers if layer.visible] == shown
+    for is_on in (True, False):
+        widget.preview.value = is_on
+        user.wait()
+    assert [layer for layer in viewer.layers if layer.visible] == with_labels
+
+
+def test_the_files_of_one_image_open_once(widget, qtbot, sample, tmp_path):
+    nib.Nifti1Pair(sample.image.data, np.eye(4)).to_filename(tmp_path / "a.img")
+    widget.opener.open(list(tmp_path.iterdir()))
+    qtbot.waitUntil(lambda: not widget.opener.background.busy, timeout=60_000)
+    assert [layer.name for layer in widget.workspace.viewer.layers] == ["a"]
 
 
 def test_a_control_that_leaves_as_soon_as_it_came_is_no_window_of_its_own(widget, qtbot):

@@ -8,10 +8,12 @@ import dask.array as da
 import nibabel as nib
 import numpy as np
 import pytest
+from napari.layers import Layer
 
 import napari_quorum as nq
 from napari_quorum.analysis import whole
 from napari_quorum.charts import palette
+from napari_quorum.viewer.scene.scans import scan_layer
 
 PLUGIN = "napari-quorum"
 
@@ -212,6 +214,43 @@ def test_two_scans_of_one_name_and_grid_keep_their_own_results(view, model, samp
     ]
     other.set_threshold(theta=0.9)
     assert view.layers["diversity"].colormap is not other.layers["diversity"].colormap
+
+
+def test_a_result_lies_on_its_own_scan_until_the_user_shows_another(model, sample, result):
+    def add(name, **look):
+        scan = dataclasses.replace(sample.image, data=sample.image.data[::-1], name=name)
+        return model.add_layer(Layer.create(*scan_layer(scan, **look)))
+
+    def scans():
+        return [name for name in visible(model) if "(" not in name]
+
+    model.add_layer(Layer.create(*scan_layer(sample.image)))
+    other, _ = add("other"), add("overlay", opacity=0.5)
+    view = nq.show(result, model)
+    view.step()
+    assert scans() == [result.name, "overlay"]
+    other.visible = True
+    view.step()
+    view.show("grid")
+    view.show_slices()
+    assert scans() == [result.name, "other", "overlay"]
+    add("later")
+    model.layers.selection.active = view.layers["consensus"]
+    assert scans() == [result.name, "overlay"]
+    view.close()
+    assert visible(model) == [result.name, "other", "overlay", "later"]
+
+
+@pytest.mark.parametrize("shift", [0, 500])
+def test_going_back_to_a_result_moves_the_view_only_if_it_is_elsewhere(view, model, sample, shift):
+    affine = sample.image.affine + shift * np.eye(4, k=3)
+    grid = dataclasses.replace(sample.image.grid, affine=affine)
+    other = nq.show(nq.segment(nq.Volume(sample.image.data[::-1], grid), members="fcm"), model)
+    other.go_to(voxel := (10, 20, 9))
+    zoom = model.scene.camera.zoom
+    model.layers.selection.active = view.layers["consensus"]
+    assert view.result.labels[view.crosshair] > 0
+    assert (view.crosshair == voxel, model.scene.camera.zoom == zoom) == (not shift, not shift)
 
 
 def test_a_deleted_layer_comes_back_and_the_last_takes_the_arrays_along(model, sample):

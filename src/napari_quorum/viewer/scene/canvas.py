@@ -1,6 +1,6 @@
 """The canvas: which result is on it, and with which of its layers."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from functools import partial
 from pkgutil import resolve_name
@@ -15,6 +15,7 @@ from napari_quorum.analysis.whole import is_large
 from napari_quorum.viewer.scene import navigation
 from napari_quorum.viewer.scene.captions import Legend, caption_of, legend_of, mark_sides
 from napari_quorum.viewer.scene.collector import collect_all_again, skip_the_old
+from napari_quorum.viewer.scene.cover import Cover
 from napari_quorum.viewer.scene.layers import Layers, ResultLayers
 from napari_quorum.viewer.scene.looks import MODEL, MOSAIC
 from napari_quorum.viewer.scene.mosaic import fold_mosaic, show_mosaic
@@ -37,13 +38,13 @@ class Canvas:
         self.current: ResultLayers | None = None
         self.preview: Layers | None = None
         self._drawing: Steps | None = None
-        self._is_stepping = False
+        self._is_stepping = self._is_removing = False
         self._special: tuple[ResultLayers, str] | None = None
         """The grid or the model that has the canvas to itself."""
         self._on_screen: Any = None
         """What that was last made from."""
         self._before_3d: Any = None
-        self._hidden: list[Layer] = []
+        self.cover = Cover(viewer, self._is_scan)
         dims, camera, listed = viewer.dims.events, viewer.scene.camera.events, viewer.layers.events
         for event in (dims.order, dims.ndisplay, camera.orientation, camera.angles):
             event.connect(self._mark_sides)
@@ -81,10 +82,12 @@ class Canvas:
         """Whether a layer belongs to a result or to the preview, and not to the user."""
         return bool(self.owner(layer) or (self.preview and self.preview.key_of(layer)))
 
+    def _is_scan(self, layer: Layer) -> bool:
+        return isinstance(layer, Image) and GRID in layer.metadata and not self.is_ours(layer)
+
     def name_layers(self) -> None:
         """With several scans or results in the viewer, each layer's name says whose it is."""
-        images = (one for one in self.viewer.layers if isinstance(one, Image))
-        scans = [one for one in images if GRID in one.metadata and not self.is_ours(one)]
+        scans = list(filter(self._is_scan, self.viewer.layers))
         for layers in self.results:
             is_shared = sum(other.scan is layers.scan for other in self.results) > 1
             whose = layers.scan.name if layers.scan and not is_shared else layers.state.result.name
@@ -94,6 +97,15 @@ class Canvas:
         """Make what a result shows the only layers of any result on the canvas."""
         if layers in self.results:
             play(self._while_wanted(layers, self._draw(layers)))
+
+    def bring_up(self, scan: Layer) -> None:
+        """Show a scan that the user has chosen to work on, under its own result or under none."""
+        if owners := [layers for layers in self.results if layers.scan is scan]:
+            self.cover.is_new = True
+            self.draw(owners[-1])
+        elif self._special is None:
+            self._hide_results([])
+            self.cover.lay_bare(scan)
 
     def _while_wanted(self, layers: ResultLayers, steps: Steps) -> Steps:
         """``steps``, until the next drawing begins. What they cause is not taken for the user's."""
@@ -115,10 +127,14 @@ class Canvas:
             skip_the_old()
         layers.last_shown = keys
         layers.follow()
+        is_back = self.cover.is_new or layers is not self.current
+        self.cover.make_way(layers.scan, is_back)
         self._switch(layers)
         yield from self._complete(layers)
         if self._special not in (None, (layers, *keys[:1])):
             yield from self.leave_special()
+        if is_back and not (is_first or self._special or navigation.is_in_view(layers)):
+            navigation.frame_result(layers)
         if keys in ([MOSAIC], [MODEL]):
             yield from self._enter_special(layers, keys[0])
         else:
@@ -128,8 +144,8 @@ class Canvas:
             covering, toggled = self._scans_over(layers), [layers.get(key) for key in keys]
             with self._toggling(toggled):
                 self._hide_results(toggled)
-                self.restore(keep_hidden=covering)
-                self.hide(covering)
+                self.cover.restore(keep_hidden=covering)
+                self.cover.hide(covering)
                 for key in layers.has_been_shown & set(keys) & set(layers):
                     if not layers[key].visible:
                         layers[key].visible = True
@@ -168,7 +184,7 @@ class Canvas:
 
     def _hide_results(self, shown: Sequence[Layer]) -> None:
         for layer in (layer for each in self.results for layer in each.values()):
-            self._hidden = [other for other in self._hidden if other is not layer]
+            self.cover.forget(layer)
             if layer.visible and layer not in shown:
                 layer.visible = False
 
@@ -178,25 +194,8 @@ class Canvas:
             self.switched.emit()
 
     def _scans_over(self, layers: ResultLayers) -> list[Layer]:
-        """The other results' scans that would be taken for this one's anatomy."""
-        # Slicing napari's own list would make another list that listens to every layer.
-        listed, scans = list(self.viewer.layers), [each.scan for each in self.results]
-        start = 0 if layers.scan is None else listed.index(layers.scan) + 1
-        return [layer for layer in listed[start:] if layer in scans]
-
-    def hide(self, layers: Iterable[Layer]) -> None:
-        """Hide layers until `restore`."""
-        for layer in layers:
-            if layer.visible:
-                layer.visible = False
-                self._hidden.append(layer)
-
-    def restore(self, keep_hidden: Sequence[Layer] = ()) -> None:
-        """Show again what was hidden."""
-        hidden, self._hidden = self._hidden, [one for one in self._hidden if one in keep_hidden]
-        for layer in hidden:
-            if layer not in keep_hidden:
-                layer.visible = True
+        """The other scans that would hide this result, or be taken for its anatomy."""
+        return self.cover.over(layers.scan, [each.scan for each in self.results])
 
     @property
     def in_slices(self) -> list[Layer]:
@@ -205,7 +204,7 @@ class Canvas:
             return [layer for layer in self.viewer.layers if layer.visible]
         layers = self._special[0]
         shown = [layers.get(key) for key in layers.shown(in_slices=True)]
-        shown += [layer for layer in self._hidden if layer not in self._scans_over(layers)]
+        shown += [layer for layer in self.cover.hidden if layer not in self._scans_over(layers)]
         return [layer for layer in self.viewer.layers if layer in shown]
 
     # The grid and 3-D
@@ -219,7 +218,7 @@ class Canvas:
             self._special, self._on_screen = (layers, key), None
             with self._toggling([]):
                 self._hide_results([])
-                self.hide(viewer.layers)
+                self.cover.hide(viewer.layers)
             if key == MODEL:
                 camera = viewer.scene.camera
                 self._before_3d = viewer.dims.order, camera.center, camera.zoom
@@ -292,7 +291,7 @@ class Canvas:
     def _on_changed(self, layers: ResultLayers) -> None:
         if layers is self.current and layers and not (self.preview or self._is_stepping):
             is_other = layers.shown() != layers.last_shown
-            if self._special or is_other or self._drawing:
+            if self._special or is_other or self._drawing or self.cover.is_new:
                 self.draw(layers)
                 return
         layers.follow()
@@ -315,19 +314,22 @@ class Canvas:
         layer, listed = event.value, self.viewer.layers
         if layer is None or self._is_stepping or any(one.is_adding for one in self.results):
             return
-        if self.current and not all(one in listed for one in self.current.values()):
-            return  # napari selects a neighbour while it removes a layer
+        # A drawing may add layers, which corrupts Qt's list while it takes one away. Qt hears of
+        # that before any plugin can, so only napari's own flag tells of its first half.
+        if self._is_removing or listed.events.removing._emitting:
+            return
         owners = [one for one in self.results if one.key_of(layer) or one.scan is layer]
-        if owners and self.current not in owners:
-            self.draw(owners[-1])
+        if owners and (self.cover.is_new or self.current not in owners):
+            self.draw(self.current if self.current in owners else owners[-1])
 
     def _on_removing(self) -> None:
+        self._is_removing = True
         if not self._is_stepping:
             collect_all_again()
 
     def _on_removed(self, event: Any) -> None:
-        layer = event.value
-        self._hidden = [other for other in self._hidden if other is not layer]
+        layer, self._is_removing = event.value, False
+        self.cover.forget(layer)
         if self.preview:
             self.preview.forget(layer)
         for layers in list(self.results):
@@ -341,7 +343,7 @@ class Canvas:
                 layers.state.set_truth(None)
         if self.current is not None and self.current not in self.results:
             self._special = self._drawing = None
-            self.restore()
+            self.cover.restore()
             self._switch(self.results[-1] if self.results else None)
         self._annotate()
 

@@ -50,6 +50,15 @@ def frame(viewer: ViewerModel, extent: Floats) -> None:
         camera.zoom = 0.9 * min(viewer.canvas.size / np.ptp(extent, axis=0)[axes])
 
 
+def is_in_view(layers: ResultLayers) -> bool:
+    """Whether the crosshair and the canvas's centre lie in the box around a result's mask."""
+    dims, (low, high) = layers.viewer.dims, layers.extent
+    center = np.array(dims.point)
+    center[list(dims.displayed)] = layers.viewer.scene.camera.center[-len(dims.displayed) :]
+    points = np.array([dims.point, center])[:, -len(low) :]
+    return bool(((low <= points) & (points <= high)).all())
+
+
 def frame_result(layers: ResultLayers, centered: bool = False) -> None:
     """Show all of a result's mask, with the crosshair in it: where the user put it, if they did."""
     viewer, (low, high) = layers.viewer, layers.extent

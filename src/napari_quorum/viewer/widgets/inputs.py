@@ -130,6 +130,7 @@ class InputsForm(Container[Any]):
         narrow(self.series.native)
         self._scan_id = _id(self.image.value)
         self.image.changed.connect(self._on_image)
+        self.image.native.activated.connect(self._bring_up)  # the user's own choice alone
         self.several.changed.connect(self._show_what_applies)
         listen(self, workspace.layers_changed, self._show_what_applies)
         self.paint.clicked.connect(self.add_strokes)
@@ -213,6 +214,10 @@ class InputsForm(Container[Any]):
 
     def _masks(self) -> list[Any]:
         return [*users_layers(self._workspace, Labels)(), *self._other_images()]
+
+    def _bring_up(self, _index: int) -> None:
+        with self._background.reporting():
+            self._workspace.canvas.bring_up(self.image.value)
 
     def _on_image(self) -> None:
         ticked = tuple(key for key, tick in self.channels.ticks.items() if tick.value)

@@ -49,15 +49,15 @@ class Preview:
     def stop(self) -> None:
         """Take the preview away."""
         self._background.cancel()
-        if (layers := self._workspace.canvas.preview) is not None:
+        if (layers := (canvas := self._workspace.canvas).preview) is not None:
             layers.remove(*layers)
-            self._workspace.canvas.preview = None
-            self._workspace.canvas.restore()
+            canvas.preview = None
+            canvas.cover.restore([one for one in canvas.viewer.layers if not canvas.is_ours(one)])
 
     def _show(self, placement: Placement, result: "Result") -> None:
         canvas, arrays = self._workspace.canvas, arrays_of(result)
         layers = canvas.preview = canvas.preview or Layers(canvas.viewer, placement)
-        canvas.hide(layer for each in canvas.results for layer in each.values())
+        canvas.cover.hide(layer for each in canvas.results for layer in each.values())
         layers.move(placement)
         for key in ("consensus", "regions"):
             if key not in layers:

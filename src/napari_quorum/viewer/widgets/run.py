@@ -95,6 +95,8 @@ class RunWidget(Container[Any]):
             else:
                 work = partial(_segment, inputs, settings)
                 self.background.start("Starting", work, partial(self._show, inputs))
+        if self.mode.message.text() == self.background.message.text():  # the same error
+            self.mode.say("")
 
     def cancel(self) -> None:
         """Stop the run. The layers stay as they were."""
