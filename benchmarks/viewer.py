@@ -12,6 +12,7 @@ import tempfile
 import time
 from functools import partial
 from pathlib import Path
+from weakref import ref
 
 import dask.array as da
 import napari
@@ -115,10 +116,10 @@ def one_scan(window):
         return bool(layer and layer.visible)
 
     def remember():
-        before["result"] = workspace.current.result
+        before["result"] = ref(workspace.current.result)  # a user at the window holds none
 
     def has_changed():
-        return workspace.current.result is not before["result"]
+        return workspace.current.result is not before["result"]()
 
     def both(name, action, is_done=lambda: True, prepare=lambda: None):
         prepare()
