@@ -1,6 +1,5 @@
 """The formats that nibabel reads: NIfTI, Analyze, MGH, MINC, AFNI and PAR/REC."""
 
-import glob
 import io
 import math
 from dataclasses import replace
@@ -20,14 +19,13 @@ from napari_quorum.core.orientation import Reorientation
 from napari_quorum.core.volume import Grid, Volume
 from napari_quorum.io.errors import Unusable
 from napari_quorum.io.limits import MAX_HEADER_BYTES, check_header, check_memory, describe_shape
-from napari_quorum.io.names import files_of, split_name
+from napari_quorum.io.names import files_of, sibling, split_name
 
 _GEOMETRY_FIELDS = (
     *("qform_code", "quatern_b", "quatern_c", "quatern_d", "qoffset_x", "qoffset_y", "qoffset_z"),
     *("sform_code", "srow_x", "srow_y", "srow_z", "pixdim", "xyzt_units"),
 )
 """All that is kept of a NIfTI header. Its text and its extensions can identify a patient."""
-_MAT_SUFFIXES = (".mat", ".mat.gz", ".mat.bz2")
 _LABEL_INTENTS = (1002, 1003)  # label, and NeuroNames index
 _MM_BY_UNIT_CODE = {1: 1000.0, 3: 0.001}
 _MOST_ON_TRUST = 2**27
@@ -40,10 +38,8 @@ def files(path: Path) -> list[Path]:
 
 
 def _mat(path: Path) -> Path | None:
-    name, suffix = split_name(path)
-    namesakes = path.parent.glob(f"{glob.escape(name)}.*") if suffix in (".hdr", ".img") else ()
-    mats = (one for one in namesakes if one.name[len(name) :].lower() in _MAT_SUFFIXES)
-    return min(filter(Path.is_file, mats), default=None)
+    mat = sibling(path, ".mat") if split_name(path)[1] in (".hdr", ".img") else None
+    return mat if mat and mat.is_file() else None
 
 
 def _read_mat(path: Path) -> bytes:

@@ -44,7 +44,8 @@ def sibling(path: Path, suffix: str) -> Path | None:
     if own == suffix:
         return path
     namesakes = path.parent.glob(f"{glob.escape(name)}.*")
-    return min((other for other in namesakes if split_name(other) == (name, suffix)), default=None)
+    endings = (suffix, f"{suffix}.gz", f"{suffix}.bz2")
+    return min((one for one in namesakes if one.name[len(name) :].lower() in endings), default=None)
 
 
 def files_of(path: Path) -> list[Path]:

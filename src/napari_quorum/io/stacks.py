@@ -28,8 +28,8 @@ def one_for_each_image(paths: Sequence[Path]) -> list[Path]:
 def stacked(volumes: Sequence[Volume]) -> Volume:
     """Slices as a volume, or volumes on one grid as a series."""
     first, *others = volumes
-    if _are_slices_in_space(volumes):
-        return _by_position(volumes)
+    if (depths := _depths(volumes)) is not None:
+        return _joined([volumes[i] for i in np.argsort(depths)], first)
     arrays = [first.data, *(line_up(one, first.grid, f"file {one.name}") for one in others)]
     if any(array.shape != first.data.shape for array in arrays):
         raise ValueError("These files hold unlike numbers of volumes; open them one by one.")
@@ -44,30 +44,27 @@ def stacked(volumes: Sequence[Volume]) -> Volume:
     return Volume(data, grid, first.name, is_rgb=first.is_rgb)
 
 
-def _affines(volumes: Sequence[Volume]) -> Floats:
-    return np.array([one.affine for one in volumes])
-
-
-def _are_slices_in_space(volumes: Sequence[Volume]) -> bool:
-    """Whether all are single slices of one size and tilt that lie in different places."""
+def _depths(volumes: Sequence[Volume]) -> Floats | None:
+    """How far each lies from the first, if all are parallel slices of one size that lie apart."""
     shape = volumes[0].data.shape
     if shape[2:] not in ((), (1,)) or any(
         one.data.shape != shape or one.affine is None for one in volumes
     ):
-        return False
-    moved = np.linalg.solve((affines := _affines(volumes))[0], affines)
+        return None
+    affines = np.array([one.affine for one in volumes])
+    moved: Floats = np.linalg.solve(affines[0], affines)
     is_parallel = np.allclose(moved[:, :3, :3], np.eye(3), atol=1e-4)
-    return bool(is_parallel and np.ptp(moved[:, 2, 3]) > SAME_VOXEL)
+    return moved[:, 2, 3] if is_parallel and np.ptp(moved[:, 2, 3]) > SAME_VOXEL else None
 
 
-def _by_position(slices: Sequence[Volume]) -> Volume:
-    affines = _affines(slices)
-    order = np.argsort(np.linalg.solve(affines[0], affines)[:, 2, 3])
-    affine, origins = affines[order[0]], affines[order, :3, 3]
+def _joined(slices: Sequence[Volume], first: Volume) -> Volume:
+    """Slices that are in order, as a volume with the name of the ``first`` that was given."""
+    affines = np.array([one.affine for one in slices])
+    affine, origins = affines[0], affines[:, :3, 3]
     affine[:3, 2] = step = (origins[-1] - origins[0]) / (len(slices) - 1)
     if abs(np.diff(origins, axis=0) - step).max() > SAME_VOXEL * np.linalg.norm(step):
         raise ValueError("These slices are unevenly spaced; one may be missing, or given twice.")
-    data = np.concatenate([slices[i].data.reshape(*slices[i].data.shape[:2], 1) for i in order], 2)
+    data = np.dstack([one.data for one in slices])
     spacing = tuple(np.linalg.norm(affine[:3, :3], axis=0).tolist())
-    grid = Grid(data.shape, spacing, affine, {"guessed": not slices[0].grid.sides_known})
-    return Volume(data, grid, slices[0].name)
+    grid = Grid(data.shape, spacing, affine, {"guessed": not first.grid.sides_known})
+    return Volume(data, grid, first.name)

@@ -68,7 +68,8 @@ class Pane(QWidget):
         return self.window_
 
     def paintEvent(self, _event: Any) -> None:
-        (height, width, _), rgb = self.pixels.shape, self.pixels.tobytes()
+        height, width, _ = self.pixels.shape
+        rgb: Any = self.pixels.data  # Qt takes any buffer, though its types name only bytes
         painter = QPainter(self)
         painter.fillRect(self.rect(), QColor("black"))
         if self.window_ is not None and len(self._viewer.dims.point) == len(self.window_.center):
