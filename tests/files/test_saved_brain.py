@@ -9,6 +9,7 @@ import dask.array as da
 import nibabel as nib
 import numpy as np
 import pytest
+import tifffile
 
 import napari_quorum as nq
 from napari_quorum.cohort.jobs import plan_jobs
@@ -98,6 +99,16 @@ def test_the_table_says_where_left_and_right_are_guessed(command, out, table):
     row = table()["a"]
     assert (row["mode"], row["sides known"]) == ("brain", "False")
     assert "left and right may be swapped" in row["notes"]
+    assert not [key for key in row if key.startswith(("Left-", "Right-"))]
+    both = np.isin(nq.load(out / "a/structures.nii.gz").data, (10, 49)).sum() * 0.027
+    assert float(row["Thalamus mL"]) == pytest.approx(both)
+
+
+def test_a_brain_with_no_voxel_size_has_a_row_with_no_millilitres(command, out, table):
+    tifffile.imwrite(scan := out.with_name("a.tif"), nq.samples.brain(2)[0].data.T)
+    command("segment", scan, "-o", out, "--contrast", "T1", "--members", *MEMBERS, "--lean")
+    row = table()["a"]
+    assert (row["mode"], row["GM mL"], row["Thalamus mL"]) == ("brain", "", "")
 
 
 def test_the_validator_accepts_the_derivatives(study, tmp_path, out):

@@ -76,10 +76,13 @@ def _of_format_2(record: Record) -> Row:
         row["brain share"] = row["intracranial mL"] and row["brain mL"] / row["intracranial mL"]
     row |= {f"{k} mL by fraction": ml for k, ml in record.get("fraction_volumes", {}).items()}
     row |= record.get("quality", {})
-    # The outer CSF is a structure under the name of its tissue.
     for name, volume in record.get("structure_volumes", {}).items():
-        name = f"Outer-{name}" if name in ml else name
-        row |= {f"{name} mL": volume["ml"], f"{name} D": volume["diversity"]}
+        side, _, pair = name.partition("-")
+        if side in ("Left", "Right") and not row["sides known"]:  # a guess must not be pooled
+            row[f"{pair} mL"] = spacing and (row.get(f"{pair} mL") or 0) + volume["ml"]
+        else:
+            name = f"Outer-{name}" if name in ml else name  # that CSF has the name of its tissue
+            row |= {f"{name} mL": volume["ml"], f"{name} D": volume["diversity"]}
     return row
 
 
