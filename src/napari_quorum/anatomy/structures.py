@@ -65,3 +65,9 @@ def _on_each_side(kind: Kind) -> dict[int, Structure]:
 
 STRUCTURES = dict(sorted(item for kind in KINDS.values() for item in _on_each_side(kind).items()))
 """Every code that a map of structures can hold, but for 0."""
+_WITHOUT_SIDES = {code: kind.structure for kind in KINDS.values() for code in kind.codes}
+
+
+def structure_table(sides_known: bool) -> dict[int, Structure]:
+    """The structure of each code. Where the sides are unknown, a pair's codes share one name."""
+    return STRUCTURES if sides_known else {code: _WITHOUT_SIDES[code] for code in STRUCTURES}
