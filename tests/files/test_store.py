@@ -78,7 +78,7 @@ def test_a_version_1_result_opens():
 @pytest.mark.parametrize(
     ("file", "content", "cause"),
     [
-        ("run.json", b'{"format": "napari-quorum result", "format_version": 3}', "newer"),
+        ("run.json", b'{"format": "napari-quorum result", "format_version": 99}', "newer"),
         ("run.json", b'{"format": "napari-quorum result", "format_version": 1}', "is missing"),
         ("run.json", b"[", "not a sound record"),
         ("patterns.npz", b"PK\x03\x04", "damaged"),

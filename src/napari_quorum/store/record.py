@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from napari_quorum.analysis.evaluation import Evaluation
     from napari_quorum.results.run import Member, Run
 
-FORMAT, FORMAT_VERSION = "napari-quorum result", 2
+FORMAT, FORMAT_VERSION = "napari-quorum result", 3
 RECORD, PATTERNS, REPORT = "run.json", "patterns.npz", "report.png"
 SUFFIXES = {"nifti": ".nii.gz", "ome-zarr": ".ome.zarr"}
 """Of the maps, by the record's ``storage``."""
