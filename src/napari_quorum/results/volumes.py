@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from napari_quorum.anatomy.structures import STRUCTURES
+from napari_quorum.anatomy.structures import structure_table
 from napari_quorum.core.arrays import Array, Floats
 from napari_quorum.core.blocks import map_voxels
 from napari_quorum.core.boxes import Block
@@ -21,29 +21,28 @@ class StructureVolume(NamedTuple):
     """The mean of D; NaN for a structure with no voxel."""
 
 
-def range_note(is_brain_mode: bool) -> str:
-    """What to say beside a range of volumes. benchmarks/uncertainty.py measures it."""
-    if is_brain_mode:
-        return (
-            "A range runs from the least to the most that a member gives. WM's held the "
-            "reference volume on 10 of 10 real scans; it is no confidence interval."
-        )
+def range_note(is_brain_mode: bool = True) -> str:
+    """What to say beside a range of volumes."""
     return (
-        "A range runs from the least to the most that a member gives. In plain clustering the "
-        "members are much alike: WM's held the experts' volume on 2 of 6 real scans."
+        "A range is the members' spread, from the smallest to the largest volume that a member "
+        "gives. It is not a confidence interval."
     )
 
 
 def structure_volumes(
-    structures: Array, diversity: Array, voxel_ml: float
+    structures: Array, diversity: Array, voxel_ml: float, sides_known: bool = True
 ) -> dict[str, StructureVolume]:
-    """By FreeSurfer's names."""
-    sizes, mass = compute(map_voxels(_sum_by_code, [structures, diversity], merge=sum)[1])[0]
+    """Each structure's volume, by FreeSurfer's name.
+
+    Where the sides are unknown, a pair is summed under one name, such as "Thalamus".
+    """
+    by_code = compute(map_voxels(_sum_by_code, [structures, diversity], merge=sum)[1])[0]
+    by_name: dict[str, Floats] = {}
+    for code, structure in structure_table(sides_known).items():
+        by_name[structure.name] = by_name.get(structure.name, 0) + by_code[:, code]
     return {
-        structure.name: StructureVolume(
-            n := int(sizes[code]), n * voxel_ml, float(mass[code] / n) if n else math.nan
-        )
-        for code, structure in STRUCTURES.items()
+        name: StructureVolume(n := int(voxels), n * voxel_ml, float(mass / n) if n else math.nan)
+        for name, (voxels, mass) in by_name.items()
     }
 
 

@@ -1,0 +1,17 @@
+"""The volumes of structures."""
+
+import numpy as np
+import pytest
+
+from napari_quorum.results.volumes import structure_volumes
+
+
+def test_a_pair_of_structures_has_one_name_where_the_sides_are_unknown():
+    structures = np.array([[10, 10, 10, 49, 16, 0]], np.uint8)
+    diversity = np.array([[0, 0, 0.2, 0.6, 0.5, 1]], np.float32)
+    sided = structure_volumes(structures, diversity, 2.0)
+    assert (sided["Left-Thalamus"].ml, sided["Right-Thalamus"].ml) == (6, 2)
+    pooled = structure_volumes(structures, diversity, 2.0, sides_known=False)
+    assert pooled["Thalamus"] == pytest.approx((4, 8, 0.2))
+    assert pooled["Brain-Stem"] == sided["Brain-Stem"] == (1, 2, 0.5)
+    assert not [name for name in pooled if name.startswith(("Left", "Right"))]
