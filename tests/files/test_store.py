@@ -242,6 +242,15 @@ def test_corrections_are_set_aside_just_when_they_would_be_lost(wrap, phantom, o
     np.testing.assert_array_equal(result.with_corrections(aside).corrections, one + other)
 
 
+def test_the_report_is_drawn_again_from_the_run_as_it_loads(saved):
+    paint(saved, 2)
+    expected = nq.load_result(saved).save(saved.with_name("copy")) / "report.png"
+    before = contents(saved)
+    assert before.get("report.png") != expected.read_bytes()
+    save.redraw_report(saved)
+    assert contents(saved) == before | {"report.png": expected.read_bytes()}
+
+
 def test_an_edited_mask_is_kept_and_not_said_to_count(result, out):
     paint(result.save(out), 0, "mask")
     loaded = nq.load_result(out)

@@ -64,9 +64,7 @@ def save_result(
         for path in paths.values():
             path.parent.mkdir(parents=True, exist_ok=True)
         write = _stream if result.is_lazy else _write
-        anatomy = (
-            scan.data if scan and scan.data.shape == result.grid.shape else saved_anatomy(result)
-        )
+        anatomy = _anatomy(result, scan)
         write(result, {paths[key]: maps[key] for key in maps}, anatomy, draft / run.REPORT, advance)
         _check_inputs(result)
         write_arrays(draft / run.PATTERNS, result.patterns._asdict())
@@ -90,6 +88,22 @@ def save_result(
             if not revises:
                 keep_corrections(folder, draft, result.corrections)
     return folder
+
+
+def redraw_report(folder: AnyPath) -> None:
+    """Draw a saved run's ``report.png`` again, from the run as it loads now.
+
+    The picture of a run that was edited elsewhere, or saved in an older format, is out of date.
+    """
+    folder = run.folder_of(folder)
+    result = load_run(folder, Run)
+    with staged(folder / run.REPORT) as draft:
+        _draw(result, _anatomy(result, recall(result.provenance["scan"])), draft)
+
+
+def _anatomy(result: Run, scan: Volume | None) -> Array | None:
+    """The image to draw under the labels."""
+    return scan.data if scan and scan.data.shape == result.grid.shape else saved_anatomy(result)
 
 
 def _check_inputs(result: Run) -> None:
