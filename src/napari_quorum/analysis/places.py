@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from napari_quorum.anatomy.structures import STRUCTURES, WM
+from napari_quorum.anatomy.structures import WM, structure_table
 from napari_quorum.core.arrays import Floats, Integers, Labels, Mask
 from napari_quorum.core.blocks import map_blocks, memory_order
 from napari_quorum.core.boxes import Block, Box
@@ -118,7 +118,9 @@ def _describe(result: Run, middle: Floats, radii: Floats) -> tuple[float, Place]
     ml = len(points) * (grid.voxel_ml or math.nan)
     wrong = float(_doubt(cast, labels[mask], result.anatomy is not None).sum())
     return wrong, Place(
-        name=" or ".join(classes) if codes is None else _name(codes[mask], classes),
+        name=" or ".join(classes)
+        if codes is None
+        else _name(codes[mask], classes, result.sides_known),
         voxel=voxel,
         mm=None
         if grid.affine is None
@@ -137,8 +139,12 @@ def _describe(result: Run, middle: Floats, radii: Floats) -> tuple[float, Place]
     )
 
 
-def _name(codes: Integers, classes: tuple[str, ...]) -> str:
+def _name(codes: Integers, classes: tuple[str, ...], sides_known: bool) -> str:
     """White matter and outer CSF border on everything, so their neighbour says more."""
     counts = np.bincount(codes, minlength=256).astype(float)
     counts[0], counts[[2, 41, 24]] = 0, counts[[2, 41, 24]] / 4
-    return STRUCTURES[int(counts.argmax())].title if counts.any() else " or ".join(classes)
+    return (
+        structure_table(sides_known)[int(counts.argmax())].title
+        if counts.any()
+        else " or ".join(classes)
+    )

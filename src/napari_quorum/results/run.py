@@ -4,9 +4,9 @@ import dataclasses
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 
@@ -17,14 +17,19 @@ from napari_quorum.core.volume import Grid, Volume
 from napari_quorum.engine.members import Assumptions, LabelMap
 from napari_quorum.engine.settings import MEMBERSHIP_RULES, Settings
 from napari_quorum.ensemble.fuse import count_patterns, count_where, fuse, redraw_regions
-from napari_quorum.ensemble.label_values import find_values
 from napari_quorum.ensemble.metrics import ClassVolume, class_volumes, diversity_metrics
 from napari_quorum.ensemble.patterns import Patterns
 from napari_quorum.ensemble.rules import Rule, vote_rule
 from napari_quorum.ensemble.tally import Tally
-from napari_quorum.io.inputs import as_mask, on_grid
+from napari_quorum.io.inputs import as_mask
 from napari_quorum.results.anatomy import Anatomy
-from napari_quorum.results.maps import ERASE, MAPS
+from napari_quorum.results.corrections import (
+    Corrections,
+    read_corrections,
+    read_structure_codes,
+    tissues_of,
+)
+from napari_quorum.results.maps import MAPS
 from napari_quorum.results.volumes import StructureVolume, structure_volumes, total
 
 if TYPE_CHECKING:
@@ -33,6 +38,8 @@ if TYPE_CHECKING:
 _T = TypeVar("_T")
 _OF_THE_SCAN = ("scan", "gain", "corrected")
 """The keys of `Run.kept` that no change of the ensemble touches."""
+UNCORRECTED_FRACTIONS = "uncorrected fractions"
+"""The key of `Run.kept` for `Run.uncorrected_fractions`."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,6 +64,13 @@ class Member:
     def assumes(self) -> str:
         """Its assumptions in one line; empty for a label map."""
         return str(self.assumptions or "")
+
+
+class FullEnsemble(NamedTuple):
+    """The members and the settings that a run had before a reviewer left some members out."""
+
+    members: Mapping[str, Member]
+    settings: Settings
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -88,6 +102,17 @@ class Run:
     """Not 0 where a voxel fits no tissue or was given as a lesion. Its label is 0."""
     corrections: Array | None = None
     """uint8: the class that a user gave a voxel, `ERASE` for none, and 0 if it is untouched."""
+    structure_corrections: Array | None = None
+    """uint8: the structure that a user gave a voxel, and 0 if it is untouched.
+
+    It shows where the voxel's label is that structure's tissue, so a later correction hides it.
+    """
+    uncorrected_outliers: Array | None = None
+    """The outliers with those that corrections hide; None before the first correction."""
+    membership_consensus: Array | None = None
+    """The uncorrected labels under a rule on memberships. Votes cannot give these again."""
+    full_ensemble: FullEnsemble | None = None
+    """Saved with the run, so that `with_all_members` can bring the other members back."""
     kept: dict[str, Any] = dataclasses.field(default_factory=dict)
     """What was worked out on first use, or loaded."""
     channels: tuple[str, ...] = ()
@@ -122,6 +147,7 @@ class Run:
                 "have none; use majority, weighted or staple."
             )
         fused = fuse(votes, decision, c, settings.threshold, about.get("corrections"))
+        about["membership_consensus"] = None if callable(decision) else decision
         return cls(
             **fused._asdict(),
             uncertainty=fused.diversity if uncertainty is None else uncertainty,
@@ -152,6 +178,12 @@ class Run:
     def source(self) -> Volume | None:
         """The first channel of the image, where this result still has it."""
         return None if self.fitted is None else self.fitted.channels[0]
+
+    @property
+    def left_out(self) -> dict[str, Member]:
+        """The members of `full_ensemble` that do not vote."""
+        members = self.full_ensemble.members if self.full_ensemble else {}
+        return {name: member for name, member in members.items() if name not in self.members}
 
     @property
     def maps(self) -> dict[str, Array]:
@@ -190,21 +222,34 @@ class Run:
         return self.settings.contrast
 
     @property
+    def sides_known(self) -> bool:
+        """Whether left and right can be told: the scan states them, and the anatomy agrees."""
+        return self.grid.sides_known if self.anatomy is None else self.anatomy.sides_known
+
+    @property
     def structures(self) -> Array | None:
         """FreeSurfer's codes, uint8; None without the atlas."""
-        if (anatomy := self.anatomy) is None:
+        if self.anatomy is None:
             return None
-        grid, name = self.grid, anatomy.parcels.structures
-        return self.keep(
-            "structures", lambda: grid.from_canonical(name(grid.to_canonical(self.labels)))
-        )
+        return self.keep("structures", partial(self._name_structures, self.anatomy))
+
+    def _name_structures(self, anatomy: Anatomy) -> Array:
+        grid, given = self.grid, self.structure_corrections
+        codes = grid.from_canonical(anatomy.parcels.structures(grid.to_canonical(self.labels)))
+        if given is None:
+            return codes
+        return np.where((given != 0) & (tissues_of(given) == self.labels), given, codes)
 
     @cached_property
     def structure_volumes(self) -> Mapping[str, StructureVolume]:
-        """Each structure's volume and mean diversity, by FreeSurfer's name."""
+        """Each structure's volume and mean diversity, by FreeSurfer's name.
+
+        Where the sides are unknown, a left and a right structure are one, such as "Thalamus".
+        """
         if (structures := self.structures) is None:
             return {}
-        return structure_volumes(structures, self.diversity, self.grid.voxel_ml or math.nan)
+        voxel_ml = self.grid.voxel_ml or math.nan
+        return structure_volumes(structures, self.diversity, voxel_ml, self.sides_known)
 
     @cached_property
     def outliers_ml(self) -> float:
@@ -224,20 +269,29 @@ class Run:
         return self.keep("fractions", self._work_out_fractions)
 
     def _work_out_fractions(self) -> Array:
-        classes = np.arange(1, self.n_classes + 1, dtype=np.uint8).reshape(
-            -1, *[1] * self.labels.ndim
-        )
-        fractions: Array
-        if "uncorrected fractions" in self.kept:
-            fractions = self.kept["uncorrected fractions"]
-        elif self.fitted is not None and self.settings.classifiers:
-            fractions = self.fitted.fractions(list(self.settings.classifiers))
-        else:  # the shares of the votes
-            votes = sum((m.labels == classes).astype(np.float32) for m in self.members.values())
-            fractions = votes * (self.labels > 0) / np.maximum(np.sum(votes, axis=0), 1)
+        if (fractions := self.uncorrected_fractions) is None:
+            fractions = self.vote_shares() * (self.labels > 0)
         if self.corrections is None:
             return fractions
-        return np.where(self.corrections != 0, self.corrections == classes, fractions)
+        return np.where(self.corrections != 0, self.corrections == self._classes(), fractions)
+
+    @property
+    def uncorrected_fractions(self) -> Array | None:
+        """The classifiers' fractions under any corrections; None if the run has only votes."""
+        if self.fitted is None or not (names := list(self.settings.classifiers)):
+            return self.kept.get(UNCORRECTED_FRACTIONS)
+        return self.keep(UNCORRECTED_FRACTIONS, partial(self.fitted.fractions, names))
+
+    def vote_shares(self) -> Array:
+        """Each class's share of the members' votes for any class, float32 (classes, *axes)."""
+        classes = self._classes()
+        votes = sum((m.labels == classes).astype(np.float32) for m in self.members.values())
+        shares: Array = votes / np.maximum(np.sum(votes, axis=0), 1)
+        return shares
+
+    def _classes(self) -> Array:
+        """The class numbers, on an axis before those of the image."""
+        return np.arange(1, self.n_classes + 1, dtype=np.uint8).reshape(-1, *[1] * self.labels.ndim)
 
     @cached_property
     def fraction_volumes(self) -> Mapping[str, float]:
@@ -278,8 +332,7 @@ class Run:
         self, rule: str, weights: Mapping[str, float] | Sequence[float] | None = None
     ) -> Self:
         """This result under another combining rule, with no refit."""
-        changes: dict[str, Any] = {"rule": rule, "weights": weights}
-        return self._recombine(self.members, dataclasses.replace(self.settings, **changes))
+        return self.with_ensemble(self.members, rule, weights)
 
     def subset(self, names: Iterable[str]) -> Self:
         """What a run of just these members, in this order, gives. Nothing is refitted."""
@@ -292,51 +345,104 @@ class Run:
     def with_members(self, members: Mapping[str, Member]) -> Self:
         """The ensemble of ``members``: any of this result's, and label maps aligned with them."""
         weights = self.settings.weights
-        settings = dataclasses.replace(
-            self.settings,
-            members={name: member.classifier or LabelMap() for name, member in members.items()},
-            weights=weights and {name: weights[name] for name in members if name in weights},
+        weights = weights and {name: weights[name] for name in members if name in weights}
+        return self.with_ensemble(members, self.settings.rule, weights)
+
+    def with_ensemble(self, members: Mapping[str, Member], rule: str, weights: Any = None) -> Self:
+        """`with_members` and `with_rule` in one step."""
+        voters = {name: member.classifier or LabelMap() for name, member in members.items()}
+        changes: dict[str, Any] = {"members": voters, "rule": rule, "weights": weights}
+        result = self._recombine(members, dataclasses.replace(self.settings, **changes))
+        return result._with_implied_tissues()
+
+    def with_all_members(self) -> Self:
+        """This result with the members that a reviewer left out voting again."""
+        if self.full_ensemble is None:
+            return self
+        members, settings = self.full_ensemble
+        # A saved run has no memberships to combine.
+        rule = "majority" if settings.rule in MEMBERSHIP_RULES else settings.rule
+        stated = dataclasses.replace(
+            settings, agreement=self.settings.agreement, theta=self.settings.theta
         )
-        return self._recombine(members, settings)
+        result = dataclasses.replace(self, settings=stated, full_ensemble=None)
+        return result.with_ensemble(members, rule, settings.weights)
 
     def with_corrections(self, corrections: Any) -> Self:
-        """This result with exactly these corrections: class numbers, `ERASE`, and 0 for none."""
-        corrections = on_grid(corrections, self.grid, "corrections")
-        [values] = find_values({"corrections": corrections})
-        if wrong := set(values) - {*range(1, self.n_classes + 1), ERASE}:
-            raise ValueError(
-                f"The corrections hold the value {min(wrong)}; use class numbers from 1 to "
-                f"{self.n_classes}, or {ERASE} to take a voxel out of the mask."
-            )
-        corrections, outliers = corrections.astype(np.uint8), self.outliers
-        if outliers is not None and compute(np.logical_and(outliers, corrections).any())[0]:
-            outliers = (outliers != 0) & (corrections == 0)
-        changed = dataclasses.replace(self, corrections=corrections, outliers=outliers)
-        return dataclasses.replace(
-            changed._recombine(self.members, self.settings), diversity=self.diversity
-        )
+        """This result with exactly these corrections: class numbers, `ERASE`, and 0 for none.
+
+        Where a correction is taken back, every map is again as it was. None takes all back.
+        """
+        outliers = self.outliers if self.uncorrected_outliers is None else self.uncorrected_outliers
+        shown, is_untouched = outliers, True
+        if corrections is not None:
+            corrections = read_corrections(corrections, self.grid, self.n_classes)
+            is_untouched = corrections == 0
+            shown = None if outliers is None else outliers * is_untouched
+        result = dataclasses.replace(
+            self, corrections=corrections, outliers=shown, uncorrected_outliers=outliers
+        )._recombine(self.members, self.settings)
+        if (codes := self.structure_corrections) is not None:
+            # A structure is taken back together with the correction that gave it its tissue.
+            codes = codes * ~(is_untouched & (tissues_of(codes) != result.labels))
+        return dataclasses.replace(result, diversity=self.diversity, structure_corrections=codes)
+
+    def with_structure_corrections(self, codes: Any) -> Self:
+        """This result with exactly these structures given by hand: their codes, and 0 for none.
+
+        A voxel of another tissue than its structure's is corrected, unless it has a correction.
+        """
+        if self.anatomy is None:
+            raise ValueError("This result has no structures; segment the scan in brain mode.")
+        codes = read_structure_codes(codes, self.grid, "map of structures")
+        kept = {
+            key: value for key, value in self.kept.items() if key not in ("structures", "flags")
+        }
+        result = dataclasses.replace(self, structure_corrections=codes, kept=kept)
+        return result._with_implied_tissues()
+
+    def with_corrections_of(self, other: "Run | Corrections") -> Self:
+        """This result with the corrections of labels and of structures that another run has."""
+        result = dataclasses.replace(self, structure_corrections=None)
+        result = result.with_corrections(other.corrections)
+        if other.structure_corrections is None or self.anatomy is None:
+            return result
+        return result.with_structure_corrections(other.structure_corrections)
+
+    def _with_implied_tissues(self) -> Self:
+        """Correct the voxels where the consensus is not the tissue of a structure given by hand."""
+        if self.structure_corrections is None:
+            return self
+        tissues = tissues_of(self.structure_corrections)
+        earlier = np.uint8(0) if self.corrections is None else self.corrections
+        is_wrong = (tissues != 0) & (tissues != self.labels) & (earlier == 0)
+        if not compute(is_wrong.any())[0]:
+            return self
+        return self.with_corrections(np.where(is_wrong, tissues, earlier))
 
     def _recombine(self, members: Mapping[str, Member], settings: Settings) -> Self:
         same = list(members.items()) == list(self.members.items())
         # Without the image, the memberships' maps stay those of the run as it was saved.
         is_stale = not same and (self.fitted is not None or not settings.classifiers)
         uncertainty, consensus = None if is_stale else self.uncertainty, None
-        if same and settings.rule == self.settings.rule and self.fitted is None:
-            consensus = self.labels
-        if self.fitted is not None and (not same or settings.rule in MEMBERSHIP_RULES):
+        if same and settings.rule == self.settings.rule:
+            consensus = self.membership_consensus
+        lacks_consensus = settings.rule in MEMBERSHIP_RULES and consensus is None
+        if self.fitted is not None and (not same or lacks_consensus):
             imported = {k: m.labels for k, m in members.items() if m.classifier is None}
             _, uncertainty, consensus = self.fitted.label(
                 list(members), imported, settings.rule, each=False
             )
         kept = {key: value for key, value in self.kept.items() if key in _OF_THE_SCAN}
-        fractions = self.kept.get("uncorrected fractions", self.kept.get("fractions"))
-        if fractions is not None and not is_stale:
-            kept["uncorrected fractions"] = fractions
+        if UNCORRECTED_FRACTIONS in self.kept and not is_stale:
+            kept[UNCORRECTED_FRACTIONS] = self.kept[UNCORRECTED_FRACTIONS]
         anew = ("labels", "diversity", "regions", "patterns", "members", "settings")
         about = {
             f.name: getattr(self, f.name) for f in dataclasses.fields(self) if f.name not in anew
         }
         about |= {"kept": kept, "uncertainty": uncertainty}
+        if self.full_ensemble and not members.keys() <= self.full_ensemble.members.keys():
+            about["full_ensemble"] = None
         return self.from_members(members, settings, consensus=consensus, **about)
 
     def memberships(self, name: str) -> Array:

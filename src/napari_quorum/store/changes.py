@@ -12,7 +12,7 @@ from napari_quorum.core.arrays import Array, is_lazy
 from napari_quorum.core.chunks import compute
 from napari_quorum.ensemble.fuse import count_patterns
 from napari_quorum.ensemble.patterns import Patterns, merge_patterns
-from napari_quorum.store.maps import read_map, read_patterns, vote_keys
+from napari_quorum.store.maps import dtype_of, read_map, read_patterns, vote_keys
 from napari_quorum.store.record import RECORD, Record, map_files
 
 _MOST_HASHED = 2**28
@@ -45,11 +45,13 @@ def _files(path: Path) -> list[Path]:
 
 
 def survey(folder: Path, record: Record, *, quickly: bool = False) -> Changes:
-    """Compare the maps with the record. ``quickly`` looks only at what the volumes come from."""
+    """Compare the maps with the record. ``quickly`` leaves out the large maps of floats."""
     paths = {key: folder / file for key, file in map_files(record).items()}
     votes = vote_keys(record["members"])
     damaged = {key: f"{path} is missing" for key, path in paths.items() if not path.exists()}
-    suspects = [key for key in (votes if quickly else paths) if key not in damaged]
+    suspects = [
+        key for key in paths if key not in damaged and not (quickly and dtype_of(key).kind == "f")
+    ]
     if has_checksums := record["format_version"] > 1:
         found = {key: checksum(paths[key]) for key in suspects}
         suspects = [key for key in suspects if found[key] != record["maps"][key]]

@@ -21,19 +21,23 @@ from napari_quorum.io.errors import Unusable
 from napari_quorum.io.names import AnyPath
 from napari_quorum.io.read import clean_labels, load
 from napari_quorum.results.anatomy import Anatomy
-from napari_quorum.results.maps import ERASE
-from napari_quorum.results.run import Member, Run
+from napari_quorum.results.corrections import read_structure_codes
+from napari_quorum.results.run import FullEnsemble, Member, Run
 from napari_quorum.store.changes import checksum, survey
+from napari_quorum.store.edits import edit_note, with_edits
 from napari_quorum.store.maps import (
     MASK,
+    MEMBERSHIP_CONSENSUS,
+    STRUCTURE_CORRECTIONS,
     dtype_of,
     gather,
     read_arrays,
     read_map,
     read_patterns,
-    vote_keys,
 )
+from napari_quorum.store.older_formats import upgrade
 from napari_quorum.store.record import (
+    LEFT_OUT,
     MEMBERS,
     PARCELS,
     RECORD,
@@ -80,19 +84,18 @@ def _read_run(folder: Path, kind: type[_R]) -> _R:
         reading = [partial(_read, folder, record, key, key in edited) for key in keys]
         flat = dict(zip(keys, in_threads(reading), strict=True))
         anatomy = record.get("anatomy")
+        members = _members(record["members"], settings, flat, MEMBERS)
         result = kind(
             **gather(flat),
-            members={
-                name: _member(flat[MEMBERS + name], settings.classifiers.get(name), report)
-                for name, report in record["members"].items()
-            },
+            members=members,
+            full_ensemble=_full_ensemble(record, members, flat),
             settings=settings,
             grid=Grid.from_dict(record["grid"]),
             anatomy=anatomy
             and Anatomy(**anatomy, parcels=Parcels(**read_arrays(folder / PARCELS))),
             name=folder.name,
             class_names=tuple(record["class_names"]),
-            notes=(*record["notes"], *(_edit_note(key, files[key]) for key in edited)),
+            notes=(*record["notes"], *(edit_note(key, files[key]) for key in edited)),
             patterns=read_patterns(folder),
             channels=tuple(record.get("channels", ())),
         )
@@ -101,28 +104,12 @@ def _read_run(folder: Path, kind: type[_R]) -> _R:
     if "flags" in record:
         result.kept["flags"] = tuple(record["flags"])
     provenance["edits"] = {key: checksum(folder / files[key]) for key in edited}
-    if {*vote_keys(result.members), "corrections"} & set(edited):
-        result, provenance["evaluation"] = _recounted(result, "labels" in edited), None
+    as_saved = upgrade(result, record["format_version"])
+    if (result := with_edits(as_saved, edited)) is not as_saved:
+        provenance["evaluation"] = None
     # What was recorded holds for a result with these settings and patterns only.
     provenance |= {"settings": settings, "patterns": result.patterns}
     return replace(result, provenance=provenance)
-
-
-def _edit_note(key: str, file: str) -> str:
-    if key == MASK:
-        return f"{file} was edited, but counts for nothing; edit the labels, or run with that mask."
-    return f"{file} was edited after the run was saved, and is taken as it is now."
-
-
-def _recounted(result: _R, has_own_labels: bool) -> _R:
-    """The members vote again. Where edited labels differ from that vote, they are corrections."""
-    labels, result = result.labels, result.with_members(result.members)
-    if has_own_labels:
-        earlier = np.uint8(0) if result.corrections is None else result.corrections
-        marks = np.where(labels == 0, np.uint8(ERASE), labels)
-        result = result.with_corrections(np.where(labels == result.labels, earlier, marks))
-    result.compute_with()
-    return result
 
 
 def load_pyramids(path: AnyPath) -> dict[str, list[Array]]:
@@ -136,10 +123,16 @@ def load_pyramids(path: AnyPath) -> dict[str, list[Array]]:
 
 def _read(folder: Path, record: Record, key: str, is_edited: bool) -> Array:
     data, dtype = read_map(folder, record, key), dtype_of(key)
+    if is_edited and key in ("structures", STRUCTURE_CORRECTIONS):
+        role = f"edited map {folder / map_files(record)[key]}"
+        try:
+            return read_structure_codes(data, Grid.from_dict(record["grid"]), role)
+        except ValueError as error:  # which would be taken for a fault of the record
+            raise Unusable(str(error)) from error
     # The kernels index tables by label, and check no bounds.
     if dtype.kind != "f" and (is_edited or not is_lazy(data)):
         highest = {"regions": CORRECTED}.get(key, np.iinfo(dtype.name).max)
-        if key in vote_keys(record["members"]):
+        if key in ("labels", MEMBERSHIP_CONSENSUS) or key.startswith((MEMBERS, LEFT_OUT)):
             highest = len(record["class_names"])
         data = clean_labels(data)
         is_whole = data.dtype.kind != "f" or (data == data.round()).all()
@@ -150,6 +143,25 @@ def _read(folder: Path, record: Record, key: str, is_edited: bool) -> Array:
                 f"{high:g}; use only the whole numbers from 0 to {highest}."
             )
     return data.astype(dtype, copy=False)
+
+
+def _full_ensemble(
+    record: Record, voting: dict[str, Member], flat: dict[str, Array]
+) -> FullEnsemble | None:
+    if not (full := record.get("full_ensemble")):
+        return None
+    settings = Settings.from_dict(full["settings"])
+    members = voting | _members(full["left_out"], settings, flat, LEFT_OUT)
+    return FullEnsemble({name: members[name] for name in settings.members}, settings)
+
+
+def _members(
+    reports: Record, settings: Settings, flat: dict[str, Array], prefix: str
+) -> dict[str, Member]:
+    return {
+        name: _member(flat[prefix + name], settings.classifiers.get(name), report)
+        for name, report in reports.items()
+    }
 
 
 def _member(labels: Array, classifier: Classifier | None, report: dict[str, Any]) -> Member:

@@ -1,7 +1,7 @@
 """A saved run's maps, each in a file of its own."""
 
 import zlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 from zipfile import ZIP_DEFLATED, BadZipFile, ZipFile
@@ -15,51 +15,97 @@ from napari_quorum.io.lineup import line_up
 from napari_quorum.io.names import safe_names
 from napari_quorum.io.read import load
 from napari_quorum.results.maps import MAPS
-from napari_quorum.results.run import Run
-from napari_quorum.store.record import MEMBERS, PATTERNS, Record, map_files, name_channels
+from napari_quorum.results.run import UNCORRECTED_FRACTIONS, Run
+from napari_quorum.store.record import LEFT_OUT, MEMBERS, PATTERNS, Record, map_files, name_channels
 
 IMAGES = {"gain": Run.gain_field, "corrected": Run.corrected_image}
 """What is saved of the scan itself, by its key in `Run.kept`. Several channels come first."""
 MASK = "mask"
 """Saved for other programs only."""
+STRUCTURE_CORRECTIONS, MEMBERSHIP_CONSENSUS = "structure_corrections", "membership_consensus"
+"""Fields of a run that are saved as maps, but have no layer in the viewer."""
+HIDDEN = "under_corrections/"
+"""Starts the key of a map that holds what the corrections hide, and 0 at all other voxels."""
+HIDDEN_AT = HIDDEN + "where"
+"""The corrected voxels. The map of corrections cannot tell them, as a user may edit that."""
 
 
 def flatten(result: Run, lean: bool = False) -> dict[str, Array]:
     """The maps by key, all with the grid's axes: a stack is one for each class or channel."""
-    flat: dict[str, Array] = {}
+    maps = {
+        key: array.astype(kind.dtype, copy=False)
+        for key, kind in MAPS.items()
+        if not (lean and key == "fractions") and (array := getattr(result, key)) is not None
+    }
+    inside = _mask(result.labels, result.outliers)
+    maps[MASK] = inside.view(np.uint8)
+    images = {}
+    if not lean and (result.fitted is not None or "corrected" in result.kept):
+        images = {key: work_out(result) for key, work_out in IMAGES.items()}
+        # Outside the mask lies the face.
+        maps |= images | {"corrected": np.where(inside, images["corrected"], 0)}
+    for key in (STRUCTURE_CORRECTIONS, MEMBERSHIP_CONSENSUS):
+        if (array := getattr(result, key)) is not None:
+            maps[key] = array
+    if result.corrections is not None:
+        maps |= _hidden(result, result.corrections != 0, inside, images.get("corrected"))
+    maps |= {MEMBERS + name: member.labels for name, member in result.members.items()}
+    maps |= {LEFT_OUT + name: member.labels for name, member in result.left_out.items()}
 
-    def add(key: str, array: Array, names: Sequence[str]) -> None:
-        if array.ndim > len(result.grid.shape):
-            flat.update({f"{key}/{name}": array[i] for i, name in enumerate(names)})
-        else:
+    channels, flat = safe_names(name_channels(result.channels, result.name)), {}
+    for key, array in maps.items():
+        if array.ndim == len(result.grid.shape):
             flat[key] = array
+        else:
+            names = result.class_names if key.endswith("fractions") else channels
+            flat |= {f"{key}/{name}": array[i] for i, name in enumerate(names)}
+    return flat
 
-    for key, kind in MAPS.items():
-        if not (lean and key == "fractions") and (array := getattr(result, key)) is not None:
-            add(key, array.astype(kind.dtype, copy=False), result.class_names)
-    inside = result.labels > 0
-    if result.outliers is not None:
-        inside = inside | (result.outliers != 0)
-    flat[MASK] = inside.view(np.uint8)
-    channels = safe_names(name_channels(result.channels, result.name))
-    for key, work_out in IMAGES.items():
-        if not lean and (result.fitted is not None or key in result.kept):
-            image = work_out(result)
-            # Outside the mask lies the face.
-            add(key, np.where(inside, image, 0) if key == "corrected" else image, channels)
-    return flat | {MEMBERS + name: member.labels for name, member in result.members.items()}
+
+def _mask(labels: Array, outliers: Array | None) -> Array:
+    return labels > 0 if outliers is None else (labels > 0) | (outliers != 0)
+
+
+def _hidden(
+    result: Run, is_corrected: Array, inside: Array, image: Array | None
+) -> dict[str, Array]:
+    """What the saved outliers, fractions and corrected ``image`` lack at the corrected voxels."""
+    maps = {}
+    if result.uncorrected_outliers is not None:
+        maps["outliers"] = result.uncorrected_outliers.astype(np.uint8)
+    if image is not None and (fractions := result.uncorrected_fractions) is not None:
+        was_inside = _mask(fractions.max(axis=0), result.uncorrected_outliers)
+        maps |= {"fractions": fractions, "corrected": np.where(inside | was_inside, image, 0)}
+    hidden = {HIDDEN + key: np.where(is_corrected, array, 0) for key, array in maps.items()}
+    return hidden and hidden | {HIDDEN_AT: is_corrected.view(np.uint8)}
 
 
 def gather(flat: dict[str, Array]) -> dict[str, Any]:
     """Undo `flatten`, but for the members: the fields of a run."""
-    fields: dict[str, Any] = {"kept": {}}
-    for name in (*MAPS, *IMAGES):
-        home = fields if name in MAPS and not MAPS[name].is_derived else fields["kept"]
-        if name in flat:
-            home[name] = flat[name]
-        elif parts := [array for key, array in flat.items() if key.startswith(f"{name}/")]:
-            home[name] = np.stack(parts)
-    return fields
+
+    def stacked(name: str) -> Array | None:
+        parts = [array for key, array in flat.items() if key.startswith(f"{name}/")]
+        return np.stack(parts) if parts else flat.get(name)
+
+    def uncorrected(name: str) -> Array | None:
+        shown, hidden = stacked(name), stacked(HIDDEN + name)
+        return (
+            shown if shown is None or hidden is None else np.where(flat[HIDDEN_AT], hidden, shown)
+        )
+
+    stored = [name for name, kind in MAPS.items() if not kind.is_derived]
+    kept = {
+        UNCORRECTED_FRACTIONS: uncorrected("fractions"),
+        "structures": stacked("structures"),
+        "gain": stacked("gain"),
+        "corrected": uncorrected("corrected"),
+    }
+    return {
+        name: flat.get(name) for name in (*stored, STRUCTURE_CORRECTIONS, MEMBERSHIP_CONSENSUS)
+    } | {
+        "uncorrected_outliers": uncorrected("outliers"),
+        "kept": {key: array for key, array in kept.items() if array is not None},
+    }
 
 
 def saved_anatomy(result: Run) -> Array | None:
@@ -70,7 +116,7 @@ def saved_anatomy(result: Run) -> Array | None:
 
 def dtype_of(key: str) -> np.dtype[np.generic]:
     """The type of a map's voxels."""
-    name = key.partition("/")[0]
+    name = key.removeprefix(HIDDEN).partition("/")[0]
     return np.dtype(MAPS[name].dtype if name in MAPS else "f4" if name in IMAGES else "u1")
 
 

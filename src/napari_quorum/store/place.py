@@ -13,7 +13,7 @@ from napari_quorum.io.atomic import protect, restore
 from napari_quorum.io.names import AnyPath, split_name
 from napari_quorum.results.run import Run
 from napari_quorum.store.changes import checksum, survey
-from napari_quorum.store.maps import read_map
+from napari_quorum.store.maps import STRUCTURE_CORRECTIONS, read_map
 from napari_quorum.store.record import (
     PATTERNS,
     RECORD,
@@ -22,6 +22,13 @@ from napari_quorum.store.record import (
     open_record,
     own_files,
 )
+
+_HELD_BY = {
+    "labels": "corrections",
+    "corrections": "corrections",
+    "structures": STRUCTURE_CORRECTIONS,
+}
+"""For a map that was edited elsewhere, the map of corrections that holds the edit once loaded."""
 
 
 def check_place(folder: Path, overwrite: bool, inputs: Iterable[AnyPath | None] = ()) -> None:
@@ -59,7 +66,7 @@ def check_edits(folder: Path, result: Run, maps: Mapping[str, Array]) -> None:
         files, seen = map_files(earlier), result.provenance.get("edits", {})
         for key in survey(folder, earlier).edited:
             path, ours = folder / files[key], maps.get(key)
-            if key == "labels" and "corrections" in maps and seen.get(key) == checksum(path):
+            if _HELD_BY.get(key) in maps and seen.get(key) == checksum(path):
                 continue  # loading turned the edit into corrections
             theirs = read_map(folder, earlier, key)
             if (
@@ -92,17 +99,27 @@ def keep_users_files(folder: Path, draft: Path) -> None:
             (draft / emptied.name).rmdir()
 
 
-def keep_corrections(folder: Path, draft: Path, ours: Array | None) -> None:
-    """Copy the earlier result's corrections under another name, unless ``ours`` hold them all."""
+def keep_corrections(folder: Path, draft: Path, result: Run, revises: bool) -> None:
+    """Copy the earlier result's corrections under another name, unless ``result`` holds them all.
+
+    A result that ``revises`` the earlier one has taken back what it lacks, if its classes are
+    the same.
+    """
     with open_record(folder) as earlier:
-        file = map_files(earlier).get("corrections")
-    if not file or not (old := folder / file).exists():
+        files, same_classes = (
+            map_files(earlier),
+            tuple(earlier["class_names"]) == result.class_names,
+        )
+    if revises and same_classes:
         return
-    with suppress(OSError, ValueError):  # what cannot be compared is kept
-        theirs = read_map(folder, earlier, "corrections")
-        is_lost = (theirs != 0) & (theirs != (0 if ours is None else ours))
-        if not compute(is_lost.any())[0]:
-            return
-    name = unused_name("earlier_corrections", [split_name(one)[0] for one in draft.iterdir()])
-    copy = shutil.copytree if old.is_dir() else shutil.copy2
-    copy(old, draft / file.replace("corrections", name))
+    for key in files.keys() & {"corrections", STRUCTURE_CORRECTIONS}:
+        if not (old := folder / files[key]).exists():
+            continue
+        with suppress(OSError, ValueError):  # what cannot be compared is kept
+            theirs, ours = read_map(folder, earlier, key), getattr(result, key)
+            is_lost = (theirs != 0) & (theirs != (0 if ours is None else ours))
+            if not compute(is_lost.any())[0]:
+                continue
+        name = unused_name(f"earlier_{key}", [split_name(one)[0] for one in draft.iterdir()])
+        copy = shutil.copytree if old.is_dir() else shutil.copy2
+        copy(old, draft / files[key].replace(key, name))

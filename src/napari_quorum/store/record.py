@@ -27,6 +27,8 @@ SUFFIXES = {"nifti": ".nii.gz", "ome-zarr": ".ome.zarr"}
 PARCELS = "parcels.npz"
 MEMBERS = "members/"
 """Starts the key of a member's map."""
+LEFT_OUT = "left_out/"
+"""Starts the key of the map of a member that a reviewer has left out."""
 _FIRST_MAPS = ("labels", "diversity", "regions", "uncertainty")
 """What format 1 held, which did not list its maps."""
 
@@ -50,8 +52,16 @@ def describe(result: "Run") -> dict[str, Any]:
         "metrics": result.metrics,
         "volumes": {name: volume._asdict() for name, volume in result.volumes.items()},
         "members": {name: _describe_member(member) for name, member in result.members.items()},
+        "full_ensemble": _describe_full_ensemble(result),
         "grid": result.grid.to_dict(),
     }
+
+
+def _describe_full_ensemble(result: "Run") -> dict[str, Any] | None:
+    if result.full_ensemble is None:
+        return None
+    left_out = {name: _describe_member(member) for name, member in result.left_out.items()}
+    return {"settings": result.full_ensemble.settings.to_dict(), "left_out": left_out}
 
 
 def measure(result: "Run", lean: bool) -> dict[str, Any]:

@@ -85,8 +85,7 @@ def save_result(
         run.write_record(draft, record)
         if run.is_result(folder):
             keep_users_files(folder, draft)
-            if not revises:
-                keep_corrections(folder, draft, result.corrections)
+            keep_corrections(folder, draft, result, revises)
     return folder
 
 

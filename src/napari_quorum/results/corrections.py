@@ -1,0 +1,48 @@
+"""Maps of corrections. They lie over a run's own maps, and 0 marks a voxel that is untouched."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from napari_quorum.anatomy.structures import STRUCTURES
+from napari_quorum.core.arrays import Array
+from napari_quorum.core.volume import Grid
+from napari_quorum.ensemble.label_values import find_values, recode
+from napari_quorum.io.inputs import on_grid
+from napari_quorum.results.maps import ERASE
+
+
+class Corrections(NamedTuple):
+    """All that a user has corrected in a run, without the run. The fields are those of `Run`."""
+
+    corrections: Array | None = None
+    structure_corrections: Array | None = None
+
+
+def read_corrections(source: Any, grid: Grid, n_classes: int) -> Array:
+    """A checked uint8 copy of a map of class numbers, `ERASE` and 0."""
+    corrections = on_grid(source, grid, "corrections")
+    [values] = find_values({"corrections": corrections})
+    if wrong := set(values) - {*range(1, n_classes + 1), ERASE}:
+        raise ValueError(
+            f"The corrections hold the value {min(wrong)}; use class numbers from 1 to "
+            f"{n_classes}, or {ERASE} to take a voxel out of the mask."
+        )
+    return corrections.astype(np.uint8)
+
+
+def read_structure_codes(source: Any, grid: Grid, role: str) -> Array:
+    """A checked uint8 copy of a map of structure codes and 0. ``role`` names it in an error."""
+    codes = on_grid(source, grid, role)
+    [values] = find_values({role: codes})
+    if wrong := set(values) - set(STRUCTURES):
+        raise ValueError(
+            f"The {role} holds the code {min(wrong)}, which is no structure; use 0 or one of "
+            f"these codes of FreeSurfer: {', '.join(map(str, STRUCTURES))}."
+        )
+    return codes.astype(np.uint8)
+
+
+def tissues_of(codes: Array) -> Array:
+    """The tissue label of each voxel of a map of structure codes."""
+    return recode([codes], [{code: structure.tissue for code, structure in STRUCTURES.items()}])[0]
