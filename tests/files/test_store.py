@@ -132,7 +132,7 @@ def test_a_full_disk_changes_nothing(result, out, monkeypatch):
     before = contents(result.save(out).parent)
     monkeypatch.setattr(save.run, "write_record", fail)
     for folder in (out, out.with_name("new")):
-        with pytest.raises(OSError, match=r"No space.*nothing was changed"):
+        with pytest.raises(OSError, match=r"No space.*The disk is full"):
             result.subset(["fcm"]).save(folder, overwrite=True)
     assert contents(out.parent) == before
 

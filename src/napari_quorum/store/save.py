@@ -15,7 +15,7 @@ from napari_quorum.core.arrays import Array
 from napari_quorum.core.blocks import in_threads
 from napari_quorum.core.progress import Progress
 from napari_quorum.core.volume import Volume
-from napari_quorum.io.atomic import staged
+from napari_quorum.io.atomic import locked, staged
 from napari_quorum.io.inputs import as_volume
 from napari_quorum.io.medical import write_nifti
 from napari_quorum.io.names import AnyPath, absolute
@@ -95,8 +95,8 @@ def redraw_report(folder: AnyPath) -> None:
     The picture of a run that was edited elsewhere, or saved in an older format, is out of date.
     """
     folder = run.folder_of(folder)
-    result = load_run(folder, Run)
-    with staged(folder / run.REPORT) as draft:
+    with locked(folder), staged(folder / run.REPORT) as draft:
+        result = load_run(folder, Run)
         _draw(result, _anatomy(result, recall(result.provenance["scan"])), draft)
 
 
