@@ -5,104 +5,19 @@ import tempfile
 from pathlib import Path
 
 import dcm2niix
-import imagecodecs
 import nibabel as nib
 import numpy as np
 import pydicom
 import pytest
-from pydicom import Dataset, uid
+from pydicom import uid
 from scipy.spatial.transform import Rotation
+from synthetic_dicom import CODECS, SECRETS, write_series
 
 import napari_quorum as nq
 from napari_quorum.io.dicom import list_series
 from napari_quorum.io.inputs import on_grid
 from napari_quorum.io.read import can_load, files_of_image, fingerprint
-
-SECRETS = {
-    "PatientName": "SECRET^NAME",
-    "PatientID": "SECRETID",
-    "SeriesDescription": "SECRET t1",
-    "ProtocolName": "SECRET protocol",
-    "ImageComments": "SECRET comment",
-    "StudyDate": "19310717",
-}
-
-
-def item(**values):
-    dataset = Dataset()
-    dataset.update(values)
-    return dataset
-
-
-def write_series(folder, voxels, affine, number=1, form="plain", keep=slice(None), **tags):
-    """Write the slices ``keep`` of voxels[column, row, slice], which ``affine`` places in RAS+."""
-    folder.mkdir(parents=True, exist_ok=True)
-    lps, sizes = np.diag([-1, -1, 1, 1]) @ affine, nib.affines.voxel_sizes(affine).round(6)
-    turn = {"ImageOrientationPatient": (lps[:3, :2] / sizes[:2]).T.ravel().round(6).tolist()}
-    measures = {
-        "PixelSpacing": [sizes[1], sizes[0]],
-        "SliceThickness": sizes[2],
-        "SpacingBetweenSlices": sizes[2],
-    }
-    common = SECRETS | {
-        "Modality": "MR",
-        "SeriesNumber": number,
-        "SeriesInstanceUID": f"1.2.{number}",
-    }
-    common |= {
-        "StudyInstanceUID": "1.2",
-        "StudyTime": "120000",
-        "RepetitionTime": 20,
-        "EchoTime": 4,
-    }
-    common |= {"ImageType": ["ORIGINAL", "PRIMARY", "M"]} | tags
-    slices = np.arange(voxels.shape[2])[keep].tolist()
-
-    def place(k):
-        return {"ImagePositionPatient": (lps @ (0, 0, k, 1))[:3].round(5).tolist()}
-
-    def save(pixels, k, **own):
-        image = item(**common, **own, InstanceNumber=k + 1, SOPInstanceUID=uid.generate_uid())
-        image.set_pixel_data(np.ascontiguousarray(pixels), "MONOCHROME2", 16)
-        if form == "rle":
-            image.compress(uid.RLELossless)
-        elif form == "implicit":
-            image.file_meta.TransferSyntaxUID = uid.ImplicitVRLittleEndian
-        elif form in CODECS:
-            codec, syntax = CODECS[form]
-            image.PixelData = pydicom.encaps.encapsulate([codec(np.ascontiguousarray(pixels))])
-            image["PixelData"].VR, image.file_meta.TransferSyntaxUID = "OB", syntax
-        # With no suffix, and in no order.
-        name = f"SECRET{number}{common['EchoTime']}{k * 7 % 31:02}"
-        image.save_as(folder / name, enforce_file_format=True)
-
-    if form == "frames":
-        shared = item(
-            PlaneOrientationSequence=[item(**turn)], PixelMeasuresSequence=[item(**measures)]
-        )
-        frames = [item(PlanePositionSequence=[item(**place(k))]) for k in slices]
-        groups = {
-            "SharedFunctionalGroupsSequence": [shared],
-            "PerFrameFunctionalGroupsSequence": frames,
-        }
-        save(voxels.T[slices], 0, SOPClassUID=uid.EnhancedMRImageStorage, **groups)
-    else:
-        for k in slices:
-            save(voxels.T[k], k, SOPClassUID=uid.MRImageStorage, **turn, **measures, **place(k))
-    return folder
-
-
-CODECS = {
-    "jpeg-ls": (imagecodecs.jpegls_encode, uid.JPEGLSLossless),
-    "jpeg": (
-        lambda a: imagecodecs.jpeg8_encode(a, lossless=True, predictor=1, bitspersample=16),
-        uid.JPEGLosslessSV1,
-    ),
-    "jpeg 2000": (
-        lambda a: imagecodecs.jpeg2k_encode(a, codecformat="j2k", reversible=True),
-        uid.JPEG2000Lossless,
-    ),
-}
+from napari_quorum.io.write import write_image
 
 
 @pytest.fixture
@@ -149,10 +64,161 @@ def test_a_folder_of_several_series_lists_them(tmp_path, voxels, oblique):
     assert files_of_image(file) == sorted(tmp_path.glob("SECRET3*"))
 
 
-def test_two_studies_may_number_their_series_alike(tmp_path, voxels, oblique):
-    write_series(tmp_path / "a", voxels, oblique, 7)
-    write_series(tmp_path / "b", voxels + 1, oblique, 7, SeriesInstanceUID="1.3")
-    assert_holds(nq.load(tmp_path, series=2), voxels + 1, oblique)
+def test_a_series_keeps_its_number_beside_two_that_share_one(tmp_path, voxels, oblique):
+    for offset, number in enumerate((7, 7, 3, 1)):
+        own = {"SeriesInstanceUID": f"1.3.{offset}"}
+        write_series(tmp_path / str(offset), voxels + offset, oblique, number, **own)
+    assert [series.number for series in list_series(tmp_path)] == [1, 3, "7-1", "7-2"]
+    for choice, offset in ((3, 2), ("1", 3), ("7-1", 0), ("7-2", 1)):
+        assert_holds(nq.load(tmp_path, series=choice), voxels + offset, oblique)
+    for choice in (7, 2, SECRETS["SeriesDescription"]):
+        with pytest.raises(ValueError, match=r"4 DICOM series: 1 .*, 3 .*, 7-1 .*, 7-2 "):
+            nq.load(tmp_path, series=choice)
+
+
+def test_a_number_tells_series_apart_and_counts_before_a_description(tmp_path, voxels, oblique):
+    write_series(tmp_path, voxels, oblique, 3, SeriesInstanceUID="1.3")
+    write_series(tmp_path, voxels + 1, oblique, 4, SeriesInstanceUID="1.3", SeriesDescription="3")
+    assert_holds(nq.load(tmp_path, series=3), voxels, oblique)
+
+
+def rewrite(folder, change):
+    """Change each file in place. ``change`` may return options for saving it."""
+    for file in folder.iterdir():
+        image = pydicom.dcmread(file)
+        image.save_as(file, **(change(image) or {}))
+    return folder
+
+
+def without(*tags):
+    def change(image):
+        for tag in tags:
+            delattr(image, tag)
+
+    return change
+
+
+def one_uid(**tags):
+    def change(image):
+        image.update({"SOPInstanceUID": "1.2.3", **tags})
+        image.file_meta.MediaStorageSOPInstanceUID = "1.2.3"
+
+    return change
+
+
+def ge_counts(locations, images):
+    def change(image):
+        image.Manufacturer, image.MRAcquisitionType = "GE MEDICAL SYSTEMS", "3D"
+        image.private_block(0x21, "GEMS_RELA_01", create=True).add_new(0x4F, "SS", locations)
+        image.ImagesInAcquisition = images
+
+    return change
+
+
+def bare(implicit):
+    def change(image):
+        image.preamble, image.file_meta = None, pydicom.dataset.FileMetaDataset()
+        return {"implicit_vr": implicit, "little_endian": True}
+
+    return change
+
+
+ODDITIES = {
+    "one SOPInstanceUID": one_uid(),
+    "one SOPInstanceUID and one number": one_uid(InstanceNumber=1),
+    "numbers from 2": lambda image: image.update({"InstanceNumber": image.InstanceNumber + 1}),
+    "numbers in tens": lambda image: image.update({"InstanceNumber": image.InstanceNumber * 10}),
+    "GE counts more": ge_counts(13, 13),
+    "GE counts disagree": ge_counts(5, 9),
+    "no preamble": lambda image: setattr(image, "preamble", None),
+    "no file meta, explicit": bare(implicit=False),
+    "no file meta, implicit": bare(implicit=True),
+    "deflated": lambda image: image.file_meta.update(
+        {"TransferSyntaxUID": uid.DeflatedExplicitVRLittleEndian}
+    ),
+}
+
+
+@pytest.mark.parametrize("oddity", ODDITIES)
+def test_a_whole_series_is_read_in_spite_of(oddity, tmp_path, voxels, oblique):
+    rewrite(write_series(tmp_path, voxels, oblique), ODDITIES[oddity])
+    for path in (tmp_path, max(tmp_path.iterdir())):
+        assert_holds(nq.load(path), voxels, oblique)
+
+
+def test_a_copy_with_new_uids_counts_once_and_other_pixels_do_not(tmp_path, voxels, oblique):
+    write_series(tmp_path / "a", voxels, oblique)
+    write_series(tmp_path / "b", voxels, oblique)
+    assert_holds(nq.load(tmp_path), voxels, oblique)
+    write_series(tmp_path / "b", voxels + 1, oblique)
+    assert [series.shape for series in list_series(tmp_path)] == [(18, 12, 14)]
+
+
+def test_a_file_that_dcm2niix_leaves_out_is_not_lost_silently(tmp_path, voxels, oblique):
+    def strip_the_last(image):
+        if image.InstanceNumber == 9:
+            without("Rows", "Columns", "PixelData", "ImagePositionPatient")(image)
+
+    with pytest.raises(ValueError, match="cannot convert all of its 9 files"):
+        nq.load(rewrite(write_series(tmp_path, voxels, oblique), strip_the_last))
+
+
+def test_the_message_of_dcm2niix_is_passed_on(tmp_path, voxels, oblique):
+    for file in write_series(tmp_path, voxels, oblique, form="rle").iterdir():
+        file.write_bytes(file.read_bytes().replace(b"10008.1.2.5", b"10008.1.2.9"))
+    with pytest.raises(ValueError, match=r"dcm2niix says: .*Unsupported transfer syntax") as error:
+        nq.load(tmp_path)
+    assert "SECRET" not in str(error.value)
+
+
+def test_dcm2niix_is_given_only_ascii(tmp_path, voxels, oblique, monkeypatch):
+    """On Windows it opens names in the ANSI code page, and the temporary folder is the user's."""
+    (home := tmp_path / "José ł").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(home))
+    given, run = [], subprocess.run
+
+    def spy(command, cwd, **options):
+        given.extend([*command[1:], *(file.name for file in Path(cwd).iterdir())])
+        return run(command, cwd=cwd, **options)
+
+    monkeypatch.setattr(subprocess, "run", spy)
+    assert_holds(nq.load(write_series(home / "tête", voxels, oblique)), voxels, oblique)
+    assert len(given) > 9
+    assert all(word.isascii() for word in given)
+
+
+@pytest.mark.parametrize("name", ["a.nii.gz", "a.ome.zarr"])
+@pytest.mark.parametrize("tag", ["ImageOrientationPatient", "ImagePositionPatient"])
+def test_the_sides_are_unknown_without(tag, name, tmp_path, voxels, oblique):
+    scan = nq.load(rewrite(write_series(tmp_path / "scan", voxels, oblique), without(tag)))
+    assert sorted(scan.data.ravel()) == sorted(voxels.ravel())
+    assert not scan.grid.sides_known
+    written = nq.load(write_image(tmp_path / name, scan.data, scan.grid))
+    assert not written.grid.sides_known
+    np.testing.assert_array_equal(on_grid(written, scan.grid, "mask"), scan.data)
+
+
+@pytest.mark.parametrize("lost", [[4], [1, 3, 5, 7]])
+@pytest.mark.parametrize("from_echoes", [(1, 2), (2,)])
+def test_slices_lost_from_two_echoes_are_refused(lost, from_echoes, tmp_path, voxels, oblique):
+    for echo in (1, 2):
+        keep = np.delete(range(9), lost if echo in from_echoes else [])
+        write_series(tmp_path, voxels, oblique, keep=keep, EchoNumbers=echo, EchoTime=echo)
+    with pytest.raises(ValueError, match=r"(?i)missing"):
+        nq.load(tmp_path)
+
+
+def test_the_slice_thickness_shows_that_every_other_slice_is_lost(tmp_path, voxels, oblique):
+    write_series(tmp_path, voxels, oblique, keep=slice(None, None, 2))
+    with pytest.raises(ValueError, match="missing slice"):
+        nq.load(rewrite(tmp_path, without("SpacingBetweenSlices")))
+
+
+def test_slightly_uneven_slices_are_not_resampled(tmp_path, voxels, oblique):
+    write_series(tmp_path, voxels, oblique, keep=slice(5))
+    oblique[:3, 3] += 0.3 * oblique[:3, 2]
+    with pytest.raises(ValueError, match=r"(?i)uneven spacing|distance varies"):
+        nq.load(write_series(tmp_path, voxels, oblique, keep=slice(5, None)))
 
 
 def test_copies_count_once_and_echoes_are_volumes(tmp_path, voxels, oblique):
@@ -163,7 +229,7 @@ def test_copies_count_once_and_echoes_are_volumes(tmp_path, voxels, oblique):
     assert_holds(nq.load(tmp_path).volume(1), voxels + 1, oblique)
 
 
-@pytest.mark.parametrize("lost", [[0], [1], [4], [7], [3, 4], [1, 3, 5, 7]])
+@pytest.mark.parametrize("lost", [[1], [4], [7], [3, 4], [1, 3, 5, 7]])
 def test_a_missing_slice_is_refused(lost, tmp_path, voxels, oblique):
     write_series(tmp_path, voxels, oblique, keep=np.delete(range(9), lost))
     with pytest.raises(ValueError, match="missing slice"):

@@ -117,3 +117,27 @@ def test_safe_names_are_distinct_and_stay_in_their_folder(names):
         assert not name.startswith(".")
         assert not set(name) & set("/\\:\0")
         assert 0 < len(name.encode()) < 200
+
+
+@pytest.mark.parametrize("name", ["b.nii.gz", "b.ome.zarr"])
+@pytest.mark.parametrize(
+    ("change", "is_known"),
+    [((-1, 1, 1), False), ((1, 1, -1), False), ((-1, -1, 1), True), ((2, 1, 1), True)],
+)
+def test_a_qform_that_mirrors_the_sform_leaves_the_sides_unknown(
+    change, is_known, name, tmp_path, voxels, oblique
+):
+    def save(file, data, sform):
+        image = nib.Nifti1Image(data, sform)
+        image.set_qform(np.diag([*change, 1]) @ sform, "scanner", update_affine=False)
+        image.header.set_sform(sform, "aligned")
+        image.to_filename(tmp_path / file)
+        return nq.load(tmp_path / file)
+
+    scan = save("a.nii", voxels, oblique)
+    written = nq.load(write_image(tmp_path / name, scan.data, scan.grid))
+    assert scan.grid.sides_known == written.grid.sides_known == is_known
+    np.testing.assert_allclose(written.affine, oblique, atol=1e-5)
+    backwards = oblique @ nib.affines.from_matvec(np.diag([-1, 1, 1]), (len(voxels) - 1, 0, 0))
+    mask = save("mask.nii", voxels[::-1], backwards)
+    np.testing.assert_array_equal(on_grid(mask, scan.grid, "mask"), voxels)

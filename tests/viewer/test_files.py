@@ -10,6 +10,8 @@ import pytest
 import tifffile
 from napari.layers import Image, Labels
 from npe2 import PluginManager
+from qtpy.QtWidgets import QFileDialog, QInputDialog
+from synthetic_dicom import write_series
 
 import napari_quorum as nq
 from napari_quorum.io.names import MEDICAL_SUFFIXES, TIFF_SUFFIXES
@@ -226,3 +228,22 @@ def test_a_sample_comes_with_its_truth(model, key, ndim):
     assert (type(image), type(truth), image.ndim) == (Image, Labels, ndim)
     np.testing.assert_array_equal(image.extent.world, truth.extent.world)
     assert image.data[truth.data == 3].mean() > image.data[truth.data == 1].mean()
+
+
+def test_the_widget_opens_dicom_whose_files_have_no_suffix(user, tmp_path, monkeypatch):
+    voxels = np.random.default_rng(0).integers(1, 4000, (14, 12, 9), np.uint16)
+    for offset, name in enumerate("ab"):
+        folder = write_series(
+            tmp_path / name, voxels + offset, np.eye(4), SeriesInstanceUID=f"1.{offset}"
+        )
+        for index, file in enumerate(sorted(folder.iterdir())):
+            file.rename(folder / f"IM{index + 1:04}")
+    monkeypatch.setattr(QFileDialog, "getOpenFileNames", lambda *_: ([tmp_path / "a/IM0001"], ""))
+    monkeypatch.setattr(QFileDialog, "getExistingDirectory", lambda *_: str(tmp_path))
+    monkeypatch.setattr(QInputDialog, "getItem", lambda *given: (given[3][1], True))
+    opener = user.open("Run").opener
+    for button in (opener.files, opener.folder):
+        user.click(button)
+    assert [layer.name for layer in user.viewer.layers] == ["a", f"{tmp_path.name}_series-1-2"]
+    for offset, layer in enumerate(user.viewer.layers):
+        np.testing.assert_array_equal(layer.data, voxels.T + offset)

@@ -36,7 +36,7 @@ class Grid:
 
     @property
     def sides_known(self) -> bool:
-        """Whether left and right are stated. Analyze, and NIfTI with neither form, are guessed."""
+        """Whether the file says which side is left, and does not contradict itself."""
         return self.affine is not None and not self.header.get("guessed")
 
     @property

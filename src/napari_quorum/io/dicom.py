@@ -8,39 +8,39 @@ import re
 import subprocess
 import tempfile
 from collections import defaultdict
-from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from os import fsencode
 from os.path import commonpath
 from pathlib import Path
 
 import dcm2niix
 import numpy as np
-import pydicom
 from pydicom import Dataset
 
 from napari_quorum.core.volume import Volume
 from napari_quorum.io import medical
+from napari_quorum.io.dicom_files import (
+    TIMES,
+    copy_for_dcm2niix,
+    positions,
+    read_header,
+    without_copies,
+)
 from napari_quorum.io.errors import Unusable
 from napari_quorum.io.limits import check_memory
 from napari_quorum.io.names import AnyPath, absolute, is_dicom_file, walk
 
-_TIMES = {"TR": "RepetitionTime", "TE": "EchoTime", "TI": "InversionTime"}
-_TAGS = [
-    *("SeriesInstanceUID", "SOPClassUID", "SOPInstanceUID", "SeriesNumber", "SeriesDescription"),
-    *("Rows", "Columns", "NumberOfFrames", "InstanceNumber", *_TIMES.values()),
-    *("ImagePositionPatient", "PerFrameFunctionalGroupsSequence", "SpacingBetweenSlices"),
-]
-_GAPS = re.compile(rb"missing images|images may be missing|interslice distance varies", re.I)
-"""How dcm2niix warns of a series that it converts all the same."""
+_MAX_MESSAGES = 3
+_SAME_POSITION_MM = 0.02
+_GAP_RATIO = 1.5
+"""A step between slices that is this many times the usual one is a lost slice."""
 
 
 @dataclass(frozen=True, eq=False)
 class Series:
     """One series of a folder. As a string it is a summary that identifies nobody."""
 
-    number: int
-    """The scanner's, or a count from 1 where that does not tell the series apart."""
+    number: int | str
+    """The scanner's. Series that share a number, such as 7, are "7-1", "7-2" and so on."""
     path: Path
     """What `load` takes for this series: its folder, or one of its files if it has company."""
     headers: dict[Path, Dataset] = field(repr=False)
@@ -59,9 +59,7 @@ class Series:
 
     def __str__(self) -> str:
         first = next(iter(self.headers.values()))
-        times = [
-            f", {name} {first.get(tag):g} ms" for name, tag in _TIMES.items() if first.get(tag)
-        ]
+        times = [f", {name} {first.get(tag):g} ms" for name, tag in TIMES.items() if first.get(tag)]
         return "{} ({} images of {} x {}{})".format(self.number, *self.shape, "".join(times))
 
 
@@ -71,32 +69,18 @@ def list_series(folder: AnyPath) -> list[Series]:
 
 
 def _group(files: list[Path]) -> list[Series]:
-    instances: dict[tuple[str, ...], dict[str, tuple[Path, Dataset]]] = defaultdict(dict)
+    groups: dict[tuple[int, str, str], dict[Path, Dataset]] = defaultdict(dict)
     for file in filter(is_dicom_file, files):
-        header = _header(file)
-        key = (str(header.get("SeriesInstanceUID")), str(header.get("SOPClassUID")))
-        instances[key].setdefault(header.get("SOPInstanceUID") or str(file), (file, header))
-    groups = [dict(found.values()) for found in instances.values()]
-    groups = [group for group in groups if any("Rows" in header for header in group.values())]
-    numbers = [int(next(iter(group.values())).get("SeriesNumber") or 0) for group in groups]
-    if len(set(numbers)) < len(numbers):
-        numbers = list(range(1, len(groups) + 1))
-    found = [Series(n, _path(g, groups), g) for n, g in zip(numbers, groups, strict=True)]
-    return sorted(found, key=lambda series: series.number)
-
-
-def _header(file: Path) -> Dataset:
-    try:
-        with pydicom.config.disable_value_validation():  # its warnings quote the values
-            header = pydicom.dcmread(file, stop_before_pixels=True, specific_tags=_TAGS, force=True)
-            list(header)  # each value is parsed on first use
-    except PermissionError:
-        raise PermissionError(f"A file in {file.parent.name} may not be read.") from None
-    except Exception:  # and so do its errors
-        raise Unusable(
-            f"A DICOM file in {file.parent.name} is damaged; copy or export the scan again."
-        ) from None
-    return header
+        header = read_header(file)
+        uids = str(header.get("SeriesInstanceUID")), str(header.get("SOPClassUID"))
+        groups[int(header.get("SeriesNumber") or 0), *uids][file] = header
+    keys = [key for key in sorted(groups) if any("Rows" in one for one in groups[key].values())]
+    images, numbers = [without_copies(groups[key]) for key in keys], [key[0] for key in keys]
+    names = [
+        number if numbers.count(number) == 1 else f"{number}-{i - numbers.index(number) + 1}"
+        for i, number in enumerate(numbers)
+    ]
+    return [Series(n, _path(g, images), g) for n, g in zip(names, images, strict=True)]
 
 
 def _path(group: dict[Path, Dataset], groups: list[dict[Path, Dataset]]) -> Path:
@@ -117,7 +101,8 @@ def _matching(path: Path, series: int | str | None) -> tuple[list[Series], list[
             return [one for one in found if path in one.headers], found
     if series is None:
         return found, found
-    return [one for one in found if str(series) in (str(one.number), one.description)], found
+    by_number = [one for one in found if str(one.number) == str(series)]
+    return by_number or [one for one in found if one.description == series], found
 
 
 def files(path: Path, series: int | str | None = None) -> list[Path]:
@@ -139,66 +124,70 @@ def read(path: Path, series: int | str | None = None) -> Volume:
     (chosen,) = meant
     name += f"_series-{chosen.number}" if found[1:] else ""
     check_memory(name, chosen.shape, 4)
-    first, *others = volumes = _convert(chosen, name)
-    if any(one.data.shape != first.data.shape or not _same_place(one, first) for one in others):
+    steps = _steps(chosen)
+    volumes = [] if _has_gaps(chosen, steps) else _convert(chosen, name)
+    if not volumes or not _is_one_stack(volumes, len(steps) + 1):
         raise Unusable(
-            f"{name} holds images on several grids, as a localizer does, or some are missing; "
-            "choose another series, or export it again."
+            f"{name} has a missing slice, uneven spacing, or images on several grids as a "
+            "localizer has; export the whole series again, or choose another."
         )
-    data = np.stack([one.data for one in volumes], axis=-1) if others else first.data
-    return replace(first, data=data, name=name, path=chosen.path)
-
-
-def _same_place(one: Volume, other: Volume) -> bool:
-    return np.allclose(np.asarray(one.affine), np.asarray(other.affine), atol=0.01)
+    data = np.stack([one.data for one in volumes], axis=-1) if volumes[1:] else volumes[0].data
+    return replace(volumes[0], data=data, name=name, path=chosen.path)
 
 
 def _convert(series: Series, name: str) -> list[Volume]:
-    with tempfile.TemporaryDirectory() as temporary:  # which only this user can open
-        listing = Path(temporary, "files.txt")
-        listing.write_bytes(b"".join(fsencode(file) + b"\n" for file in sorted(series.headers)))
-        # No defaults of the user's, sidecar, comment or compression; the files of a list.
-        options = ["-g", "i", "-b", "n", "-c", "", "-z", "n", "-f", "scan", "-s", "y"]
-        command = [dcm2niix.bin, *options, "-o", temporary, listing]
-        done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
+    """What dcm2niix makes of a series; nothing if it had to resample uneven slices."""
+    # It gets copies, by relative names that are plain numbers. On Windows it can open only ASCII
+    # paths, and a file's own name must not get into its messages.
+    with tempfile.TemporaryDirectory() as folder:  # which only this user can open
+        copy_for_dcm2niix(series.headers, Path(folder))
+        # No defaults of the user's, sidecar, comment or compression.
+        options = ["-g", "i", "-b", "n", "-c", "", "-z", "n", "-f", "scan", "-o", ".", "."]
+        done = subprocess.run([dcm2niix.bin, *options], cwd=folder, capture_output=True)
+        log = (done.stdout + done.stderr).decode(errors="replace")
+        n_read = sum(map(int, re.findall(r"Convert (\d+) DICOM", log)))
+        if done.returncode or n_read < len(series.headers):
+            # Its other lines can quote a header.
+            messages = [*dict.fromkeys(re.findall(r"(?m)^(?:Error|Warning).*\S", log))]
+            raise Unusable(
+                f"{name} is damaged, or dcm2niix cannot convert all of its {len(series.headers)} "
+                f"files. dcm2niix says: {' '.join(messages[-_MAX_MESSAGES:]) or 'nothing'}"
+            )
         # By length first, so that echo 10 comes after echo 2.
-        outputs = sorted(Path(temporary).glob("*.nii"), key=lambda file: (len(file.name), file))
+        outputs = sorted(Path(folder).glob("*.nii"), key=lambda file: (len(file.name), file))
+        if any("_Eq" in file.name for file in outputs):
+            return []
         outputs = [file for file in outputs if "_Tilt" in file.name] or outputs
-        outputs = [file for file in outputs if not re.search("_ADC|_ROI", file.name)]
-        if _GAPS.search(done.stdout) or (len(outputs) == 1 and _has_gaps(series)):
-            raise Unusable(
-                f"{name} has a missing slice, or its slices are unevenly spaced; copy or export "
-                "the whole series again."
-            )
-        if done.returncode or not outputs:
-            raise Unusable(
-                f"The DICOM in {name} is damaged, or of a kind that dcm2niix cannot convert; "
-                "copy or export the scan again."
-            )
-        return [medical.read(file) for file in outputs]
+        volumes = [medical.read(file) for file in outputs if not re.search("_ADC|_ROI", file.name)]
+    if "0020,0037 missing" in log or not any(positions(series.headers.values())):
+        return [replace(one, grid=replace(one.grid, header={"guessed": True})) for one in volumes]
+    return volumes
 
 
-def _has_gaps(series: Series) -> bool:
-    """What dcm2niix lets pass: a lost frame, a lost first slice, or every other one lost."""
-    headers = list(series.headers.values())
-    numbers = sorted({int(header.get("InstanceNumber") or 0) for header in headers})
-    if not all("Rows" in header for header in headers) or numbers[:2] == [2, 3]:
-        return True
-    places = np.unique(np.round(list(_positions(headers)), 2), axis=0)
-    if len(places) < 2:
-        return False
+def _steps(series: Series) -> list[float]:
+    """The distances in mm between neighbouring slices. Each mosaic holds a whole stack."""
+    slices = [one for one in series.headers.values() if "MOSAIC" not in str(one.get("ImageType"))]
+    places = np.array(list(positions(slices)) or [[0, 0, 0]])
     end = places[np.linalg.norm(places - places[0], axis=1).argmax()]
     steps = np.diff(np.sort(np.linalg.norm(places - end, axis=1)))
-    steps = steps[steps > 0.02]  # the volumes of a series round their places differently
-    skips = numbers[-1] - numbers[0] >= len(numbers)
-    stated = abs(headers[0].get("SpacingBetweenSlices") or np.inf) if skips else np.inf
-    return bool(steps.size and steps.max() > 1.5 * min(steps.min(), stated))
+    return [step for step in steps if step > _SAME_POSITION_MM]
 
 
-def _positions(headers: list[Dataset]) -> Iterator[list[float]]:
-    for header in headers:
-        frames = header.get("PerFrameFunctionalGroupsSequence", ())
-        planes = [plane for frame in frames for plane in frame.get("PlanePositionSequence", ())]
-        for plane in planes or [header]:
-            if position := plane.get("ImagePositionPatient"):
-                yield [float(value) for value in position]
+def _has_gaps(series: Series, steps: list[float]) -> bool:
+    """What dcm2niix lets pass: a lost frame, a slice lost from all volumes, or every other one."""
+    headers, usual = list(series.headers.values()), min(steps, default=0)
+    numbers = {int(header.get("InstanceNumber") or 0) for header in headers}
+    if max(numbers) - min(numbers) >= len(numbers):  # with numbers left out, all steps may be gaps
+        stated = headers[0].get("SpacingBetweenSlices") or headers[0].get("SliceThickness")
+        usual = min(usual, abs(stated or usual))
+    return any(step > _GAP_RATIO * usual for step in steps)
+
+
+def _is_one_stack(volumes: list[Volume], n_places: int) -> bool:
+    """Whether all lie on one grid, which has a slice for each of several stated places."""
+    first = volumes[0]
+    return (n_places == 1 or n_places in first.grid.shape) and all(
+        one.data.shape == first.data.shape
+        and np.allclose(np.asarray(one.affine), np.asarray(first.affine), atol=0.01)
+        for one in volumes
+    )

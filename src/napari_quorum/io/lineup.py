@@ -13,9 +13,9 @@ def line_up(volume: Volume, grid: Grid, role: str) -> Array:
     """A view of the volume's voxels on ``grid``, or ValueError with both grids."""
     own = volume.grid
     # Two guessed affines say nothing about each other.
-    if own.affine is not None and grid.affine is not None and (own.sides_known or grid.sides_known):
+    if own.affine is not None and grid.affine is not None and (_is_placed(own) or _is_placed(grid)):
         data = _by_affine(volume.data, grid.shape, np.linalg.solve(own.affine, grid.affine))
-    elif grid.sides_known and volume.path is not None:
+    elif _is_placed(grid) and volume.path is not None:
         data = None  # a file with no affine, whose axes could be in any order
     else:
         data = _by_shape(volume, grid)
@@ -25,6 +25,11 @@ def line_up(volume: Volume, grid: Grid, role: str) -> Array:
             f"({describe(grid)}); resample it onto the image's grid."
         )
     return data
+
+
+def _is_placed(grid: Grid) -> bool:
+    """Whether the file states its affine. An sform does so even if its sides are in doubt."""
+    return grid.sides_known or bool(grid.header.get("nifti", {}).get("sform_code"))
 
 
 def _by_affine(data: Array, shape: tuple[int, ...], to_own: Floats) -> Array | None:

@@ -183,7 +183,8 @@ def _grid_of(image: Any, name: str) -> Grid:
     if isinstance(header, nib.Nifti1Header):
         fields = {key: np.nan_to_num(header[key]).tolist() for key in _GEOMETRY_FIELDS}
         kept = {"nifti": fields, "nifti2": isinstance(header, nib.Nifti2Header)}
-        kept["guessed"] = not (fields["qform_code"] or fields["sform_code"])
+        has_form = fields["qform_code"] or fields["sform_code"]
+        kept["guessed"] = not has_form or _forms_are_mirrored(fields, image.shape)
         affine[:3] *= _MM_BY_UNIT_CODE.get(fields["xyzt_units"] % 8, 1)
     elif isinstance(header, nib.AnalyzeHeader):
         kept["guessed"] = np.array_equal(affine, header.get_best_affine())
@@ -195,6 +196,17 @@ def _grid_of(image: Any, name: str) -> Grid:
     shape = tuple(map(int, image.shape[_spatial_axes(image)]))
     spacing = tuple(nib.affines.voxel_sizes(affine)[: len(shape)].tolist())
     return Grid(shape, spacing, affine, kept)
+
+
+def _forms_are_mirrored(fields: dict[str, Any], shape: tuple[int, ...]) -> bool:
+    """Whether the qform and the sform disagree on left and right. Programs differ in their choice.
+
+    A qform is a rotation, with a mirror if pixdim[0] is -1. A single slice has no handedness.
+    """
+    if not (fields["qform_code"] and fields["sform_code"]) or min((*shape, 1)[:3]) == 1:
+        return False
+    sform = [fields[f"srow_{axis}"][:3] for axis in "xyz"]
+    return bool((np.linalg.det(sform) < 0) != (fields["pixdim"][0] < 0))
 
 
 def write_nifti(path: Path, data: Array, grid: Grid, labels: bool = False) -> None:

@@ -23,6 +23,8 @@ _KINDS = "|".join((*MEDICAL_SUFFIXES, *TIFF_SUFFIXES, COMPANION_SUFFIX, ".zarr")
 )
 _NAME = re.compile(rf"(.*?)(?:\.ome(?=\.tif|\.zarr))?({_KINDS})(?:\.gz|\.bz2)?", re.I | re.S)
 _FOLDERS_SEARCHED = 50
+_DICOM_ELEMENT = re.compile(rb"[\x02\x08]\0[\0-\x18]\0([A-Z]{2}.\0|[^\0]\0\0\0)", re.S)
+"""How DICOM with no preamble begins: an early tag of group 2 or 8, and a short length."""
 _DEVICE = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.I)
 
 
@@ -78,7 +80,8 @@ def is_dicom_file(path: Path) -> bool:
     if path.suffix.lower() in (".dcm", ".ima"):
         return True
     with path.open("rb") as file:
-        return file.read(132)[128:] == b"DICM"
+        start = file.read(132)
+    return start[128:] == b"DICM" or bool(_DICOM_ELEMENT.match(start) and not split_name(path)[1])
 
 
 def is_dicom(path: Path) -> bool:

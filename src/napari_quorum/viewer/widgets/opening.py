@@ -22,7 +22,10 @@ class Opener(QWidget):
         super().__init__()
         self._workspace, self.background = workspace, Background()
         self.files, self.folder = QPushButton("Open…"), QPushButton("Open a folder…")
-        self.files.setToolTip("A scan, a mask or a label map. You can also drop it here.")
+        self.files.setToolTip(
+            "A scan, a mask, a label map, or any one file of a DICOM series, such as IM0001. "
+            "You can also drop it here."
+        )
         self.folder.setToolTip("DICOM, Zarr, a saved run or a study. You can also drop it here.")
         layout = QHBoxLayout(self)
         layout.setContentsMargins(0, 0, 0, 0)
