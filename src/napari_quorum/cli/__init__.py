@@ -3,6 +3,7 @@
 import atexit
 import ctypes
 import gc
+import io
 import platform
 import sys
 from collections.abc import Sequence
@@ -20,11 +21,16 @@ def main(arguments: Sequence[str] | None = None) -> int:
         gc.set_threshold(50_000)
         atexit.register(gc.freeze)
         _share_one_heap()
+        # Redirected output has the system's code page on Windows, which lacks most letters.
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace")
     options = build_parser().parse_args(arguments)
     from napari_quorum.cli import commands
+    from napari_quorum.io.memory import explaining_memory
 
     try:
-        status: int = getattr(commands, options.command)(options)
+        with explaining_memory():
+            status: int = getattr(commands, options.command)(options)
     except (ValueError, OSError) as error:
         print(f"napari-quorum: {error}", file=sys.stderr)
         return 1

@@ -30,6 +30,8 @@ def _parsing(file: Path) -> Iterator[None]:
             yield
     except PermissionError:
         raise PermissionError(f"A file in {file.parent.name} may not be read.") from None
+    except MemoryError:
+        raise
     except Exception:
         raise Unusable(
             f"A DICOM file in {file.parent.name} is damaged; copy or export the scan again."

@@ -8,12 +8,16 @@ class Unusable(ValueError):
     """A sound image that cannot be used. Unlike a parser's errors, its message is for the user."""
 
 
+class NotEnoughMemory(Unusable, MemoryError):
+    """A job that needs more memory than this process may use."""
+
+
 @contextmanager
 def explaining(name: str) -> Iterator[None]:
     """Each parser has its own ways to fail on a damaged file. Make them one line of OSError."""
     try:
         yield
-    except (Unusable, PermissionError):
+    except (Unusable, PermissionError, MemoryError):
         raise
     except Exception as error:
         cause = "it is truncated" if isinstance(error, EOFError) else " ".join(str(error).split())

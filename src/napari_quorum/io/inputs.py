@@ -10,7 +10,13 @@ import numpy as np
 
 from napari_quorum.core.arrays import Array, is_lazy
 from napari_quorum.core.volume import Grid, Volume
-from napari_quorum.io.limits import MAX_CHANNELS, check_lazy, check_memory, describe_shape
+from napari_quorum.io.limits import (
+    CHANNEL_BYTES,
+    MAX_CHANNELS,
+    check_lazy,
+    check_memory,
+    describe_shape,
+)
 from napari_quorum.io.lineup import line_up
 from napari_quorum.io.masks import inside
 from napari_quorum.io.names import absolute
@@ -29,6 +35,9 @@ def as_channels(
     if not 1 <= len(channels) <= MAX_CHANNELS:
         raise ValueError(f"There are {len(channels)} channels; give from 1 to {MAX_CHANNELS}.")
     grid = _with_spacing(channels[0].grid, spacing)
+    if not any(is_lazy(channel.data) for channel in channels):
+        own_bytes = sum(channel.data.dtype.itemsize for channel in channels)
+        check_memory("The image", grid.shape, own_bytes + CHANNEL_BYTES * (len(channels) - 1))
     others = [
         replace(other, data=line_up(other, channels[0].grid, f"channel {other.name}"), coarser=())
         for other in channels[1:]

@@ -3,12 +3,15 @@
 import math
 from collections.abc import Sequence
 
-import psutil
+from napari_quorum.io.errors import NotEnoughMemory, Unusable
+from napari_quorum.io.memory import ADVICE, memory_limit
 
-from napari_quorum.io.errors import Unusable
-
-WORKING_BYTES = 32
-"""What a run in memory needs for each voxel besides the image: its maps, and room to work."""
+PROGRAM_BYTES = 600 * 2**20
+"""What a run needs at any size: Python, the libraries, the compiled kernels and the atlas."""
+WORKING_BYTES = 50
+"""What a saved run in memory needs for each voxel besides the image: its maps, and room to work."""
+CHANNEL_BYTES = 18
+"""What each further channel adds to that, besides its own voxels."""
 MAX_LAZY_VOXELS = 2**40
 MAX_CHANNELS = 16
 MAX_HEADER_BYTES = 2**26
@@ -21,13 +24,12 @@ def describe_shape(shape: Sequence[int]) -> str:
 
 
 def check_memory(name: str, shape: Sequence[int], voxel_bytes: int) -> None:
-    """Refuse an image that could not be segmented in this computer's memory."""
-    needed = math.prod(map(int, shape)) * (voxel_bytes + WORKING_BYTES)
-    if needed > (memory := psutil.virtual_memory().total):
-        raise Unusable(
-            f"{name} has {describe_shape(shape)} voxels and needs {needed / 2**30:,.0f} GiB, but "
-            f"this computer has {memory / 2**30:,.0f} GiB; give it as Zarr or as a Dask array, "
-            "which is processed in chunks."
+    """Refuse an image that could not be segmented in the memory that this process may use."""
+    needed = PROGRAM_BYTES + math.prod(map(int, shape)) * (voxel_bytes + WORKING_BYTES)
+    if needed > (limit := memory_limit()).n_bytes:
+        raise NotEnoughMemory(
+            f"{name} has {describe_shape(shape)} voxels and needs {needed / 2**30:,.2f} GiB of "
+            f"memory, but {limit}; {ADVICE}."
         )
 
 

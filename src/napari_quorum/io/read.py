@@ -12,6 +12,7 @@ import numpy as np
 from napari_quorum.core.arrays import Array, is_lazy
 from napari_quorum.core.volume import Volume
 from napari_quorum.io.errors import Unusable, explaining
+from napari_quorum.io.memory import explaining_memory
 from napari_quorum.io.names import (
     COMPANION_SUFFIX,
     MEDICAL_SUFFIXES,
@@ -87,6 +88,7 @@ def _hash(path: Path, files: list[Path]) -> str:
     return digest.hexdigest()
 
 
+@explaining_memory()
 def load(path: AnyPath, *, series: int | str | None = None) -> Volume:
     """Read a scan, with its spatial axes first and in the file's own order.
 
