@@ -21,6 +21,7 @@ from distributed import LocalCluster
 
 import napari_quorum as nq
 from napari_quorum.cohort.review import Study
+from napari_quorum.cohort.rows import ResultCache
 from napari_quorum.cohort.summary import write_summary
 
 PEAK = """
@@ -112,7 +113,8 @@ def in_browser(page):
 
 def review(out):
     once = partial(seconds, repeats=1, warm=False)
-    times = {"Write the table, the page and the chart": once(partial(write_summary, out))}
+    write = partial(write_summary, out, ResultCache(out), chart=True)
+    times = {"Write the table, the page and the chart": once(write)}
     times["Open the study"] = once(partial(Study, out))
     study = Study(out)
     first, second = (subject.name for subject in study.subjects[:2])
@@ -127,7 +129,7 @@ def review(out):
 
 def main(folder, heads=100, rows=1000):
     throughput(folder, heads)
-    review(multiply(folder / "first" / "sub-000_T1w", folder / "many", rows))
+    review(multiply(folder / "first" / "sourcedata" / "sub-000_T1w", folder / "many", rows))
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ import sys
 import nibabel as nib
 import numpy as np
 import pytest
+from files.studies import QUICK, tiny_scan
 
 import napari_quorum as nq
 from napari_quorum.cli import commands
@@ -170,6 +171,23 @@ def test_combine(command, nifti, phantom, out, assert_same):
     saved = json.loads((out / "run.json").read_text())["evaluation"]["figures"]
     assert saved["SA"] == expected.evaluate(truth)["SA"]
     assert "input" in command("combine", *out.glob("members/*"), "-o", out, "--overwrite", status=1)
+
+
+def test_patterns_that_the_shell_left_are_expanded(command, tmp_path, table, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    for i, file in enumerate(("t1.nii", "t2.nii", "x_mask.nii") * 2):
+        tiny_scan(tmp_path / f"data [1]/sub-{i // 3}" / file, i)
+    options = ("--channel", "data [1]/*/t2.nii", "--mask", "{dir}/*_mask.nii", *QUICK)
+    command("segment", "data [1]/sub-?/t1.nii", "-o", "out", *options, "--lean")
+    assert list(table()) == ["sub-0_t1", "sub-1_t1"]
+    assert nq.load_result("out/sub-1_t1").channels == ("scan", "t2")
+    maps = ("out/sub-[01]_t1/labels.nii.gz", "rater=out/*1_t1/members/f*")
+    command("combine", *maps, "-o", "both", "--mask", "data*/sub-0/x_*")
+    assert list(nq.load_result("both").members) == ["labels", "labels_2", "rater"]
+    assert "no file" in command("segment", "sub-*/t1.nii", "-o", "none", status=1)
+    with pytest.raises(SystemExit):
+        command("view", "out/sub-*")
+    assert "matches 2 files" in capsys.readouterr().err
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="other systems always have a display")

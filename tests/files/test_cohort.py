@@ -5,6 +5,7 @@ from pathlib import Path
 import nibabel as nib
 import numpy as np
 import pytest
+from files.studies import QUICK, quick_pictures, tiny_scan
 from scipy.io import savemat
 
 import napari_quorum as nq
@@ -12,6 +13,12 @@ from napari_quorum.cohort.jobs import plan_jobs
 from napari_quorum.cohort.naming import claim_folders
 from napari_quorum.cohort.run import run_cohort
 from napari_quorum.io.write import write_image
+
+
+@pytest.fixture(autouse=True)
+def _quick_pictures():
+    with quick_pictures():
+        yield
 
 
 def claim(scans, out):
@@ -65,6 +72,107 @@ def test_each_scan_keeps_one_folder_of_its_own(layout, command, nifti, phantom, 
     assert set(table()) == names
 
 
+@pytest.mark.parametrize("layout", ["{}/t1.nii", "{}.nii", "{}/visit/a/t1.nii"])
+def test_a_scan_that_moved_and_was_repaired_keeps_its_row(layout, command, tmp_path, out, table):
+    def scans(root):
+        return [tmp_path / root / layout.format(name) for name in ("ann", "bo", "cy")]
+
+    for i, scan in enumerate(scans("here")):
+        tiny_scan(scan, i)
+    scans("here")[2].write_bytes(b"")
+    command("segment", *scans("here"), "-o", out, *QUICK, status=1)
+    names = list(table())
+    (tmp_path / "here").rename(tmp_path / "there")
+    for i, scan in enumerate(scans("there")[1:], 7):
+        tiny_scan(scan, i)
+    printed = command("segment", *scans("there"), "-o", out, *QUICK, "--overwrite")
+    assert "1 skipped, 2 done" in printed
+    assert list(table()) == names
+    assert nq.Study(out).load(names[0])[1].path == scans("there")[0]
+
+
+def test_no_subject_gets_anothers_row(command, tmp_path, out, table):
+    def segment(*scans):
+        return command("segment", *scans, "-o", out, *QUICK, "--overwrite")
+
+    a, b = (tiny_scan(tmp_path / f"siteA/{i}.nii", i) for i in (1, 2))
+    segment(a, b)
+    first = table()["2"]["class 1 voxels"]
+    # One scan joins another site's, which has a scan with the name of the one that stays.
+    other = tiny_scan(tmp_path / "siteB/2.nii", 3)
+    assert "1 skipped, 1 done" in segment(a.rename(other.with_name(a.name)), other)
+    # The scan is filed away, and the next patient's takes its place.
+    (tmp_path / "archive").mkdir()
+    filed = b.rename(tmp_path / "archive" / b.name)
+    assert "2: skipped" in segment(tiny_scan(b, 4), filed)
+    assert set(table()) == {"1", "2", "siteB_2", "siteA_2"}
+    assert table()["2"]["class 1 voxels"] == first
+
+
+@pytest.mark.parametrize("role", ["scan", "mask"])
+@pytest.mark.parametrize("change", ["replaced", "truncated", "removed"])
+def test_a_changed_input_is_flagged_until_it_is_redone(role, change, command, tmp_path, out, table):
+    files = {
+        name: tiny_scan(tmp_path / f"{name}.nii", i) for i, name in enumerate(("scan", "mask"))
+    }
+    run = ("segment", files["scan"], "-o", out, "--mask", files["mask"], *QUICK)
+    command(*run)
+    tiny_scan(files[role], 5)
+    if change == "truncated":
+        files[role].write_bytes(files[role].read_bytes()[:400])
+    elif change == "removed":
+        files[role].unlink()
+    assert "1 flagged" in command(*run, status=1)
+    command("segment", tiny_scan(tmp_path / "other.nii", 2), "-o", out, *QUICK)
+    nq.Study(out).judge("other", "pass")
+    assert (table()["scan"]["status"], table()["scan"]["rank"]) == ("outdated", "1")
+    assert f"Its {role} " in table()["scan"]["flags"]
+    assert table()["scan"]["flags"] in (out / "index.html").read_text("utf-8")
+    tiny_scan(files[role], 5)
+    assert "0 flagged" in command(*run, "--overwrite")
+    assert (table()["scan"]["status"], table()["scan"]["error"]) == ("done", "")
+
+
+@pytest.mark.parametrize(
+    ("options", "setting"),
+    [
+        (("--members", "sfcm"), "members"),
+        (("--set", "m=1.5"), "members"),
+        (("--set", "smoothing=1"), "assumptions"),
+        (("--rule", "staple"), "rule"),
+        (("--theta", 0.2), "theta"),
+    ],
+)
+def test_other_settings_than_the_studys_are_flagged(
+    options, setting, command, tmp_path, out, table
+):
+    a, b, c = (tiny_scan(tmp_path / f"{name}.nii", i) for i, name in enumerate("abc"))
+    command("segment", a, "-o", out, *QUICK)
+    assert "2 flagged" in command("segment", c, "-o", out, *QUICK, *options)
+    assert "1 flagged" in command("segment", b, "-o", out, *QUICK)
+    assert f"other settings than other scans: {setting}" in table()["c"]["flags"]
+
+
+def test_the_same_command_twice_at_once_does_each_scan_once(tmp_path, out, table):
+    scans = [tiny_scan(tmp_path / f"{i}.nii", i) for i in range(4)]
+
+    def segment(step):
+        return run_cohort(plan_jobs(scans[::step]), out, nq.Settings(members=["fcm"]))
+
+    with ThreadPoolExecutor(3) as pool:  # in opposite orders too, which must not deadlock
+        outcomes = [one for some in pool.map(segment, (1, 1, -1)) for one in some]
+    assert sorted(one.name for one in outcomes if one.status != "skipped") == list("0123")
+    assert [row["status"] for row in table().values()] == ["done"] * 4
+    assert not list(out.glob(".*"))
+
+
+def test_a_damaged_record_keeps_its_row(command, tmp_path, out, table):
+    command("segment", tiny_scan(tmp_path / "a.nii", 0), "-o", out, *QUICK)
+    (out / "a" / "run.json").write_text("{")
+    command("segment", tiny_scan(tmp_path / "b.nii", 1), "-o", out, *QUICK)
+    assert [row["status"] for row in table().values()] == ["damaged", "done"]
+
+
 @pytest.mark.parametrize("name", ["stack", "sub-01_stack"])
 def test_a_folder_of_version_1_is_recognised(name, command, tmp_path, out, table):
     here = Path(__file__).parent
@@ -89,9 +197,12 @@ def test_a_rerun_redoes_damage_and_counts_edits(command, nifti, scan, out, table
     run = ("segment", scan, "-o", out, "--members", "fcm")
     command(*run)
     first, labels = table(), out / "t1" / "labels.nii.gz"
-    for name in (labels.name, "patterns.npz", "uncertainty.nii.gz", "report.png"):
+    for name in (labels.name, "patterns.npz", "uncertainty.nii.gz"):
         labels.with_name(name).write_bytes(b"")
         assert "1 done" in command(*run)
+    labels.with_name("report.png").write_bytes(b"")
+    assert "1 skipped" in command(*run)
+    assert labels.with_name("report.png").stat().st_size > 0
     assert table() == first
     nifti("out/t1/labels.nii.gz", edited := np.minimum(nq.load(labels).data, 2))
     assert "1 skipped" in command(*run)

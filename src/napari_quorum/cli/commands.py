@@ -16,8 +16,10 @@ import napari_quorum as nq
 from napari_quorum.classifiers import unused_name
 from napari_quorum.cli.method import given, read_method
 from napari_quorum.cli.parser import COMBINE_SETTINGS
-from napari_quorum.cohort.bids import find_scans, is_bids
-from napari_quorum.cohort.jobs import PAGE, TABLE, plan_jobs
+from napari_quorum.cohort.bids import select_scans
+from napari_quorum.cohort.folders import PAGE, TABLE
+from napari_quorum.cohort.jobs import plan_jobs
+from napari_quorum.cohort.patterns import expand_all, expand_one
 from napari_quorum.cohort.run import Outcome, describe_mode, run_cohort
 from napari_quorum.io.names import absolute, files_of, split_name
 from napari_quorum.store.record import REPORT
@@ -28,10 +30,11 @@ _BAR = "{percentage:3.0f}%|{bar:24}| {elapsed}<{remaining}, {desc}"
 def segment(options: Namespace) -> int:
     """Segment a cohort, with a progress bar on a terminal and a line for each scan in a log."""
     settings, maps = read_method(options)
-    scans, has_bids = _find_scans(options)
+    paths = [absolute(scan) for scan in options.scans]
+    selection = select_scans(paths, options.participant_label, options.suffix)
     jobs = plan_jobs(
-        scans,
-        channels=options.channel,
+        selection.scans,
+        channels=[expand_all(files) for files in options.channel],
         maps=maps,
         align_channels=options.align_channels,
         lean=options.lean,
@@ -41,8 +44,9 @@ def segment(options: Namespace) -> int:
         ),
     )
     counts: Counter[str] = Counter()
+    total = len(jobs) + len(selection.problems)
     bar = tqdm(
-        total=len(jobs),
+        total=total,
         bar_format=_BAR,
         disable=options.quiet or None,
         leave=False,
@@ -51,7 +55,7 @@ def segment(options: Namespace) -> int:
     )
 
     def on_progress(stage: str, fraction: float) -> None:
-        bar.desc = f"{counts.total()} of {len(jobs)} done; {stage}"
+        bar.desc = f"{counts.total()} of {total} done; {stage}"
         # A volume that streams is labelled while it is saved, so saving has most of the bar.
         done = counts.total() + (0.2 + 0.8 * fraction if stage == "Saving" else 0.2 * fraction)
         bar.update(max(done - bar.n, 0))
@@ -59,7 +63,7 @@ def segment(options: Namespace) -> int:
     def on_outcome(outcome: Outcome) -> None:
         counts[outcome.status] += 1
         bar.n = counts.total()
-        line = f"[{counts.total()}/{len(jobs)}] {outcome.name}: {outcome.error or outcome.status}"
+        line = f"[{counts.total()}/{total}] {outcome.name}: {outcome.error or outcome.status}"
         line += outcome.mode and f" ({outcome.mode})"
         if outcome.error or not options.quiet:
             bar.write(line, sys.stderr)
@@ -70,7 +74,7 @@ def segment(options: Namespace) -> int:
             options.out,
             settings,
             overwrite=options.overwrite,
-            bids=has_bids,
+            selection=selection,
             on_outcome=on_outcome,
             progress=on_progress,
         )
@@ -82,15 +86,17 @@ def segment(options: Namespace) -> int:
     return 1 if counts["failed"] else 0
 
 
-def _find_scans(options: Namespace) -> tuple[list[Path], bool]:
-    """The scans, with those of each BIDS root in its place, and whether there was such a root."""
-    scans, has_bids = [], False
-    for path in map(absolute, options.scans):
-        has_bids |= (is_root := is_bids(path))
-        scans += find_scans(path, options.participant_label, options.suffix) if is_root else [path]
-    if (options.participant_label or options.suffix) and not has_bids:
-        raise ValueError("--participant-label and --suffix choose from BIDS data; give its root.")
-    return scans, has_bids
+def drop(options: Namespace) -> int:
+    """Take scans out of a study, or bring them back."""
+    study = nq.Study(options.study)
+    for name in options.names:
+        if options.undo:
+            study.restore(name)
+            print(f"{name} is part of the study again.")
+        else:
+            study.drop(name)
+            print(f"{name} was dropped. Any saved run and reviews stay; --undo brings them back.")
+    return 0
 
 
 def combine(options: Namespace) -> int:
@@ -119,7 +125,7 @@ def _named_file(word: str) -> tuple[str, Path]:
     """From NAME=FILE or FILE. Folders, which may be named after patients, name no member."""
     name, _, file = word.partition("=")
     if name and file and not absolute(word).exists():
-        return name, absolute(file)
+        return name, absolute(expand_one(file))
     return split_name(word)[0], absolute(word)
 
 

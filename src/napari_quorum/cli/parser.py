@@ -8,6 +8,7 @@ from typing import Any
 
 from napari_quorum.classifiers import CLASSIFIERS, DEFAULT_MEMBERS
 from napari_quorum.cohort.bids import CONTRASTS
+from napari_quorum.cohort.patterns import expand_all, expand_one
 from napari_quorum.engine.members import Assumptions
 from napari_quorum.engine.settings import VOTE_RULES, Settings
 from napari_quorum.parameters import parameters_of, values_of
@@ -22,6 +23,23 @@ examples:
   napari-quorum segment t1.nii.gz -o out --members fcm sfcm firm=sfcm --set firm.q=2
   napari-quorum segment new/*.nii.gz -o out --settings out/t1
 """
+
+
+class _Files(argparse.Action):
+    """Takes a file or a list of files, and expands any wildcards that the shell has left."""
+
+    def __call__(
+        self, parser: argparse.ArgumentParser, options: Any, words: Any, _flag: str | None = None
+    ) -> None:
+        value: Any = words
+        if isinstance(words, list):
+            value = [*(getattr(options, self.dest) or ()), *expand_all(words)]
+        elif words is not None:
+            try:
+                value = expand_one(words)
+            except ValueError as error:
+                parser.error(str(error))
+        setattr(options, self.dest, value)
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -60,7 +78,11 @@ def build_parser() -> argparse.ArgumentParser:
         )
     )
     view = command("view", "open napari, with a scan, a saved result or a study to review")
-    view.add_argument("path", nargs="?", metavar="PATH")
+    view.add_argument("path", nargs="?", action=_Files, metavar="PATH")
+    drop = command("drop", "take scans out of a study, and keep their saved runs and reviews")
+    drop.add_argument("study", action=_Files, metavar="OUT", help="The study's folder.")
+    drop.add_argument("names", nargs="+", metavar="NAME", help="A scan's name in the table.")
+    drop.add_argument("--undo", action="store_true", help="Bring back scans that were dropped.")
     demo = command("demo", "segment a built-in sample, and show it or, with no display, save it")
     demo.add_argument("-o", "--out", help="Save the result in this folder, and open no window.")
     return parser
@@ -70,6 +92,7 @@ def _add_segment(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "scans",
         nargs="+",
+        action=_Files,
         metavar="SCAN",
         help="NIfTI, Analyze, MGH, MINC, AFNI, PAR/REC, TIFF, Zarr, a DICOM folder or a BIDS root.",
     )
@@ -103,7 +126,7 @@ def _add_segment(parser: argparse.ArgumentParser) -> None:
         "--strokes": "A few voxels marked with class numbers, to guide the members.",
         "--lesions": "Voxels to set apart, so that they count as no tissue.",
     }.items():
-        files.add_argument(option, metavar="FILE", help=text, **several)
+        files.add_argument(option, nargs="+", action=_Files, default=[], metavar="FILE", help=text)
     files.add_argument(
         "--channel",
         nargs="+",
@@ -131,12 +154,15 @@ def _add_segment(parser: argparse.ArgumentParser) -> None:
     )
     method = parser.add_argument_group("method")
     method.add_argument(
-        "--settings", metavar="RUN", help="Start from the settings of a saved run or its run.json."
+        "--settings",
+        action=_Files,
+        metavar="RUN",
+        help="Start from the settings of a saved run or its run.json.",
     )
     method.add_argument(
         "--members",
         nargs="+",
-        action="extend",
+        action=_Files,
         metavar="MEMBER",
         help="Each is ID, NAME=ID, or NAME=FILE for another tool's label map. "
         f"(default: {' '.join(DEFAULT_MEMBERS)})",
@@ -154,11 +180,19 @@ def _add_segment(parser: argparse.ArgumentParser) -> None:
 
 def _add_combine(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "maps", nargs="+", metavar="MAP", help="Label maps of one scan, each FILE or NAME=FILE."
+        "maps",
+        nargs="+",
+        action=_Files,
+        metavar="MAP",
+        help="Label maps of one scan, each FILE or NAME=FILE.",
     )
     _add_common(parser, "Folder of the result.")
-    parser.add_argument("--mask", metavar="FILE", help="Combine only inside this mask.")
-    parser.add_argument("--truth", metavar="FILE", help="Labels to score the result against.")
+    parser.add_argument(
+        "--mask", action=_Files, metavar="FILE", help="Combine only inside this mask."
+    )
+    parser.add_argument(
+        "--truth", action=_Files, metavar="FILE", help="Labels to score the result against."
+    )
     method = parser.add_argument_group("method")
     method.add_argument(
         *_flags("n_classes"),

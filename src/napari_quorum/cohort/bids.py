@@ -1,30 +1,104 @@
-"""Find the anatomical scans of a BIDS data set."""
+"""Find the anatomical scans of a BIDS data set, and name each by its entities and suffix."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
+
+from napari_quorum.io.names import safe_names, split_name
 
 DESCRIPTION = "dataset_description.json"
 CONTRASTS = {"T1w": "T1", "UNIT1": "T1", "T2w": "T2", "FLAIR": "FLAIR", "PDw": "PD"}
 """By BIDS suffix, from the one that suits segmentation best."""
 
-_NAME = re.compile(r"sub-[A-Za-z0-9+]+(?:_[a-z]+-[A-Za-z0-9+]+)*_[A-Za-z0-9]+")
+_ENTITIES = (
+    *("sub", "ses", "task", "acq", "ce", "rec", "run", "echo", "flip", "inv", "mt", "part"),
+    *("chunk", "space", "res", "desc"),
+)
+"""Those of an anatomical image, in the standard's order."""
+_INDICES = ("run", "echo", "flip", "inv", "chunk")
+"""Entities whose value must be a number."""
+_SUFFIXES = {suffix.casefold(): suffix for suffix in CONTRASTS}
 
 
 class BidsName(NamedTuple):
-    """A file's name without its extension, such as ``sub-01_run-2_T1w``."""
+    """A scan's entities and suffix. As a string it is a valid name: ``sub-01_run-2_T1w``."""
 
     entities: dict[str, str]
     suffix: str
 
     @classmethod
     def parse(cls, name: str) -> "BidsName | None":
-        """None for a name of another kind."""
-        if not _NAME.fullmatch(name):
+        """Read a file's name without its extension, and repair what is slightly off.
+
+        Returns None for a name that does not start with a subject, or has no clear meaning.
+        """
+        start, _, suffix = name.rpartition("_")
+        if not (start.lower().startswith("sub-") and re.fullmatch("[A-Za-z0-9]+", suffix)):
             return None
-        *pairs, suffix = name.split("_")
-        return cls(dict(pair.split("-") for pair in pairs), suffix)
+        entities: dict[str, str] = {}
+        others = ""
+        for pair in re.split("_(?=[A-Za-z]+-)", start):
+            key, _, text = pair.partition("-")
+            key, value = key.lower(), label(text)
+            if key in entities or not value:
+                return None
+            if key in _ENTITIES and (key not in _INDICES or value.isdigit()):
+                entities[key] = value
+            else:
+                others += key + value
+        if others:  # they tell scans apart, and acq is the entity for anything that does
+            entities["acq"] = entities.get("acq", "") + others
+        ordered = {key: entities[key] for key in _ENTITIES if key in entities}
+        return cls(ordered, _SUFFIXES.get(suffix.casefold(), suffix))
+
+    def __str__(self) -> str:
+        return "_".join([*map("-".join, self.entities.items()), self.suffix])
+
+    @property
+    def is_resampled(self) -> bool:
+        """Whether it is a copy on another grid, such as fMRIPrep makes in a template's space."""
+        return "space" in self.entities or "res" in self.entities
+
+
+def label(text: str) -> str:
+    """The nearest valid value of an entity: 0.8mm becomes 0p8mm, and mp_rage becomes mprage."""
+    text = re.sub(r"(?<=[0-9])\.(?=[0-9])", "p", text)
+    # Other letters become their code points, so that different labels stay different.
+    return "".join(c if c.isascii() else f"u{ord(c):x}" for c in text if c.isalnum() or c == "+")
+
+
+def subject_of(name: str) -> str:
+    """The subject of a row of a BIDS study: sub-01 for sub-01_T1w."""
+    return name.partition("_")[0]
+
+
+def root_of(scan: Path) -> Path | None:
+    """The root of the data set, for a file in ``sub-*/anat`` or ``sub-*/ses-*/anat``."""
+    for depth, pattern in enumerate(("sub-*/anat/*", "sub-*/ses-*/anat/*"), 2):
+        if scan.match(pattern):
+            return scan.parents[depth]
+    return None
+
+
+def bids_name(scan: Path) -> BidsName | None:
+    """The identity of a scan in a BIDS data set. No folder above its subject's counts.
+
+    The folders supply a subject or session that the file's name leaves out. Returns None for a
+    file elsewhere, and for one whose name is unclear or contradicts its folders.
+    """
+    if (root := root_of(scan)) is None:
+        return None
+    stem, folders = split_name(scan)[0], scan.relative_to(root).parts[:-2]
+    start, _, suffix = stem.rpartition("_")
+    subject, *session = (f if f"_{f[:4]}" not in f"_{start.lower()}" else "" for f in folders)
+    name = BidsName.parse("_".join(filter(None, (subject, start, *session, suffix))))
+    if name is None or any(name.entities.get(f[:3]) != label(f[4:]) for f in folders):
+        return None
+    # Without a known suffix, nothing says that a name which is off was meant as a BIDS name.
+    return name if name.suffix in CONTRASTS or str(name) == stem else None
 
 
 def is_bids(path: Path) -> bool:
@@ -32,28 +106,85 @@ def is_bids(path: Path) -> bool:
     return any(any(path.glob(sign)) for sign in (DESCRIPTION, "sub-*/anat/", "sub-*/ses-*/anat/"))
 
 
-def find_scans(
-    root: Path, participants: Iterable[str] = (), suffixes: Sequence[str] = ()
-) -> list[Path]:
-    """Every run with one of ``suffixes``; without any, those of each session's best contrast."""
-    subjects = sorted(root.glob("sub-*/"))
-    if wanted := {f"sub-{label.removeprefix('sub-')}" for label in participants}:
-        if unknown := wanted - {subject.name for subject in subjects}:
-            raise ValueError(f"{root} has no participant {min(unknown)}; check the label.")
-        subjects = [subject for subject in subjects if subject.name in wanted]
-    scans = []
-    for subject in subjects:
-        for folder in (subject / "anat", *sorted(subject.glob("ses-*/anat"))):
-            images = _images(folder)
-            held = {name.suffix for name in images.values()}
-            chosen = suffixes or [suffix for suffix in CONTRASTS if suffix in held][:1]
-            scans += [path for path, name in images.items() if name.suffix in chosen]
-    if not scans:
-        raise ValueError(
-            f"{root} has no {', '.join(suffixes or CONTRASTS)} image in sub-*/anat or "
-            "sub-*/ses-*/anat; give the root of the raw data."
+@dataclass
+class Selection:
+    """The scans that a command names, and what it found out about their BIDS data sets."""
+
+    scans: list[Path] = field(default_factory=list)
+    roots: list[Path] = field(default_factory=list)
+    participants: set[str] = field(default_factory=set)
+    """The subjects that were asked for; empty for all."""
+    problems: dict[str, str] = field(default_factory=dict)
+    """Why a subject or an image gives no scan, by the name of its row."""
+    images: set[str] = field(default_factory=set)
+    """The names of all images of those subjects, whether they were chosen or not."""
+
+
+def select_scans(
+    paths: Sequence[Path], participants: Iterable[str] = (), suffixes: Sequence[str] = ()
+) -> Selection:
+    """``paths``, with the scans of each BIDS root in its place.
+
+    These are the images with one of ``suffixes``, or else those of each session's best contrast.
+    Every subject has a scan or a problem, and so has each of ``participants``.
+    """
+    wanted = {f"sub-{label(one.removeprefix('sub-'))}" for one in participants}
+    found = Selection(participants=wanted)
+    subjects, served = set(wanted), set()
+    for path in paths:
+        if not is_bids(path):
+            found.scans.append(path)
+            continue
+        found.roots.append(path)
+        if not (folders := sorted(path.glob("sub-*/"))):
+            raise ValueError(f"{path} has no folder sub-*; give the root of the raw data.")
+        chosen = []
+        for folder in folders:
+            if (subject := f"sub-{label(folder.name[4:])}") in wanted or not wanted:
+                subjects.add(subject)
+                for anat in (folder / "anat", *sorted(folder.glob("ses-*/anat"))):
+                    images = _images(anat)
+                    found.images |= {str(name) for name in map(bids_name, anat.glob("*")) if name}
+                    chosen += [(subject, one, images[one]) for one in _choose(images, suffixes)]
+        served |= {subject for subject, _, _ in chosen}
+        _add_scans(found, chosen)
+    if (wanted or suffixes) and not found.roots:
+        raise ValueError("--participant-label and --suffix choose from BIDS data; give its root.")
+    for subject in sorted(subjects - served):
+        found.problems[subject] = (
+            f"{subject} has no {' or '.join(suffixes or CONTRASTS)} image in anat or ses-*/anat, "
+            "apart from any phase images and resampled copies."
+            if any(any(root.glob(subject)) for root in found.roots) or subject not in wanted
+            else f"The data set has no participant {subject}; check the label."
         )
-    return scans
+    return found
+
+
+def _add_scans(found: Selection, chosen: Iterable[tuple[str, Path, BidsName | None]]) -> None:
+    """Each image of one root becomes a scan, unless it is unclear which scan it is."""
+    by_name: dict[str, list[Path]] = defaultdict(list)
+    for subject, path, name in chosen:
+        if name:
+            by_name[str(name)].append(path)
+        else:
+            [row] = safe_names([f"{subject}_{split_name(path)[0]}"])
+            found.problems[row] = (
+                f"The name {path.name} is not valid in BIDS, or is that of another subject or "
+                "session than its folder; rename the file."
+            )
+    for row, files in by_name.items():
+        if len(files) == 1:
+            found.scans += files
+        else:
+            listed = " and ".join(file.name for file in files)
+            found.problems[row] = f"{listed} are both the scan {row}; rename or remove one."
+
+
+def _choose(images: Iterable[Path], suffixes: Sequence[str]) -> list[Path]:
+    held = {path: split_name(path)[0].rpartition("_")[2].casefold() for path in images}
+    best = [suffix for suffix in _SUFFIXES if suffix in held.values()][:1]
+    chosen = [suffix.casefold() for suffix in suffixes] or best
+    return [path for path, suffix in held.items() if suffix in chosen]
 
 
 def find_channel(scan: Path, suffix: str) -> Path:
@@ -61,19 +192,28 @@ def find_channel(scan: Path, suffix: str) -> Path:
 
     Where there is none, it is the name that one would have, so that only this scan fails.
     """
-    images = _images(scan.parent)
-    own = images[scan].entities.items() if scan in images else {}.items()
-    likeness = {p: -len(own ^ n.entities.items()) for p, n in images.items() if n.suffix == suffix}
+    # Files that lie in no data set may still have BIDS names.
+    names = {p: n or BidsName.parse(split_name(p)[0]) for p, n in _images(scan.parent).items()}
+    own = name.entities.items() if (name := names.get(scan)) else {}.items()
+    differences = {
+        path: len(own ^ name.entities.items())
+        for path, name in names.items()
+        if name and name.suffix == suffix and name.entities["sub"] == dict(own).get("sub")
+    }
     expected = scan.with_name(f"{scan.name.rpartition('_')[0]}_{suffix}.nii.gz")
-    return max(likeness, key=likeness.__getitem__, default=expected)
+    return min(differences, key=differences.__getitem__, default=expected)
 
 
-def _images(folder: Path) -> dict[Path, BidsName]:
-    """Magnitude images only. A link whose file is not fetched counts, and fails when it is read."""
+def _images(folder: Path) -> dict[Path, BidsName | None]:
+    """The magnitude images on their own grids, each with its name if that is clear.
+
+    A link whose file is not fetched counts, and fails when it is read.
+    """
     images = {}
-    for path in sorted(folder.glob("sub-*")):
-        stem, _, extension = path.name.partition(".")
-        name = BidsName.parse(stem) if extension in ("nii", "nii.gz") else None
-        if name and name.entities.get("part", "mag") == "mag":
+    for path in sorted(folder.glob("[!.]*")):
+        stem, extension = split_name(path)
+        said = (name := bids_name(path)) or BidsName.parse(stem)
+        is_other = said and (said.is_resampled or said.entities.get("part", "mag") != "mag")
+        if extension == ".nii" and not is_other:
             images[path] = name
     return images

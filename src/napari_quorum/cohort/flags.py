@@ -11,6 +11,11 @@ from napari_quorum.cohort.bids import CONTRASTS, BidsName
 
 Row: TypeAlias = dict[str, Any]
 
+METHOD = "_method"
+"""In a row, the settings of its result as text, by the words that a flag uses for each."""
+UNEXPORTED = "_unexported"
+"""In a row, whether it is a BIDS scan that has no derivatives because they could show the face."""
+
 _FEWEST = 4
 """Fewer scans than this do not show what is usual."""
 _DEVIATIONS = 3.5
@@ -50,7 +55,7 @@ def compare_with_cohort(rows: Mapping[str, Row]) -> dict[str, tuple[list[str], f
     flags: dict[str, list[str]] = {name: [] for name in rows}
     worst = dict.fromkeys(rows, 0.0)
     results = {name: row for name, row in rows.items() if "N" in row}
-    for name, sentence in _of_another_kind(results):
+    for name, sentence in (*_of_another_kind(results), *_of_another_method(results)):
         flags[name].append(sentence)
     for names, peers in _protocols(results):
         for key, check in CHECKS.items():
@@ -95,6 +100,21 @@ def _protocols(rows: Mapping[str, Row]) -> Iterator[tuple[list[str], list[str]]]
         yield from ((n, n if len(n) >= _FEWEST else everyone) for n in group.values())
 
 
+def _of_another_method(rows: Mapping[str, Row]) -> Iterator[tuple[str, str]]:
+    """Scans with a setting that is not the most common one. In a tie, none is."""
+    counts: dict[str, Counter[str]] = defaultdict(Counter)
+    for row in rows.values():
+        for setting, value in row.get(METHOD, {}).items():
+            counts[setting][value] += 1
+    usual = {}
+    for setting, count in counts.items():
+        (value, most), *others = count.most_common(2)
+        usual[setting] = None if others and others[0][1] == most else value
+    for name, row in rows.items():
+        if unusual := [key for key, value in row.get(METHOD, {}).items() if value != usual[key]]:
+            yield name, f"It was made with other settings than other scans: {', '.join(unusual)}."
+
+
 def _of_another_kind(rows: Mapping[str, Row]) -> Iterator[tuple[str, str]]:
     """Scans that did not come out as their BIDS names say, or else as most of the study did."""
     kinds = {
@@ -105,7 +125,7 @@ def _of_another_kind(rows: Mapping[str, Row]) -> Iterator[tuple[str, str]]:
             named = (parsed := BidsName.parse(name)) and CONTRASTS.get(parsed.suffix)
             if named and kind and kind != named:
                 yield name, f"It is named as {named}, but looks like {kind}."
-            elif usual and not kind:
+            elif usual and not kind and not rows[name].get(UNEXPORTED):  # which says as much
                 yield name, "It was not segmented as a brain, as most of the study was."
             elif usual and not named and kind != usual and count > len(kinds) / 2:
                 yield name, f"It looks like {kind}, and most of the study like {usual}."

@@ -1,5 +1,6 @@
 """Which files belong to each scan."""
 
+import glob
 import hashlib
 import json
 import re
@@ -12,6 +13,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from napari_quorum.cohort.bids import CONTRASTS, find_channel
+from napari_quorum.cohort.ledger import Fingerprints
+from napari_quorum.cohort.patterns import expand_one
 from napari_quorum.engine.settings import Settings
 from napari_quorum.io.names import AnyPath, absolute, files_of, is_dicom, split_name
 from napari_quorum.io.read import fingerprint
@@ -19,7 +22,7 @@ from napari_quorum.io.read import fingerprint
 if TYPE_CHECKING:
     from napari_quorum.io.dicom import Series
 
-TABLE, CHART, PAGE = "metrics.csv", "ranking.png", "index.html"
+_PLACEHOLDER = re.compile(r"\{dir}|\{name}")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,19 +57,36 @@ class Job:
         return self.alias or self.scan
 
     @property
-    def files(self) -> list[Path]:
-        """Every input."""
-        named = (self.scan, self.mask, self.truth, self.strokes, self.lesions)
-        return [p for p in (*named, *self.channels, *self.maps.values()) if isinstance(p, Path)]
+    def inputs(self) -> dict[str, Path]:
+        """Every input, by its role."""
+        roles = {
+            role: getattr(self, role) for role in ("scan", "mask", "truth", "strokes", "lesions")
+        }
+        roles |= {f"channel {i}": path for i, path in enumerate(self.channels, 2)}
+        roles |= {f"label map {name}": path for name, path in self.maps.items()}
+        return {role: path for role, path in roles.items() if isinstance(path, Path)}
 
-    def fingerprint(self, settings: Settings) -> str:
+    def read_fingerprints(self) -> Fingerprints:
+        """The fingerprint of each input, as it is now."""
+        return {role: fingerprint_if_readable(path) for role, path in self.inputs.items()}
+
+    def fingerprint(self, settings: Settings, inputs: Fingerprints) -> str:
         """A hash of all that the result depends on: the inputs' contents, not their names."""
+        # An input that could not be read is tried again, so that its error is raised.
+        contents = {path: inputs[role] or fingerprint(path) for role, path in self.inputs.items()}
         parts = [
             asdict(self) | {"name": None, "alias": None},
             settings.to_dict(),
             version("napari-quorum"),
         ]
-        return hashlib.sha256(json.dumps(parts, default=fingerprint).encode()).hexdigest()
+        return hashlib.sha256(json.dumps(parts, default=contents.get).encode()).hexdigest()
+
+
+def fingerprint_if_readable(path: Path) -> str | None:
+    """The fingerprint of an image; None if it is gone or cannot be read."""
+    with suppress(OSError, ValueError):
+        return fingerprint(path)
+    return None
 
 
 def plan_jobs(
@@ -151,7 +171,7 @@ def _pair_channel(scans: Sequence[Path], given: Sequence[AnyPath]) -> list[Any]:
 
 
 def _pair(scans: Sequence[Path], given: Sequence[AnyPath], role: str) -> list[Any]:
-    if not given:
+    if not (given and scans):
         return [None] * len(scans)
     if len(given) not in (1, len(scans)):
         raise ValueError(
@@ -172,7 +192,12 @@ def _pair(scans: Sequence[Path], given: Sequence[AnyPath], role: str) -> list[An
 
 def _fill(pattern: str, scan: Path) -> Path:
     values = {"{dir}": str(scan.parent), "{name}": split_name(scan)[0]}
-    return absolute(re.sub(r"\{dir}|\{name}", lambda match: values[match[0]], pattern))
+    path = absolute(_PLACEHOLDER.sub(lambda match: values[match[0]], pattern))
+    if path.exists():
+        return path
+    # No shell can expand a wildcard that stands beside {dir}.
+    wildcards = _PLACEHOLDER.sub(lambda match: glob.escape(values[match[0]]), pattern)
+    return path if (found := expand_one(wildcards)) == wildcards else absolute(found)
 
 
 def _subject_numbers(paths: Sequence[Path]) -> list[list[int]]:

@@ -1,74 +1,194 @@
-"""Which folder of a study is each scan's. Once given, a folder is that scan's for good."""
+"""Which row of a study is each scan's.
+
+In BIDS, a scan is its entities and suffix. Any other scan is known by its contents and its name
+when it has moved, and by its path when its file was replaced.
+"""
 
 import hashlib
 import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
-from napari_quorum.cohort.jobs import CHART, PAGE, TABLE, Job
-from napari_quorum.cohort.ledger import LEDGER, editing
+from napari_quorum.cohort.bids import DESCRIPTION, Selection, bids_name, root_of, subject_of
+from napari_quorum.cohort.derivatives import withdraw
+from napari_quorum.cohort.folders import (
+    BIDS_RUNS,
+    CHART,
+    LEDGER,
+    PAGE,
+    TABLE,
+    move_run,
+    run_folder,
+    run_folders,
+)
+from napari_quorum.cohort.jobs import Job, fingerprint_if_readable
+from napari_quorum.cohort.ledger import Ledger, changed_inputs, editing
 from napari_quorum.io.names import safe_names, split_name
-from napari_quorum.io.read import fingerprint
 from napari_quorum.store.record import open_record
 from napari_quorum.store.scans import last_seen
 
 _SUBJECT = re.compile(r"(sub|ses)-[a-z0-9]+|(sub|subj|subject|ses|session|patient)[-_]?\d+", re.I)
+_RESERVED = (TABLE, CHART, PAGE, LEDGER, DESCRIPTION, BIDS_RUNS)
 
 
-def scan_name(path: Path, telling: Iterable[str] = ()) -> str:
-    """The file's name, after its subject's and session's folders and any ``telling`` ones."""
-    name, telling = split_name(path)[0], set(telling)
-    said = f"_{name.casefold()}_"
-    folders = [
-        part
-        for part in dict.fromkeys(path.parent.parts[1:])
-        if part in telling or (_SUBJECT.fullmatch(part) and f"_{part.casefold()}_" not in said)
-    ]
-    return "_".join([*folders, name])
+def name_bids_scans(jobs: Sequence[Job]) -> dict[int, str]:
+    """The name of each job that is of a BIDS data set, by its index. No two may be the same."""
+    names = {i: str(found) for i, job in enumerate(jobs) if (found := bids_name(job.place))}
+    first: dict[str, int] = {}
+    for i, name in names.items():
+        if (other := first.setdefault(name.casefold(), i)) != i:
+            raise ValueError(
+                f"{jobs[other].scan} and {jobs[i].scan} are both the scan {name}; give each data "
+                "set its own output folder."
+            )
+    return names
 
 
-def claim_folders(jobs: Sequence[Job], out: Path) -> list[Job]:
-    """The jobs, each named after the folder that it has had before, or else after a free one."""
-    places = list(_places(jobs))
+def claim_folders(jobs: Sequence[Job], out: Path, found: Selection | None = None) -> list[Job]:
+    """The jobs, each named after the row that it has had before, or else after a free one.
+
+    ``found`` tells which scans are no longer in their BIDS data set, and which subjects have none.
+    """
+    names, places = name_bids_scans(jobs), list(_places(jobs))
     with editing(out) as ledger:
-        results = result_marks(out)
-        # A DICOM folder that failed for want of a choice gives way to its series.
-        chosen = {_hash(Path(re.sub(r"_series-\d+$", "", str(j.alias)))) for j in jobs if j.alias}
-        chosen -= set(places)
-        for name, entry in list(ledger.items()):
-            if name in results:  # the refusal to replace it is of no lasting interest
-                entry.pop("error", None)
-            elif entry.get("missing") or entry.get("place") in chosen:
-                del ledger[name]
-        owned = {entry.get("place"): name for name, entry in ledger.items()}
-        names = {i: owned[place] for i, place in enumerate(places) if place in owned}
-        unclaimed = {name: results[name] for name in results.keys() - names.values()}
-        for i, job in enumerate(jobs):
-            if i not in names and (found := _recognise(job, unclaimed)):
-                names[i] = found
-                del unclaimed[found]
+        scans = _scans_of_results(out)
+        _forget_failures(ledger, scans, jobs)
+        rows = {*ledger, *scans}
+        unknown = {i: jobs[i] for i in range(len(jobs)) if names.get(i) not in rows}
+        others = {name: scans.get(name) for name in rows - set(names.values())}
+        for i, earlier in _recognise(unknown, places, ledger, others).items():
+            if i not in names:
+                names[i] = earlier
+            else:  # earlier versions named a BIDS scan after its path
+                _rename(out, ledger, earlier, names[i])
+                scans[names[i]] = scans.pop(earlier, None)
         # A result that tells of no scan belongs to none, so its name is free to ask for.
-        taken = [*ledger, *names.values(), *(name for name, mark in results.items() if mark)]
+        taken = [*ledger, *names.values(), *filter(scans.get, scans)]
         new = [i for i in range(len(jobs)) if i not in names]
         free = _free_names([jobs[i].place for i in new], [job.place for job in jobs], taken)
         names |= dict(zip(new, free, strict=True))
         for i, name in names.items():
-            entry = ledger.setdefault(name, {})
-            entry |= {"place": places[i], "missing": not jobs[i].scan.exists()}
+            entry, root = ledger.setdefault(name, {}), root_of(jobs[i].place)
+            entry["place"], entry["missing"] = places[i], not os.path.lexists(jobs[i].scan)
+            if root and bids_name(jobs[i].place):
+                entry["root"] = _hash(root)
+        if found:
+            _note_absences(ledger, run_folders(out), found)
     return [replace(job, name=names[i]) for i, job in enumerate(jobs)]
 
 
-def result_marks(out: Path) -> dict[str, str | None]:
-    """The fingerprint of each result's scan, by the result's folder."""
-    marks = {}
-    for folder in out.glob("[!.]*/"):
+def _scans_of_results(out: Path) -> dict[str, str | None]:
+    """The fingerprint of each result's scan, by the result's name."""
+    scans = {}
+    for name, folder in run_folders(out).items():
         with suppress(OSError, ValueError), open_record(folder) as record:
-            marks[folder.name] = record["scan"]
-    return marks
+            scans[name] = record["scan"]
+    return scans
+
+
+def _forget_failures(ledger: Ledger, scans: Mapping[str, str | None], jobs: Sequence[Job]) -> None:
+    """Forget the failures that were a command's mistakes, and say nothing about a scan."""
+    # A DICOM folder that failed for want of a choice gives way to its series.
+    chosen = {_hash(Path(re.sub(r"_series-\d+$", "", str(j.alias)))) for j in jobs if j.alias}
+    chosen -= {_hash(job.place) for job in jobs if job.alias}
+    for name, entry in list(ledger.items()):
+        if name in scans:
+            if not changed_inputs(entry, scans[name]):  # it was refused for its other settings
+                entry.pop("error", None)
+        elif (entry.get("missing") or entry.get("place") in chosen) and not entry.get("reviews"):
+            del ledger[name]
+
+
+def _recognise(
+    jobs: Mapping[int, Job], places: Sequence[str], ledger: Ledger, rows: Mapping[str, str | None]
+) -> dict[int, str]:
+    """The row that each job has had before, if any. ``rows`` gives their results' scans."""
+    by_place = {ledger[name].get("place"): name for name in rows if name in ledger}
+    owners = {by_place[places[i]]: i for i in jobs if places[i] in by_place}
+    contents = cache(lambda i: fingerprint_if_readable(jobs[i].scan))
+
+    def has_contents(name: str, i: int) -> bool:
+        last = ledger.get(name, {}).get("seen", {}).get("scan")
+        return contents(i) is not None and contents(i) in (rows[name], last)
+
+    moves = set()
+    for i in sorted(jobs.keys() - owners.values()):
+        for name in _fitting_names(jobs[i].place, filter(rows.get, rows)):
+            before = last_seen(rows[name])
+            is_free = name not in owners or not has_contents(name, owners[name])
+            # Version 0.1.0 kept no hash of the path, so only the user's cache knows that.
+            if is_free and (
+                has_contents(name, i) or (name not in ledger and before == jobs[i].scan)
+            ):
+                owners[name] = i
+                if before and before != jobs[i].scan:
+                    moves.add(_moved_folder(before, jobs[i].scan))
+                break
+    # A scan that was replaced as well is known only by the scans that moved with it.
+    for i in sorted(jobs.keys() - owners.values()):
+        for old, new in moves:
+            if jobs[i].place.is_relative_to(new):
+                before = old / jobs[i].place.relative_to(new)
+                if (row := by_place.get(_hash(before))) and not before.exists():
+                    owners.setdefault(row, i)
+    return {i: name for name, i in owners.items()}
+
+
+def _fitting_names(path: Path, names: Iterable[str]) -> list[str]:
+    """Those of ``names`` that a scan at this path could have been given, the fullest first."""
+    [stem] = safe_names([split_name(path)[0]])
+    folders = set("_".join(safe_names(path.parent.parts)).split("_"))
+    pattern = re.compile(rf"(?:(.*)_)?{re.escape(stem)}(?:_\d+)?")
+    # The BIDS name says which scan it is, whatever folders an earlier version put before it.
+    is_bids = stem.startswith("sub-") and bids_name(path) is not None
+    fitting = [
+        name
+        for name in names
+        if (match := pattern.fullmatch(name))
+        and (is_bids or not match[1] or folders.issuperset(match[1].split("_")))
+    ]
+    return sorted(fitting, key=lambda name: (-name.rfind(stem), name))
+
+
+def _moved_folder(before: Path, now: Path) -> tuple[Path, Path]:
+    """The old and the new path of the highest folder that moved with a scan."""
+    while before.name and before.name == now.name:
+        before, now = before.parent, now.parent
+    return before, now
+
+
+def _rename(out: Path, ledger: Ledger, old: str, new: str) -> None:
+    withdraw(out, old)
+    move_run(run_folder(out, old), run_folder(out, new))
+    ledger[new] = ledger.pop(old, {})
+
+
+def _note_absences(ledger: Ledger, results: Mapping[str, Path], found: Selection) -> None:
+    """Give each problem a row, and bring up to date the rows of what is no longer in the roots."""
+    roots = {_hash(root) for root in found.roots}
+    present = found.images - found.problems.keys()
+    for name, entry in list(ledger.items()):
+        is_wanted = not found.participants or subject_of(name) in found.participants
+        has_problem = "root" in entry and {name, subject_of(name)} & found.problems.keys()
+        if not (is_wanted and (entry.get("root") in roots or has_problem)) or name in present:
+            continue
+        if name in results:
+            entry["seen"] = entry.get("seen", {}) | {"scan": None}
+        elif name not in found.problems and not entry.get("reviews"):
+            del ledger[name]
+    subjects = {subject_of(name) for name in ledger if name != subject_of(name)}
+    for name, problem in found.problems.items():
+        if name not in subjects:  # a subject needs a row of its own only if no scan has one
+            root = max(found.roots, key=lambda root: (root / subject_of(name)).exists())
+            ledger.setdefault(name, {}).update({"error": problem, "root": _hash(root)})
+    for name in subjects & ledger.keys() - results.keys():
+        if "place" not in ledger[name]:  # the subject has a scan by now
+            ledger[name].pop("error", None)
 
 
 def _places(jobs: Sequence[Job]) -> Iterator[str]:
@@ -83,22 +203,16 @@ def _hash(path: Path, count: int = 1) -> str:
     return hashlib.sha256(os.fsencode(f"{path.parent.resolve() / path.name} {count}")).hexdigest()
 
 
-def _recognise(job: Job, marks: dict[str, str | None]) -> str | None:
-    """The result of a scan that has moved, or that version 0.1.0 named by its company."""
-    [stem] = safe_names([split_name(job.place)[0]])
-    words = set("_".join(safe_names(job.place.parent.parts)).split("_"))
-    pattern = re.compile(rf"(?:(.*)_)?{re.escape(stem)}(?:_\d+)?")
-    fitting = [
-        name
-        for name, mark in marks.items()
-        if mark and (match := pattern.fullmatch(name))
-        if not match[1] or words.issuperset(match[1].split("_"))
+def scan_name(path: Path, telling: Iterable[str] = ()) -> str:
+    """The file's name, after its subject's and session's folders and any ``telling`` ones."""
+    name, telling = split_name(path)[0], set(telling)
+    said = f"_{name.casefold()}_"
+    folders = [
+        part
+        for part in dict.fromkeys(path.parent.parts[1:])
+        if part in telling or (_SUBJECT.fullmatch(part) and f"_{part.casefold()}_" not in said)
     ]
-    own = None
-    with suppress(OSError, ValueError):
-        own = fingerprint(job.scan) if fitting else None
-    same = [name for name in fitting if marks[name] == own or last_seen(marks[name]) == job.scan]
-    return max(sorted(same), key=lambda name: name.rfind(stem), default=None)
+    return "_".join([*folders, name])
 
 
 def _free_names(paths: Sequence[Path], company: Sequence[Path], taken: Sequence[str]) -> list[str]:
@@ -112,4 +226,4 @@ def _free_names(paths: Sequence[Path], company: Sequence[Path], taken: Sequence[
         name = scan_name(path).casefold()
         telling = set(path.parent.parts) - common[name]
         names.append(scan_name(path, telling or ([path.parent.name] if name in used else [])))
-    return safe_names(names, reserved=[*taken, TABLE, CHART, PAGE, LEDGER])
+    return safe_names(names, reserved=[*taken, *_RESERVED])

@@ -11,9 +11,9 @@ import numpy as np
 from jinja2 import Environment, PackageLoader, Template
 
 from napari_quorum.cohort.flags import CHECKS, Row
-from napari_quorum.cohort.jobs import TABLE
+from napari_quorum.cohort.folders import TABLE
+from napari_quorum.cohort.rows import PICTURE
 from napari_quorum.results.volumes import range_note
-from napari_quorum.store.record import REPORT
 
 _MARK = b'<meta name="generator" content="napari-quorum">'
 _BINS = 24
@@ -38,18 +38,27 @@ def is_page(path: Path) -> bool:
     return path.is_file() and _MARK in path.read_bytes()[:1000]
 
 
-def render_page(rows: list[Row]) -> str:
-    """The page of rows that come worst first."""
+def render_page(rows: list[Row], out: Path) -> str:
+    """The page of the study in ``out``, whose rows come worst first."""
     columns = [c for c in _columns(rows) if any(c.show(row.get(c.key)) for row in rows)]
-    modes = {row.get("mode") == "brain" for row in rows if "N" in row}
+    pictures = {
+        row["scan"]: f"./{_quoted(row[PICTURE].relative_to(out).as_posix())}"
+        for row in rows
+        if row.get(PICTURE)
+    }
     return _template().render(
-        range_notes=[range_note(is_brain) for is_brain in sorted(modes, reverse=True)],
+        range_note=range_note(),
         rows=rows,
         columns=columns,
         histograms=[(column, _histogram(rows, column.key)) for column in columns],
         table=TABLE,
-        sheet=lambda name: f"./{quote(os.fsencode(name))}/{REPORT}",
+        pictures=pictures,
+        anchor=lambda row: f"name-{_quoted(row['scan'])}",
     )
+
+
+def _quoted(text: str) -> str:
+    return quote(os.fsencode(text))
 
 
 @cache
