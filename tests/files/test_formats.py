@@ -100,8 +100,8 @@ def test_ome_zarr_units_are_read_and_restated(units, z, spacing, tmp_path, voxel
 def test_an_edited_scale_is_honoured(has_affine, tmp_path, voxels, oblique):
     grid = nq.Grid(voxels.shape, (1.5, 2, 3), oblique if has_affine else None)
     group = zarr.open_group(path := write_image(tmp_path / "a.zarr", voxels, grid))
-    ome = group.attrs["ome"]
-    ome["multiscales"][0]["datasets"][0]["coordinateTransformations"][0]["scale"] = [3, 2, 9]
+    ome, scale = group.attrs["ome"], [9, 2, 3] if has_affine else [3, 2, 9]  # along z, y and x
+    ome["multiscales"][0]["datasets"][0]["coordinateTransformations"][0]["scale"] = scale
     group.attrs["ome"] = ome
     scan = nq.load(path)
     assert scan.spacing == (3, 2, 9)

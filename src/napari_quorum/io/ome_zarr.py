@@ -13,15 +13,16 @@ import zarr
 from zarr.codecs import BloscCodec
 from zarr.storage import LocalStore
 
-from napari_quorum.core.arrays import Array, Floats, Lazy, is_lazy
+from napari_quorum.core.arrays import Array, Lazy, is_lazy
 from napari_quorum.core.blocks import map_blocks
 from napari_quorum.core.boxes import Block
 from napari_quorum.core.chunks import CHUNK_VOXELS, compute
-from napari_quorum.core.orientation import name_axes, transposed
+from napari_quorum.core.orientation import Reorientation, name_axes, transposed
 from napari_quorum.core.volume import Grid, Volume
 from napari_quorum.io.errors import Unusable, explaining
 from napari_quorum.io.limits import check_lazy
 from napari_quorum.io.names import split_name
+from napari_quorum.io.ome_metadata import placement
 from napari_quorum.io.units import in_mm
 
 _OWN_KEY = "napari-quorum"
@@ -78,22 +79,22 @@ def read(path: Path) -> Volume:
             f"{path.name} is a Zarr group and no image; give the path of an array or an OME-Zarr "
             f"image within it (it holds {inside})."
         )
-    image = attributes["multiscales"][0]
-    # Before version 0.4 an axis was a letter, and before 0.3 there were always these five.
-    axes = [{"name": a} if isinstance(a, str) else a for a in image.get("axes", "tczyx")]
+    axes, *place = placement(attributes, path.name)
     spatial_axes = [i for i, axis in enumerate(axes) if _is_spatial(axis)]
+    names = name_axes([axes[i]["name"] for i in spatial_axes])
+    own = node.attrs.get(_OWN_KEY, {})
+    if names == "zyx"[-len(names) :] and (source := "shape" in own and Grid.from_dict(own).axes):
+        # It is stored along z, y and x, and is given back with the axes that it was written with.
+        names, order = source, Reorientation.by_name(source, "zyx").order
+        spatial_axes = [spatial_axes[i] for i in np.argsort(order)]
     data, *coarser = (
         transposed(as_dask(node[level["path"]], path.name), spatial_axes)
-        for level in image["datasets"]
+        for level in attributes["multiscales"][0]["datasets"]
     )
-    scale, origin = (values[spatial_axes].tolist() for values in _placement(image, len(axes)))
+    scale, origin = (values[spatial_axes].tolist() for values in place)
     units = [axes[i].get("unit") for i in spatial_axes]
-    header = {
-        "axes": name_axes([axes[i]["name"] for i in spatial_axes]),
-        "ome": {"scale": scale, "translation": origin, "units": units},
-    }
+    header = {"axes": names, "ome": {"scale": scale, "translation": origin, "units": units}}
     grid = Grid(data.shape[: len(spatial_axes)], _spacing(scale, units), None, header)
-    own = node.attrs.get(_OWN_KEY, {})
     for level, count in own.get("stored_chunks", {}).items():
         if (lost := count - _count_chunks(path / level)) > 0:
             raise OSError(f"it has lost {lost} of the {count} chunks of its level {level}")
@@ -132,16 +133,6 @@ def _is_spatial(axis: Mapping[str, Any]) -> bool:
     return bool(axis["type"] == "space" if "type" in axis else axis["name"].lower() in "zyx")
 
 
-def _placement(image: Mapping[str, Any], ndim: int) -> tuple[Floats, Floats]:
-    """The scale and the translation of the finest level."""
-    scale, origin = np.ones(ndim), np.zeros(ndim)
-    for owner in (image["datasets"][0], image):
-        for step in owner.get("coordinateTransformations", ()):
-            factor = step.get("scale", 1)
-            scale, origin = scale * factor, origin * factor + step.get("translation", 0)
-    return scale, origin
-
-
 def write_ome_zarr(
     maps: Mapping[Path, Array],
     grid: Grid,
@@ -154,13 +145,14 @@ def write_ome_zarr(
     ``run`` computes the single pass over ``maps``. A pass writes two levels, and the next one
     reads the second back, so no chunk waits in memory for its neighbours.
     """
-    arrays: list[Lazy] = [
-        a if is_lazy(a) else da.from_array(a, 128, name=False) for a in maps.values()
-    ]
+    # The format demands the axes z, y and x, in that order.
+    order = Reorientation.by_name(grid.axes or "zyx"[-len(grid.shape) :], "zyx").order
+    views = [transposed(array, order) for array in maps.values()]
+    arrays: list[Lazy] = [a if is_lazy(a) else da.from_array(a, 128, name=False) for a in views]
     # Even, so that each task writes whole chunks of both levels and needs no lock.
     chunks = [(size := statistics.mode(sizes)) + size % 2 for sizes in arrays[0].chunks]
     pyramids = [
-        _create_image(path, array.dtype, grid, chunks, path in labels)
+        _create_image(path, array.dtype, grid, order, chunks, path in labels)
         for path, array in zip(maps, arrays, strict=True)
     ]
     for level in range(0, len(pyramids[0]), 2):
@@ -211,15 +203,22 @@ class _ChunkWriter:
 
 
 def _create_image(
-    path: Path, dtype: np.dtype[Any], grid: Grid, chunks: Sequence[int], labels: bool
+    path: Path,
+    dtype: np.dtype[Any],
+    grid: Grid,
+    order: Sequence[int],
+    chunks: Sequence[int],
+    labels: bool,
 ) -> list[Any]:
+    """The empty levels of an image, whose axes are those of ``grid`` in ``order``."""
     ndim = len(grid.shape)
-    names = list(grid.axes or "zyx"[-ndim:])
+    names = list("zyx"[-ndim:])
     place = grid.header.get("ome") or {
         "scale": grid.spacing or [1.0] * ndim,
         "translation": [0.0] * ndim,
         "units": grid.spacing and ["millimeter"] * ndim,
     }
+    place = {key: values and [values[i] for i in order] for key, values in place.items()}
     axes = [{"name": name, "type": "space"} for name in names]
     for axis, unit in zip(axes, place["units"] or (), strict=False):
         if unit:
@@ -241,7 +240,7 @@ def _create_image(
     return [
         group.create_array(
             str(level),
-            shape=[-(-length // 2**level) for length in grid.shape],
+            shape=[-(-grid.shape[i] // 2**level) for i in order],
             chunks=tuple(size // 2 ** (level % 2) for size in chunks),
             dtype=dtype,
             compressors=BloscCodec(cname="lz4", shuffle="shuffle"),
