@@ -89,7 +89,8 @@ def install_project(extra):
         run(sys.executable, "-m", "venv", VENV)
     if not program("pip3").exists():  # an environment made by another tool may lack it
         run(program("python"), "-m", "ensurepip")
-    run(*pip("install", "--no-compile", "--editable", f".[{extra}]"))
+    # The newest release of a package may have no wheel for an older system, such as an Intel Mac.
+    run(*pip("install", "--no-compile", "--prefer-binary", "--editable", f".[{extra}]"))
     stamp.write_text(wanted)
 
 

@@ -3,9 +3,11 @@
 import importlib.util
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
 
 
 @pytest.fixture
@@ -39,6 +41,28 @@ def test_the_environment_is_reused_until_what_is_installed_changes(script, name)
     (script.ROOT / name).write_text("two")
     script.install_project("dev")
     assert installs(script) == 2
+
+
+def test_an_older_wheel_is_preferred_to_a_build_from_source(script):
+    script.install_project("dev")
+    assert "--prefer-binary" in script.commands[-1].split()
+
+
+@pytest.mark.parametrize(
+    ("system", "machine", "allowed"),
+    [
+        ("darwin", "x86_64", ["0.62.1"]),
+        ("darwin", "arm64", ["0.62.1", "0.63.0"]),
+        ("linux", "x86_64", ["0.62.1", "0.63.0"]),
+    ],
+)
+def test_an_intel_mac_gets_a_numba_that_has_a_wheel(system, machine, allowed):
+    text = (Path(__file__).parents[1] / "pyproject.toml").read_text(encoding="utf-8")
+    platform, versions = {"sys_platform": system, "platform_machine": machine}, ["0.62.1", "0.63.0"]
+    for one in map(Requirement, tomllib.loads(text)["project"]["dependencies"]):
+        if one.name == "numba" and (one.marker is None or one.marker.evaluate(platform)):
+            versions = list(one.specifier.filter(versions))
+    assert versions == allowed
 
 
 def test_a_failed_install_is_tried_again(script):

@@ -40,10 +40,11 @@ def store(path, voxels, version, image, **attributes):
     return path
 
 
-def test_a_cube_that_earlier_versions_stored_along_x_y_z_reads_the_same(tmp_path, voxels, oblique):
+@pytest.mark.parametrize("axes", [AXES, AXES[::-1]], ids=["0.1.0", "0.2.0"])
+def test_a_cube_that_an_earlier_version_stored_reads_the_same(axes, tmp_path, voxels, oblique):
     grid = nq.Grid((cube := voxels[:7, :7, :7]).shape, (1.5, 2, 3), oblique)
     steps = [{"type": "scale", "scale": [1.5, 2, 3]}]
-    image = {"axes": AXES[::-1], "datasets": [{"path": "0", "coordinateTransformations": steps}]}
+    image = {"axes": axes, "datasets": [{"path": "0", "coordinateTransformations": steps}]}
     own = {"napari-quorum": grid.to_dict()}
     scan = nq.load(store(tmp_path / "a.zarr", cube, "0.5", image, **own))
     np.testing.assert_array_equal(scan.data, cube)

@@ -26,8 +26,8 @@ from napari_quorum.io.ome_metadata import placement
 from napari_quorum.io.units import in_mm
 
 _OWN_KEY = "napari-quorum"
-"""The attribute that holds the grid, as OME-Zarr 0.5 has no place for an affine, and how
-many chunks each level stores."""
+"""The attribute that holds the grid, as OME-Zarr 0.5 has no place for an affine. It also has the
+order in which the grid's axes are stored, and how many chunks each level stores."""
 _COARSEST = 256
 
 
@@ -83,10 +83,9 @@ def read(path: Path) -> Volume:
     spatial_axes = [i for i, axis in enumerate(axes) if _is_spatial(axis)]
     names = name_axes([axes[i]["name"] for i in spatial_axes])
     own = node.attrs.get(_OWN_KEY, {})
-    if names == "zyx"[-len(names) :] and (source := "shape" in own and Grid.from_dict(own).axes):
-        # It is stored along z, y and x, and is given back with the axes that it was written with.
-        names, order = source, Reorientation.by_name(source, "zyx").order
-        spatial_axes = [spatial_axes[i] for i in np.argsort(order)]
+    if "stored_order" in own:  # it is given back with the axes that it was written with
+        names = Grid.from_dict(own).axes or names
+        spatial_axes = [spatial_axes[i] for i in np.argsort(own["stored_order"])]
     data, *coarser = (
         transposed(as_dask(node[level["path"]], path.name), spatial_axes)
         for level in attributes["multiscales"][0]["datasets"]
@@ -167,7 +166,8 @@ def write_ome_zarr(
         run(map_blocks(write, arrays, [], shape=chunks, halo=[0] * len(chunks), merge=len)[1])
     for path, levels in zip(maps, pyramids, strict=True):  # a lost chunk would read as background
         counts = {level.path: _count_chunks(path / level.path) for level in levels}
-        zarr.open_group(path).attrs[_OWN_KEY] = {**grid.to_dict(), "stored_chunks": counts}
+        own = {**grid.to_dict(), "stored_order": order, "stored_chunks": counts}
+        zarr.open_group(path).attrs[_OWN_KEY] = own
 
 
 def _halve(array: Array) -> Array:
@@ -236,7 +236,7 @@ def _create_image(
     ]
     image = {"axes": axes, "datasets": datasets, "type": "nearest"}
     ome = {"version": "0.5", "multiscales": [image], **({"image-label": {}} if labels else {})}
-    group = zarr.create_group(path, attributes={"ome": ome, _OWN_KEY: grid.to_dict()})
+    group = zarr.create_group(path, attributes={"ome": ome})
     return [
         group.create_array(
             str(level),
