@@ -52,15 +52,15 @@ def wetness(cells: Floats, by_ventricle: Floats, levels: Levels) -> Floats:
 
 def penalties_of(shares: Floats, wet: Floats, levels: Levels) -> Floats:
     """(6, n) from the classes' shares: the firm penalties of CSF, GM and WM, then the cortical."""
-    csf_level, grey_level, white_level = levels.centres.tolist()
+    _, grey_level, white_level = levels.centres.tolist()
     gap = white_level - grey_level
     # Where each class lies on a scale from GM, 0, to WM, 1.
     whiteness = 1 + (levels.classes - levels.classes[CLASSES.index("white")]) / (gap or 1e-6)
     rows = np.vstack([_GROUPS, _GROUPS[3] * whiteness.clip(-0.5, 1.2)], dtype=np.float32)
     csf, grey, white, nuclei, stem, outer, tint = rows @ shares
     csf += outer
-    # Either moves its threshold with GM by a whole gap.
-    to_white, to_fluid = 2 * gap**2, 2 * (grey_level - csf_level) ** 2
+    # This moves the threshold between GM and WM by a whole gap.
+    to_white = 2 * gap**2
     out = np.zeros((6, len(csf)), np.float32)
 
     # In a nucleus the threshold starts halfway from its own brightness to WM's, and then follows
@@ -80,10 +80,10 @@ def penalties_of(shares: Floats, wet: Floats, levels: Levels) -> Floats:
     elif middle == 2:
         out[2] += 2 * between * np.maximum(1 - white / 0.7, 0) * wet
 
-    # −2σ² log prior, and a lean to what is thin.
+    # −2σ² log prior.
     variance = 2 * levels.spread**2
-    out[3] = variance * _log_odds(grey + white, csf, 0.1) - 0.05 * to_fluid
-    out[5] = (1 - deep) * (0.7 * variance * _log_odds(grey, white, 0.005) - 0.02 * to_white)
+    out[3] = variance * _log_odds(grey + white, csf, 0.1)
+    out[5] = (1 - deep) * 0.7 * variance * _log_odds(grey, white, 0.005)
     return out
 
 

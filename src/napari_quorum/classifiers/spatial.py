@@ -93,7 +93,7 @@ class SKFCM(FeedbackClassifier):
     title = "SKFCM"
 
     sigma: float = parameter(0.6, "Kernel width, in scaled intensity.", low=0.01, high=10)
-    alpha: float = parameter(0.2, "Weight of the neighbours' penalty.", low=0, high=10)
+    alpha: float = parameter(0.07, "Weight of the neighbours' penalty.", low=0, high=10)
     radius: int = radius_parameter(1)
 
     def sweep(self, patch: PackedVoxels) -> Sweep:

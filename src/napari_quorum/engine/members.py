@@ -160,21 +160,29 @@ class Assumptions:
 
 
 def _assume(*values: Any) -> Assumptions:
-    return Assumptions(**dict(zip(parameters_of(Assumptions), values, strict=True)))
+    """The leading fields in their order. Both boundaries are at a half, as a shifted one would
+    only bias the member's volumes."""
+    leading = dict(zip(parameters_of(Assumptions), values, strict=False))
+    return Assumptions(**leading, boundary=0.5, first_boundary=0.5)
 
 
 BRAIN_MEMBERS = {
-    "mfcm": _assume("smooth", 1, "fine", 0.6, 2, "ventricles", 0.56, 0.6),
-    "bcfcm": _assume("smooth", 1, "fine", 0.15, 0.3, "fitted", 0.52, 0.48),
-    "bcfcm_wa": _assume("fine", 1, "fine", 0.15, 1, "ventricles", 0.44, 0.42),
-    "sfcm": _assume("smooth", 1, "coarse", 0.6, 0.3, "ventricles", 0.48, 0.51),
-    "skfcm": _assume("fine", 0, "fine", 0.15, 2, "ventricles", 0.6, 0.42),
-    "fcm_s1": _assume("smooth", 1, "fine", 0.15, 1, "ventricles", 0.41, 0.42),
-    "clic": _assume("smooth", 1, "fine", 0.6, 2, "ventricles", 0.6, 0.48),
-    "frbs": _assume("fine", 1, "coarse", 0.3, 0.5, "ventricles", 0.44, 0.42),
+    "mfcm": _assume("smooth", 1, "fine", 0.15, 0.8, "ventricles"),
+    "bcfcm": _assume("smooth", 1, "fine", 0.45, 1.3, "ventricles"),
+    "bcfcm_wa": _assume("fine", 1, "fine", 0.3, 1.3, "ventricles"),
+    "sfcm": _assume("smooth", 1, "coarse", 0.45, 0.8, "ventricles"),
+    "skfcm": _assume("fine", 1, "fine", 0.15, 1, "ventricles"),
+    "fcm_s1": _assume("smooth", 1, "coarse", 0.3, 1.3, "ventricles"),
+    "clic": _assume("smooth", 0.6, "fine", 0.15, 1, "ventricles"),
+    "frbs": _assume("fine", 1, "coarse", 0.3, 0.8, "ventricles"),
 }
-"""What each default member assumes in brain mode, so that they differ for a reason."""
-BRAIN_DEFAULTS = _assume("smooth", 1, "fine", 0.3, 1, "ventricles", 0.5, 0.5)
+"""What each default member assumes in brain mode, so that they differ for a reason.
+
+None may bias a volume. So the atlas's weights stay close together, and no member fits CSF's centre
+freely, as partial volume would drag it towards GM. The filter also sharpens, to make up for the
+members' own smoothing. CLIC does not smooth, so it takes a weaker filter.
+"""
+BRAIN_DEFAULTS = _assume("smooth", 1, "fine", 0.3, 1, "ventricles")
 """The same for any other classifier."""
 
 
