@@ -101,17 +101,23 @@ def test_a_spare_class_inside_the_truth_is_not_its_zero():
     labels[1], labels[2, :5] = 4, 4
     labels[3] = 4
     evaluation = as_segmented([labels]).evaluate(TRUTH)
-    assert 0 not in evaluation.match
+    assert evaluation.match[0] == 0
     assert math.isnan(evaluation.classes["class 4"]["sensitivity"])
 
 
-def test_a_mask_wider_than_the_truth_is_not_scored():
+def test_a_mask_wider_than_the_truth_has_false_positives():
     result = as_segmented([np.where(INSIDE, TRUTH, 1)])
     evaluation = result.evaluate(TRUTH)
-    assert (evaluation["SA"], evaluation["unscored"]) == (1, (~INSIDE).sum())
-    assert math.isnan(evaluation["AUROC_D"])
-    assert not evaluation.error_map().any()
-    assert evaluate(result, TRUTH, score_background=True)["SA"] == pytest.approx(INSIDE.mean())
+    assert evaluation["SA"] == pytest.approx(INSIDE.mean())
+    dice = metrics.f1_score((TRUTH == 1).ravel(), (result.labels == 1).ravel())
+    assert evaluation.classes["class 1"]["Dice"] == pytest.approx(dice)
+    assert f"count as wrong: {(~INSIDE).sum():,}" in evaluation.notes[0]
+    np.testing.assert_array_equal(evaluation.error_map(), ~INSIDE)
+
+    inside = result.evaluate(TRUTH, score_background=False)
+    assert (inside["SA"], inside["unscored"]) == (1, (~INSIDE).sum())
+    assert math.isnan(inside["AUROC_D"])
+    assert not inside.error_map().any()
 
 
 def test_truth_outside_the_mask_is_wrong_but_in_no_region():

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from napari_quorum.core.arrays import Array, Integers, Labels
+from napari_quorum.core.arrays import Array, Integers, Labels, Mask
 from napari_quorum.core.blocks import map_voxels
 from napari_quorum.core.boxes import Block
 from napari_quorum.core.chunks import compute
@@ -27,29 +27,39 @@ class Truth:
     """The label that is right for each code."""
     scores_zero: bool
     """Whether code 0 is scored inside the mask."""
+    excused: int
+    """A label that is not scored at code 0, as the truth leaves that class out there."""
+
+    def is_scored(self, labels: Array, codes: Array, inside: Mask) -> Mask:
+        """Which voxels, or which patterns of votes, are scored."""
+        return _is_scored(labels, codes, inside, self.scores_zero, self.excused)
 
     def error_map(self, labels: Array) -> Array:
         """uint8: 1 where a scored voxel of ``labels`` is wrong."""
-        function = partial(_error_block, classes=self.classes, scores_zero=self.scores_zero)
+        function = partial(_error_block, self.classes, (self.scores_zero, self.excused))
         return map_voxels(function, [labels, self.codes, self.regions], [np.uint8])[0][0]
 
     def histogram(self, labels: Array, doubt: Array) -> Integers:
         """(rising bins of ``doubt``, right or wrong) over the scored voxels inside the mask."""
-        function = partial(_histogram_block, classes=self.classes, scores_zero=self.scores_zero)
+        function = partial(_histogram_block, self.classes, (self.scores_zero, self.excused))
         _, summed = map_voxels(function, [labels, self.codes, self.regions, doubt], merge=sum)
         histogram: Integers = compute(summed)[0]
         return histogram
 
 
-def _error_block(block: Block, classes: Labels, scores_zero: bool) -> None:
+def _is_scored(labels: Array, codes: Array, inside: Mask, scores_zero: bool, excused: int) -> Mask:
+    return np.asarray((codes > 0) | (inside & scores_zero & (labels != excused)))
+
+
+def _error_block(classes: Labels, rule: tuple[bool, int], block: Block) -> None:
     labels, codes, regions = block.inputs
-    scored = (codes > 0) | ((regions > 0) & scores_zero)
+    scored = _is_scored(labels, codes, regions > 0, *rule)
     block.outputs[0][...] = scored & (labels != classes[codes])
 
 
-def _histogram_block(block: Block, classes: Labels, scores_zero: bool) -> Integers:
+def _histogram_block(classes: Labels, rule: tuple[bool, int], block: Block) -> Integers:
     labels, codes, regions, doubt = block.inputs
-    chosen = (regions > 0) & ((codes > 0) | scores_zero)
+    chosen = (regions > 0) & _is_scored(labels, codes, regions > 0, *rule)
     bins = np.abs(doubt[chosen], dtype=np.float32).view(np.uint32) >> _DROPPED_BITS
     wrong = labels[chosen] != classes[codes[chosen]]
     return overlap_table(np.minimum(bins, _BINS - 1), wrong.view(np.uint8), (_BINS, 2))

@@ -39,10 +39,11 @@ class Result(Run):
         Parameters
         ----------
         truth
-            An array, a Volume or a path, with any whole numbers as its labels.
+            An array, a Volume or a path, with any whole numbers as its labels. FreeSurfer's codes
+            are scored by tissue and by structure.
         **options
             ``align=False`` takes the truth's values in rising order, and does not match them to
-            the classes. ``score_background`` says whether its 0 is scored inside the mask.
+            the classes. ``score_background=False`` scores no voxel where it is 0.
         """
         from napari_quorum.analysis.evaluation import evaluate
 

@@ -34,7 +34,8 @@ def find_values(maps: Mapping[str, Array], mask: Array | None = None) -> list[li
 def recode(
     maps: Sequence[Array], codes: Sequence[Mapping[int, int]], mask: Array | None = None
 ) -> list[Array]:
-    """New uint8 maps with each value replaced by its code, and 0 outside ``mask``."""
+    """New uint8 maps with each value replaced by its code. The rest is 0, as is all outside
+    ``mask``."""
     function = partial(_recode_block, codes=codes)
     return map_voxels(function, _with_mask(maps, mask), [np.uint8] * len(maps))[0]
 
@@ -90,6 +91,11 @@ def _recode_block(block: Block, codes: Sequence[Mapping[int, int]]) -> None:
             voxels = np.rint(voxels)
         if all(value == code for value, code in code_of.items()):
             output[...] = voxels
+        elif len(code_of) > _FEW:
+            values, new = np.array(sorted(code_of.items())).T
+            given = voxels[at := np.nonzero(voxels)]
+            place = np.searchsorted(values, given).clip(max=len(values) - 1)
+            output[at] = new[place] * (values[place] == given)
         else:
             for value, code in code_of.items():
                 output += (voxels == value).view(np.uint8) * np.uint8(code)
