@@ -40,6 +40,11 @@ _ATTEMPTS = ((3, 1.0), (4, 1.0), (5, 1.1), (5, 1.2), (6.5, 1.25), (8, 1.3), (8, 
 """Ever harsher cuts between brain and scalp: a radius in mm, and a factor on the threshold."""
 
 
+def foreground_of(image: Floats) -> Mask:
+    """What stands out in an image whose background is 0."""
+    return np.asarray(image > threshold_otsu(image.ravel()[::7]) / 2)
+
+
 class Head:
     """The largest object in an image whose background is 0. All lengths are in mm."""
 
@@ -47,8 +52,7 @@ class Head:
         if image.ndim == 2:  # a slice's finer pixels have not averaged the noise away
             image = ndimage.gaussian_filter(image, 0.7)
         self.image, self.mm = image, 1 / voxel
-        foreground = image > threshold_otsu(image.ravel()[::7]) / 2
-        self.outline = wrap(main_parts(foreground, 0.02), 6 * self.mm)
+        self.outline = wrap(main_parts(foreground_of(image), 0.02), 6 * self.mm)
         self.interior = self.deeper_than(22)
         if self.outline.mean() > 0.93:
             raise NoBrainError("nothing in it stands out from a darker background")

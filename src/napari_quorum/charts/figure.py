@@ -13,6 +13,7 @@ from matplotlib.patches import Patch
 
 from napari_quorum.anatomy.structures import KINDS
 from napari_quorum.charts import palette
+from napari_quorum.charts.face import behind_face, shown_pixels, slice_of
 from napari_quorum.core.arrays import Array, Floats, is_lazy
 from napari_quorum.core.chunks import compute
 from napari_quorum.core.volume import Grid
@@ -61,6 +62,8 @@ def draw_figure(
 ) -> Figure:
     """Draw slices of a result at one scale, as a radiologist sees them.
 
+    Only the mask and a small margin are drawn, and never a head's face.
+
     Parameters
     ----------
     anatomy
@@ -90,13 +93,12 @@ def draw_figure(
         colors = {
             one.title: (f"#{bytes(one.colour).hex()}", codes) for codes, one in KINDS.values()
         }
-    maps = [labels, result.regions, result.labels > 0 if anatomy is None else anatomy]
-    cuts = [compute(*(_cut(grid, array, *one) for array in maps)) for one in slices]
+    cuts = _cut_without_face(result, labels, anatomy, slices)
     if not cuts:
         raise ValueError("A figure needs a slice; give at least one.")
     if window is None:
-        values = np.concatenate([cut[2].ravel() for cut in cuts]).astype(float)
-        window = np.nanpercentile(values[~np.isinf(values)], [0.5, 99.8]).tolist()
+        values = np.concatenate([cut[2][np.isfinite(cut[2])] for cut in cuts])
+        window = np.percentile(values, [0.5, 99.8]).tolist() if values.size else (0, 1)
     spacing, box = np.array(grid.canonical_spacing or (1.0,) * 3), _box(result)
     colors = {k: v for k, v in colors.items() if any(np.isin(cut[0], v[1]).any() for cut in cuts)}
     strong = palette.REGION_COLORS[UNHEALTHY]
@@ -134,7 +136,7 @@ def draw_figure(
         fills[(regions == UNHEALTHY) & doubt] = palette.rgba(strong) * [1, 1, 1, 0.7]
         axes.imshow(fills, **image)
         axes.set(xlim=(x - width / 2, x + width / 2), ylim=(y + height / 2, y - height / 2))
-        _annotate(axes, grid, *one)
+        _annotate(axes, result, *one)
     if grid.spacing is not None:
         _scale_bar(panels[len(cuts) - 1], width)
     handles = [
@@ -175,8 +177,27 @@ def _cut(grid: Grid, array: Array, plane: str, index: int) -> Array:
         axis = grid.canonical.order[PLANES.index(plane)]
         if index not in range(grid.shape[axis]):
             raise ValueError(f"There is no {plane} slice {index}; use 0 to {grid.shape[axis] - 1}.")
-        array = array[(*[slice(None)] * axis, slice(index, index + 1))]
+        array = slice_of(array, axis, index, grid.shape[axis])
     return _turned(grid, array).squeeze(PLANES.index(plane))
+
+
+def _cut_without_face(
+    result: Run, labels: Array, anatomy: Array | None, slices: Sequence[Slice]
+) -> list[tuple[Array, Array, Floats]]:
+    """Each slice's labels, regions and anatomy. What may not be shown is 0, 0 and NaN."""
+    grid, cuts = result.grid, []
+    maps = [labels, result.regions, result.labels > 0 if anatomy is None else anatomy]
+    maps.append(labels if result.outliers is None else result.outliers)
+    [allowed] = compute(behind_face(result, anatomy))
+    allowed = grid.from_canonical(allowed)
+    for plane, index in slices:
+        codes, regions, grey, apart = compute(*(_cut(grid, a, plane, index) for a in maps))
+        spacing = np.delete(grid.canonical_spacing or (1.0,) * 3, PLANES.index(plane))
+        shown = shown_pixels(
+            np.logical_or(codes, apart), _cut(grid, allowed, plane, index), spacing
+        )
+        cuts.append((codes * shown, regions * shown, np.where(shown, grey, np.nan)))
+    return cuts
 
 
 def _box(result: Run) -> Floats:
@@ -190,12 +211,13 @@ def _box(result: Run) -> Floats:
     return wider
 
 
-def _annotate(axes: Axes, grid: Grid, plane: str, index: int) -> None:
+def _annotate(axes: Axes, result: Run, plane: str, index: int) -> None:
+    grid = result.grid
     style: dict[str, Any] = {"transform": axes.transAxes, **_TEXT}
     if len(grid.shape) == 3:
         name = plane if _is_head(grid) else f"axis {PLANES.index(plane)}, slice"
         axes.text(0.02, 0.98, f"{name.capitalize()} {index}", va="top", **style)
-    if _is_head(grid) and grid.sides_known:
+    if _is_head(grid) and result.sides_known:
         for letter, x, side in zip(
             _SIDES[PLANES.index(plane)], (0.02, 0.98), ("left", "right"), strict=True
         ):

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from napari_quorum.charts.face import behind_face, slice_of
 from napari_quorum.core.arrays import Array, is_lazy
 from napari_quorum.results.run import Run
 
@@ -23,7 +24,7 @@ class Plane(NamedTuple):
     size: tuple[float, float]
     """Height and width, in a unit that all planes share."""
     maps: dict[str, Array]
-    """Of the run's maps and any "anatomy"; lazy if the run is."""
+    """Of the run's maps and any "anatomy", and a coarse one, "behind face"; lazy if the run is."""
 
 
 def cut_planes(result: Run, anatomy: Array | None) -> list[Plane]:
@@ -34,17 +35,18 @@ def cut_planes(result: Run, anatomy: Array | None) -> list[Plane]:
     maps = {key: grid.to_canonical(array) for key, array in given.items() if array is not None}
     shape, spacing = maps["labels"].shape, grid.canonical_spacing or (1.0, 1.0, 1.0)
     is_head, is_flat = grid.affine is not None and len(grid.shape) == 3, 1 in shape
-    planes = []
+    planes, allowed = [], behind_face(result, anatomy)
     for axis in [int(np.argmin(shape))] if is_flat else range(3):
         others = tuple(other for other in range(3) if other != axis)
         cut: list[int | slice] = [slice(None, None, math.ceil(n / _MOST_PIXELS)) for n in shape]
-        cut[axis] = _depth(maps["regions"], others, _DEPTHS[axis] if is_head else 0.5)
+        cut[axis] = index = _depth(maps["regions"], others, _DEPTHS[axis] if is_head else 0.5)
         # The radiologist's view, as in napari: the patient's right is on the left.
         turn = (slice(None, None, -1 if is_head else 1),) * 2
         height, width = (shape[other] * spacing[other] for other in others)
         title, sides = _ANATOMICAL[axis] if is_head else ("" if is_flat else f"Axis {axis}", "")
         slices = {key: array[tuple(cut)][turn] for key, array in maps.items()}
-        planes.append(Plane(title, sides if grid.sides_known else "", (height, width), slices))
+        slices["behind face"] = slice_of(allowed, axis, index, shape[axis]).squeeze(axis)[turn]
+        planes.append(Plane(title, sides if result.sides_known else "", (height, width), slices))
     return planes
 
 

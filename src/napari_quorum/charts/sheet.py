@@ -14,6 +14,7 @@ from matplotlib.image import imsave
 
 from napari_quorum.analysis.quality import flags_of
 from napari_quorum.charts import palette
+from napari_quorum.charts.face import shown_pixels
 from napari_quorum.charts.planes import Plane
 from napari_quorum.core.arrays import Array, Floats
 from napari_quorum.ensemble.diversity import CORRECTED, HEALTHY, UNHEALTHY
@@ -37,6 +38,8 @@ def save_sheet(result: Run, planes: Sequence[Plane], path: Path) -> None:
     scale, window = (_CELL - 8) / max(max(plane.size) for plane in planes), _window(planes)
     row = _TITLE + math.ceil(max(plane.size[0] for plane in planes) * scale) + 8
     columns, lines = max(len(planes), 2), list(_legend(result))
+    if not all(plane.maps["behind face"].all() for plane in planes):
+        lines.insert(0, ("The surface is left out, as it may show a face.", _FAINT, ""))
     width = columns * _CELL + _PANEL
     height = max(2 * len(planes) // columns * row, _LINE * (len(lines) + 1))
     # Everything is placed in pixels: axes, images and a layout engine would double the time.
@@ -62,7 +65,7 @@ def save_sheet(result: Run, planes: Sequence[Plane], path: Path) -> None:
 
 
 def _window(planes: Sequence[Plane]) -> Floats:
-    """Black is the air and white lies above the mask, so that ghosts and noise show."""
+    """Black is the air and white lies above the mask, so that noise shows."""
     if "anatomy" not in planes[0].maps:
         return np.array([0.0, 1.0])
     values = np.concatenate([plane.maps["anatomy"].ravel() for plane in planes]).astype(float)
@@ -84,13 +87,17 @@ def _tile(plane: Plane, key: str, scale: float, window: Floats) -> Array:
         pixels[values == value] += opacity * (palette.rgba(color) - pixels[values == value])
     if key == "labels":
         pixels[apart] += opacity * (palette.rgba(_APART) - pixels[apart])
+    spacing = np.divide(plane.size, values.shape)
+    shown = shown_pixels(inside, plane.maps["behind face"], spacing)
+    pixels[~shown, :3] = 0
     rows, columns = (
         ((np.arange(count := max(round(length * scale), 1)) + 0.5) * n / count).astype(int)
         for length, n in zip(plane.size, values.shape, strict=True)
     )
-    tile, inside = (a[rows][:, columns] for a in ((255 * pixels).round().astype(np.uint8), inside))
+    pixels = (255 * pixels).round().astype(np.uint8)
+    tile, inside, shown = (a[rows][:, columns] for a in (pixels, inside, shown))
     edge = np.diff(inside, axis=0, prepend=False) | np.diff(inside, axis=1, prepend=False)
-    tile[edge] = 255 * palette.rgba(_EDGE)
+    tile[edge & shown] = 255 * palette.rgba(_EDGE)
     return np.asarray(tile)
 
 
@@ -111,9 +118,7 @@ def _legend(result: Run) -> Iterator[tuple[str, str, str]]:
     if corrected := result.metrics.get("corrected"):
         yield f"Corrected: {corrected:,} voxels", _TEXT, _REGIONS[CORRECTED]
     yield "", _TEXT, ""
-    # What is known of the ranges was measured on the classifiers, not on others' label maps.
-    ranges = [range_note(bool(result.anatomy))] if result.settings.classifiers else []
-    notes = [*result.notes[:4], *ranges]
+    notes = [*result.notes[:4], range_note()]
     for sentences, color in ((flags_of(result)[:4], _WARNING), (notes, _FAINT)):
         for sentence in sentences:
             yield from ((line, color, "") for line in textwrap.wrap(sentence, 48, max_lines=5))
