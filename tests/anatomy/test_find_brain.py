@@ -232,7 +232,7 @@ def test_a_misfiled_head_is_found_but_its_sides_are_not_known(image, truth, axes
     image, truth = (np.rot90(array, axes=axes) for array in (image, truth))
     brain = find_brain(upright(image))
     assert not brain.sides_known
-    assert "left and right" in brain.notes[0]
+    assert brain.turn == pytest.approx(90, abs=15)
     assert overlap(classify(brain, image), truth) > 0.9
 
 

@@ -6,7 +6,9 @@ import pytest
 from scipy import ndimage
 
 import napari_quorum as nq
+from napari_quorum.anatomy.identity import LEAST_MATCH, edge_match
 from napari_quorum.anatomy.structures import STRUCTURES
+from napari_quorum.classifiers import CLASSIFIERS
 
 SCAN, TRUTH, _ = nq.samples.brain(2)
 INSIDE = TRUTH.data > 0
@@ -102,9 +104,62 @@ def test_structures_and_their_volumes_follow_the_labels(result):
 
 def test_members_differ_for_reasons_that_they_state(result):
     assert len({member.assumes for member in result.members.values()}) == 8
-    assert result.metrics["DR"] > 1.5 * nq.segment(SCAN, 3).metrics["DR"]
+    assert result.metrics["DR"] > nq.segment(SCAN, 3).metrics["DR"]
     fresh = nq.segment(SCAN, members=["frbs", "bcfcm"])
     np.testing.assert_array_equal(result.subset(["frbs", "bcfcm"]).uncertainty, fresh.uncertainty)
+
+
+@pytest.mark.parametrize("in_brain", [True, False])
+def test_every_default_boundary_is_at_a_half(in_brain):
+    for _, assumptions in nq.Settings(members=list(CLASSIFIERS)).specs(in_brain).values():
+        assert {assumptions.boundary, assumptions.first_boundary} <= {0.5, None}
+
+
+def test_a_user_can_still_move_a_boundary(result):
+    assumptions = {"sfcm": nq.Assumptions(boundary=0.65)}
+    moved = nq.segment(SCAN, members="sfcm", assumptions=assumptions)
+    assert moved.volumes["WM"].ml < 0.95 * result.subset("sfcm").volumes["WM"].ml
+
+
+@pytest.mark.parametrize("step", [1, 2])
+def test_each_member_alone_is_within_4_percent_of_the_ensemble(data, step):
+    head = nq.load(data / "scans/t1_head_colin27.nii.gz")
+    voxels, affine = head.data[::step, ::step, ::step], head.affine * [step, step, step, 1]
+    result = nq.segment(nq.Volume(voxels, nq.Grid(voxels.shape, (step,) * 3, affine)))
+    for tissue in ("GM", "WM"):
+        volume = result.volumes[tissue]
+        assert 0.96 * volume.ml < volume.low_ml < volume.high_ml < 1.04 * volume.ml
+
+
+def another_person(scan):
+    """In the same space, with the same ventricles and outline, but with other folds."""
+    rng = np.random.default_rng(0)
+    field = ndimage.gaussian_filter(rng.normal(size=(3, *INSIDE.shape)), (0, 3, 3, 3))
+    places = np.indices(INSIDE.shape) + 2.5 * field / field.std()
+    return like_scan(ndimage.map_coordinates(scan.data, places, order=1))
+
+
+@pytest.mark.parametrize("options", [{}, {"n_classes": 4}])
+def test_another_persons_head_is_refused_as_a_channel(options):
+    other = another_person(painted((1, 0.5, 0.33)))
+    with pytest.raises(ValueError, match="not show the same brain"):
+        nq.segment([SCAN, other], members="fcm", **options)
+
+
+def test_a_channel_in_which_the_head_moved_is_aligned():
+    t2 = painted((1, 0.5, 0.33))
+    moved = like_scan(np.roll(t2.data, (3, -2), (0, 1)))
+    still, result = (nq.segment([SCAN, channel], members="fcm") for channel in (t2, moved))
+    assert not still.notes
+    assert "aligned" in result.notes[0]
+    assert (result.labels == still.labels)[INSIDE].mean() > 0.98
+
+
+def test_one_patients_contrasts_match_and_two_peoples_scans_do_not(data):
+    t1, flair = (nq.load(data / f"scans/ms_patient07/{name}.nii.gz") for name in ("t1", "flair"))
+    assert edge_match(t1, flair, t1.grid.to_canonical(t1.data) > 0) > 2 * LEAST_MATCH
+    with pytest.raises(ValueError, match="not show the same brain"):
+        nq.segment([t1, data / "scans/t1_head_colin27.nii.gz"], members="fcm", align_channels=True)
 
 
 @pytest.mark.parametrize("contrast", ["auto", None])

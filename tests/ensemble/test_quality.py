@@ -1,3 +1,5 @@
+import dataclasses
+
 import dask.array as da
 import numpy as np
 import pytest
@@ -8,6 +10,8 @@ from scipy import ndimage, stats
 import napari_quorum as nq
 from napari_quorum.analysis.ghosts import ghosting
 from napari_quorum.analysis.quality import QUALITY_NAMES
+from napari_quorum.charts.figure import draw_figure
+from napari_quorum.charts.planes import cut_planes
 
 SCAN, TRUTH, _ = nq.samples.brain(2, noise=0.02)
 INSIDE = TRUTH.data > 0
@@ -79,6 +83,67 @@ def test_a_spoiled_scan_is_flagged_for_its_fault(spoil, mask, flag):
     voxels = spoil()
     scan = nq.Volume(voxels, nq.Grid(voxels.shape, SCAN.spacing, SCAN.affine))
     assert flag in " ".join(nq.segment(scan, mask=mask, members=MEMBERS).flags)
+
+
+@pytest.mark.parametrize(
+    ("axis", "slices", "factor"),
+    [(2, slice(40, 44), 0.3), (0, slice(30, 31), 0.75), (1, slice(60, 70), 1.4)],
+)
+def test_dark_or_bright_slices_are_flagged(axis, slices, factor):
+    voxels = SCAN.data.copy()
+    np.moveaxis(voxels, axis, 0)[slices] *= factor
+    run = nq.segment(nq.Volume(voxels, SCAN.grid), members=MEMBERS)
+    assert "darker or brighter" in " ".join(run.flags)
+    assert run.quality["slice_step"] == pytest.approx(1 - min(factor, 1 / factor), abs=0.07)
+
+
+def with_voxel_size(spacing):
+    return nq.Volume(SCAN.data, SCAN.grid.with_spacing(spacing))
+
+
+@pytest.mark.parametrize(
+    ("spacing", "words"),
+    [
+        ((1, 1, 1), "too little"),
+        ((0.002, 0.002, 0.002), "too little"),
+        ((2.6, 2.6, 2.6), "too much"),
+        ((5, 5, 5), "too much"),
+        ((2, 2, 1), "stretched"),
+    ],
+)
+def test_a_wrong_voxel_size_is_named_in_either_mode(spacing, words):
+    run = nq.segment(with_voxel_size(spacing), members="fcm")
+    assert words in run.flags[0]
+    assert "voxel size, which is given as {} × {} × {} mm".format(*spacing) in run.flags[0]
+
+
+@pytest.mark.parametrize("mm", [1.45, 2.08])
+def test_an_infants_or_a_large_adults_head_is_not_flagged(mm):
+    assert nq.segment(with_voxel_size((mm,) * 3), members="fcm").flags == ()
+
+
+@pytest.mark.parametrize(
+    ("voxels", "header", "words"),
+    [
+        (SCAN.data, {"guessed": True}, "the header does not tell"),
+        (SCAN.data[::-1, :, ::-1], {}, "° from where the header puts it"),
+    ],
+)
+def test_unknown_sides_are_flagged_and_not_drawn(voxels, header, words):
+    scan = nq.Volume(voxels, dataclasses.replace(SCAN.grid, header=header))
+    run = nq.segment(scan, members="fcm")
+    [flag] = run.flags
+    assert flag.startswith("Left and right are unknown")
+    assert words in flag
+    assert not any(plane.sides for plane in cut_planes(run, None))
+    [axes] = draw_figure(run, None, [("axial", 40)]).axes
+    assert not {"L", "R"} & {text.get_text() for text in axes.texts}
+
+
+def test_a_saved_run_keeps_these_flags_through_a_correction(tmp_path):
+    run = nq.segment(with_voxel_size((5, 5, 5)), members="fcm")
+    loaded = nq.load_result(run.save(tmp_path / "run", lean=True))
+    assert loaded.correct(np.uint8(TRUTH.data == 1), 0).flags == run.flags != ()
 
 
 def test_lesions_in_the_white_matter_are_no_edge(result):

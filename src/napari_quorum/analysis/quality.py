@@ -9,11 +9,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from napari_quorum.analysis.bands import slice_step
 from napari_quorum.analysis.ghosts import ghosting
+from napari_quorum.analysis.head_size import size_of_head
 from napari_quorum.analysis.whole import is_large
 from napari_quorum.core.arrays import Array, Floats, Integers, Mask
 from napari_quorum.core.chunks import compute
+from napari_quorum.core.volume import Grid
+from napari_quorum.results.anatomy import Anatomy
 from napari_quorum.results.run import Run
+from napari_quorum.results.volumes import structure_volumes
 
 QUALITY_NAMES = {
     "SNR": "Signal-to-noise ratio",
@@ -22,8 +27,11 @@ QUALITY_NAMES = {
     "noise": "Noise, as a share of the contrast",
     "sharpness": "Sharpness, per mm",
     "ghosting": "Strongest ghost",
+    "slice_step": "Largest step in brightness between slices",
     "gain_range": "Range of the gain",
     "atlas_fit": "Fit of the atlas",
+    "head_ml": "Size of the head, mL",
+    "head_distortion": "Distortion of the head",
     "outside_fov": "Brain outside the field of view",
     "cut_edge": "Mask's edge in white matter",
     "outliers_ml": "Outliers, mL",
@@ -32,6 +40,10 @@ QUALITY_NAMES = {
 _POINTS, _FEWEST = 100_000, 30
 _TO_SD = 1.4826
 """From the median absolute deviation of normal values."""
+_MOST_SLICE_STEP = 0.1
+_HEAD_ML = 550, 2200
+"""Inside the skull, from a baby of a few weeks to a very large adult."""
+_MOST_DISTORTION = 1.45
 
 
 class _Sample(NamedTuple):
@@ -63,10 +75,13 @@ def _measure(run: Run) -> dict[str, float]:
     figures = {key: math.nan if saved.get(key) is None else saved[key] for key in QUALITY_NAMES}
     if run.anatomy:
         figures |= {"atlas_fit": run.anatomy.fit, "outside_fov": run.anatomy.outside}
+        figures["head_distortion"] = run.anatomy.distortion or math.nan
     # Only a head is worth a further pass over a lazy image.
     if run.is_lazy and (is_large(run.labels) or not run.anatomy):
         return figures
     figures["outliers_ml"] = run.outliers_ml
+    if run.anatomy:
+        figures["head_ml"] = run.icv_ml / (1 - run.anatomy.outside)
     if run.fitted is None:
         return figures
     grid, gain = run.grid, run.keep("gain", run.gain_field)
@@ -80,6 +95,10 @@ def _measure(run: Run) -> dict[str, float]:
     if zero := float(run.fitted.correction.zero[0]):  # as in a z-scored scan
         image = image - np.float32(zero)
     figures["ghosting"] = ghosting(image)
+    figures["slice_step"] = slice_step(image, np.logical_or(labels, apart))
+    was_sought = run.fitted.missed_brain and grid.spacing is not None
+    if was_sought and (size := size_of_head(image, np.array(grid.canonical_spacing))):
+        figures["head_ml"], figures["head_distortion"] = size
     if len((sample := _draw(image, labels, apart, gain)).labels) >= _FEWEST:
         spacing = np.array(grid.canonical_spacing or (1, 1, 1))[np.array(labels.shape) > 1]
         with np.errstate(all="ignore"):
@@ -134,7 +153,7 @@ def _of_tissues(run: Run, sample: _Sample, spacing: Floats, air: Floats) -> dict
     is_brain = {"GM", "WM"} <= set(names)
     grey, white = (names.index("GM") + 1, names.index("WM") + 1) if is_brain else (c - 1, c)
     is_inner = (near_labels == labels).all(axis=(0, 1))
-    # As in MRIQC, tissues lose their rim unless the voxels are too large for that.
+    # Tissues lose their rim unless the voxels are too large for that.
     is_pure = is_inner | (spacing.max() >= 1.9)
     tissues = {k: values[is_pure & (labels == k)] for k in range(1, c + 1)}
     tissues = {k: own for k, own in tissues.items() if len(own) >= _FEWEST}
@@ -167,12 +186,37 @@ def _of_tissues(run: Run, sample: _Sample, spacing: Floats, air: Floats) -> dict
 
 def _find_flags(run: Run, quality: Mapping[str, float]) -> Iterator[str]:
     """The limits are for a brain in MR, so another image has only its members' flags."""
+    yield from _flags_of_voxel_size(run.grid, quality)
     if run.anatomy:
+        yield from _flags_of_sides(run.anatomy)
         yield from _flags_of_scan(quality, 0.7 if run.contrast == "T1" else 0.45)
         if not is_large(run.labels):
             yield from _flags_of_volumes(run)
     for name, member in run.members.items():
         yield from (f"{name}: {flag}" for flag in member.flags)
+
+
+def _flags_of_voxel_size(grid: Grid, quality: Mapping[str, float]) -> Iterator[str]:
+    stated = " × ".join(f"{mm:.3g}" for mm in grid.spacing or ())
+    remedy = f"Check the voxel size, which is given as {stated} mm."
+    if (ml := quality["head_ml"]) < _HEAD_ML[0]:
+        yield f"The head holds {ml:.0f} mL, too little for anyone but a newborn. {remedy}"
+    elif ml > _HEAD_ML[1]:
+        yield f"The head holds {ml:,.0f} mL, too much for an adult. {remedy}"
+    elif (distortion := quality["head_distortion"]) > _MOST_DISTORTION:
+        yield f"The head is stretched {distortion:.1f} times along one direction. {remedy}"
+
+
+def _flags_of_sides(anatomy: Anatomy) -> Iterator[str]:
+    if anatomy.sides_known:
+        return
+    if anatomy.turn is None:
+        yield "Left and right are unknown, as the header does not tell them."
+    else:
+        yield (
+            f"Left and right are unknown, as the head lies {anatomy.turn:.0f}° from where the "
+            "header puts it."
+        )
 
 
 def _flags_of_scan(quality: Mapping[str, float], least_fit: float) -> Iterator[str]:
@@ -185,6 +229,8 @@ def _flags_of_scan(quality: Mapping[str, float], least_fit: float) -> Iterator[s
         yield f"The scan is blurred: detail is about {1 / quality['sharpness']:.0f} mm wide."
     elif (ghost := quality["ghosting"]) > 0.05:
         yield f"The scan has a ghost, at about {ghost:.0%} of its strength."
+    if (step := quality["slice_step"]) > _MOST_SLICE_STEP:
+        yield f"Some slices are darker or brighter than their neighbours, by {step:.0%} or more."
     if (noise := quality["noise"]) > 0.3:
         yield f"The scan is noisy: {noise:.0%} of the contrast between grey and white matter."
     if (fit := quality["atlas_fit"]) < least_fit:
@@ -196,8 +242,11 @@ def _flags_of_scan(quality: Mapping[str, float], least_fit: float) -> Iterator[s
 def _flags_of_volumes(run: Run) -> Iterator[str]:
     if (share := (run.volumes["GM"].ml + run.volumes["WM"].ml) / run.icv_ml) < 0.65:
         yield f"The brain fills only {share:.0%} of the mask, which may be too large."
+    assert run.structures is not None
+    # The halves can be compared also where it is not known which is the left one.
+    sizes = structure_volumes(run.structures, run.diversity, math.nan).items()
     left, right = (
-        sum(size.voxels for name, size in run.structure_volumes.items() if name.startswith(side))
+        sum(size.voxels for name, size in sizes if name.startswith(side))
         for side in ("Left", "Right")
     )
     if min(left, right) < 0.9 * max(left, right):

@@ -13,7 +13,8 @@ _LEVELS = ((5.0, 10.0), (2.5, 6.0), (0.0, 3.0))
 """In mm: the blur, and how far apart the fixed scan is read. Any blur mixes tissues into
 values that suggest others, so the last level has none."""
 _BINS = 16
-_LEAST_FIT = 0.3
+_LEAST_FIT = 0.12
+"""A FLAIR can explain as little as 0.18 of the same person's T1."""
 
 
 @serial_blas()

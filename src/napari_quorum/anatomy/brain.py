@@ -44,12 +44,14 @@ class Brain:
     contrast: str
     stripped: bool
     """Whether the skull is gone, so that the mask is no intracranial volume."""
-    sides_known: bool
+    turn: float | None
+    """The angle in degrees between the head and its header's axes; None if those are a guess."""
+    stretch: Floats = field(repr=False)
+    """(3, 3): how the atlas's mm are turned and stretched into the scan's."""
     fit: float
     """The share of the variance inside the brain that the warped atlas explains."""
     outside: float
     """The share of the atlas's brain that lies beyond the field of view."""
-    notes: tuple[str, ...]
     mask: Array = field(repr=False)
     outliers: Array = field(repr=False)
     """The voxels of the mask that fit no tissue, or that were given as lesions."""
@@ -67,6 +69,11 @@ class Brain:
     parcels: Parcels = field(repr=False)
     penalties: Penalties = field(repr=False)
     """Call it with one of `WARPS`."""
+
+    @property
+    def sides_known(self) -> bool:
+        """Whether the header states left and right, and the head lies as the header says."""
+        return self.turn is not None and self.turn <= _MOST_TURN
 
     def structures(self, tissues: Array, origin: tuple[int, ...] = (0, 0, 0)) -> Array:
         """`Parcels.structures`."""
@@ -138,10 +145,10 @@ def find_brain(
     return Brain(
         contrast=contrast,
         stripped=stripped,
-        sides_known=scan.grid.sides_known and pose.turn <= _MOST_TURN,
+        turn=pose.turn if scan.grid.sides_known else None,
+        stretch=pose.affine[:, :3],
         fit=likeness.fit,
         outside=pose.outside,
-        notes=_notes(scan, pose),
         mask=drawn,
         outliers=outliers,
         offset=survey.zero,
@@ -208,14 +215,3 @@ def _contrast(name: str, stated: str, likeness: Likeness, pose: Pose) -> str:
             f"State {possible[0]} as the contrast, or leave it to be recognised."
         )
     return possible[0] if stated == "auto" else stated
-
-
-def _notes(scan: Volume, pose: Pose) -> tuple[str, ...]:
-    if not scan.grid.sides_known:
-        return ("The scan does not state its sides, so left and right may be swapped.",)
-    if pose.turn <= _MOST_TURN:
-        return ()
-    return (
-        f"The head lies {pose.turn:.0f}° from where the header puts it, "
-        "so left and right may be swapped.",
-    )

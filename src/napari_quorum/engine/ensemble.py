@@ -2,11 +2,13 @@
 
 import dataclasses
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
 
 from napari_quorum.anatomy.brain import Brain, find_brain
+from napari_quorum.anatomy.identity import as_same_brain
 from napari_quorum.anatomy.survey import NoBrainError, is_thin
 from napari_quorum.core.arrays import Array
 from napari_quorum.core.blas import serial_blas
@@ -108,24 +110,44 @@ def _mask(inputs: Inputs, contrast: str | None) -> tuple[Array | None, list[str]
     return mask, [] if mask is None else ["The scan was masked to the brain."]
 
 
+def _of_one_person(inputs: Inputs, brain: Brain | None) -> Sequence[Volume]:
+    """The channels, checked against the first if they show a brain. That holds in either mode."""
+    first, *others = inputs.channels
+    mask = brain.mask if brain else None
+    if others and mask is None and not inputs.is_bare and first.spacing is not None:
+        for channel in inputs.channels:
+            with suppress(NoBrainError):
+                mask = find_brain(channel).mask
+                break
+    if mask is None:
+        return inputs.channels
+    return [first, *(as_same_brain(other, first, mask) for other in others)]
+
+
 @buffer_pool()
 @serial_blas()
 def fit_ensemble(inputs: Inputs, settings: Settings, progress: Progress) -> Fitting:
     """Choose the mode, mask and sample the image, and fit each classifier."""
-    channels, grid, c = inputs.channels, inputs.channels[0].grid, settings.c
+    grid, c = inputs.channels[0].grid, settings.c
     stated = None if settings.contrast == "auto" else settings.contrast
     verdict = look_for_brain(inputs, settings, progress)
     mask: Array | None
     outliers: Array | None
     if brain := None if isinstance(verdict, str) else verdict:
         mask, outliers = map(grid.from_canonical, (brain.mask, brain.outliers))
-        notes = list(brain.notes)
+        notes: list[str] = []
     else:
         (mask, notes), outliers = _mask(inputs, stated), inputs.lesions
         if stated:
             notes.append(f"The atlas was not used, as {verdict}; classes go by brightness.")
         elif _may_be_head(inputs, settings):
             notes.append(f"This is plain clustering and not brain mode, as {verdict}.")
+    channels = _of_one_person(inputs, brain)
+    notes += [
+        f"Channel {number} was aligned with the first, as the head had moved."
+        for number, (given, used) in enumerate(zip(inputs.channels, channels, strict=True), 1)
+        if used is not given
+    ]
     progress("Sampling", 0.2)
     scan = Scan.of(channels, mask).adding(_with_penalty(inputs.covariates, c))
     if outliers is not None:
@@ -153,7 +175,8 @@ def fit_ensemble(inputs: Inputs, settings: Settings, progress: Progress) -> Fitt
     fits = fit_members(calibration, settings.specs(bool(brain)), lesson, progress)
     brightness = next(iter(fits.values())).model.centers[:, 0]
     table = classes.TISSUES if brain else classes.by_brightness(brightness, stated)
-    ensemble = FittedEnsemble(channels, scan, frame, fits, correction)
+    missed_brain = not brain and not _why_not_look(inputs, settings)
+    ensemble = FittedEnsemble(channels, scan, frame, fits, correction, missed_brain)
     return Fitting(ensemble, table, (*notes, *found.notes, *table.notes), brain, outliers)
 
 

@@ -49,6 +49,8 @@ class FittedEnsemble:
     members: Mapping[str, Fit]
     correction: Correction
     """With the run's own gain, which a member need not share."""
+    missed_brain: bool = False
+    """Whether brain mode was tried, and found no brain."""
 
     def label(
         self,

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Self
 
+import numpy as np
+
 from napari_quorum.anatomy.parcels import Parcels
 
 if TYPE_CHECKING:
@@ -21,12 +23,17 @@ class Anatomy:
     stripped: bool
     """Whether the skull was gone, so that the mask holds only what was left."""
     parcels: Parcels = field(repr=False)
+    turn: float | None = None
+    """The angle in degrees between the head and its header's axes; None if that is not known."""
+    distortion: float | None = None
+    """The atlas's largest stretch over its smallest. It is near 1 for a head of natural shape."""
 
     @classmethod
     def of(cls, brain: "Brain") -> Self:
         """From a fit."""
         figures = float(brain.fit), float(brain.outside), bool(brain.sides_known)
-        return cls(*figures, bool(brain.stripped), brain.parcels)
+        distortion = float(np.linalg.cond(brain.stretch))
+        return cls(*figures, bool(brain.stripped), brain.parcels, brain.turn, distortion)
 
     def to_dict(self) -> dict[str, Any]:
         """Plain values for JSON: all but the parcels."""
