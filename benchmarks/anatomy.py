@@ -24,22 +24,30 @@ from napari_quorum.anatomy.structures import KINDS
 
 SCORED = ("ventricle", "hippocampus", "thalamus", "caudate", "putamen", "pallidum", "brainstem")
 DEEP = (*NUCLEI, 26, 58, 28, 60, 16)
+TISSUES = ("GM", "WM", "GM ratio", "WM ratio")
+STRUCTURES = (*map(str.title, SCORED), "Structures")
+MASK = ("Held", "Mask", "Accuracy")
 
 
 def score(subject):
-    """A default run's figures. Tissues are scored inside the truth, and structures everywhere."""
+    """A default run's figures, over the whole image. Plain clustering scores nothing."""
     result = nq.segment(subject.scan)
     if result.contrast is None:
-        return {}, result
+        return dict.fromkeys((*TISSUES, *STRUCTURES, *MASK), 0.0), result
     labels, structures = np.asarray(result.labels), np.asarray(result.structures)
     inside = subject.tissues > 0
     ours, true = labels[inside], subject.tissues[inside]
-    figures = {"GM": dice(ours == 2, true == 2), "WM": dice(ours == 3, true == 3)}
-    figures["Held"] = np.mean(ours > 0)
+    figures = {"Held": np.mean(ours > 0)}
+    departures = []
+    for label, name in enumerate(("GM", "WM"), 2):
+        figures[name] = dice(labels == label, subject.tissues == label)
+        volume = result.volumes[name]
+        figures[f"{name} ratio"] = volume.voxels / np.count_nonzero(true == label)
+        departures += [1 - volume.low_ml / volume.ml, volume.high_ml / volume.ml - 1]
+    figures["Departure"] = max(departures)
     figures["Mask"] = dice((labels > 0) | np.asarray(result.outliers), inside)
     figures["Accuracy"] = np.mean((ours == true)[(ours > 0) & ~np.isin(structures[inside], DEEP)])
     if subject.structures is not None:
-        figures["Nuclei as GM"] = np.mean(labels[np.isin(subject.structures, NUCLEI)] == 2)
         either = (structures > 0) | (subject.structures > 0)
         ours, true = structures[either], subject.structures[either]
         for name in SCORED:
@@ -61,18 +69,22 @@ def cells(scores, names):
 
 def clean():
     sets = {
-        "IBSR": real_scans.ibsr,
-        "FreeSurfer": real_scans.freesurfer,
+        "MICCAI": real_scans.miccai,
         "IXI": real_scans.ixi,
+        "Elderly": real_scans.elderly,
+        "FreeSurfer": real_scans.freesurfer,
+        "IBSR": real_scans.ibsr,
         "BrainWeb": real_scans.brainweb,
     }
-    scores = {title: [score(subject)[0] for subject in read()] for title, read in sets.items()}
-    for names, titles in (
-        (["GM", "WM", "Held", "Nuclei as GM"], list(sets)),
-        ([*map(str.title, SCORED), "Structures"], ["FreeSurfer", "IXI"]),
-        (["Accuracy", "Mask"], ["BrainWeb"]),
-    ):
-        print_table(["Scans", *names], [[title, *cells(scores[title], names)] for title in titles])
+    groups = real_scans.by_group(sets, lambda subject: score(subject)[0])
+    for names in (TISSUES, STRUCTURES, MASK):
+        rows = [[title, *cells(scores, names)] for title, scores in groups.items()]
+        print_table(["Scans", *names], [row for row in rows if any(row[1:])])
+    rows = [
+        [title, f"{max(each.get('Departure', 0) for each in scores):.1%}"]
+        for title, scores in groups.items()
+    ]
+    print_table(["Scans", "Largest departure of a member's GM or WM"], rows)
 
 
 def hard():

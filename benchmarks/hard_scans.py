@@ -206,7 +206,7 @@ PAINTS = {
 
 def painted(number, contrast):
     """A head from one of the atlas's label maps. Score it with an atlas built without that map."""
-    source = load(REAL / "synthseg" / f"training_seg_{number}.nii.gz")
+    source = load(REAL / "label_maps" / f"training_seg_{number}.nii.gz")
     codes = np.ascontiguousarray(source.grid.to_canonical(source.data), np.int16)
     for code, like in {25: 2, 57: 41, 136: 4, 163: 43, 137: 5, 164: 44, 72: 4}.items():
         codes[codes == code] = like

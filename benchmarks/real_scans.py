@@ -1,9 +1,13 @@
 """Real scans with a truth, from the folder that QUORUM_REAL names. None is part of the project.
 
-ibsr/IBSR_NN/IBSR_NN{,_seg}.nii.gz     stripped T1s with manual tissue labels
-freesurfer/sub-NN/mri/{T1,aseg}.mgz    whole heads with FreeSurfer's automatic labels
-ixi/nifti/*.nii.gz, ixi/dlmuse/        raw heads at 2 mm with DLMUSE's automatic labels
-synthseg/training_seg_NN.nii.gz        the atlas's source
+miccai/NNNN_{SS,glm}.nii.gz             stripped T1s with experts' labels, in MUSE's codes
+freesurfer/NN_{T1,aseg}.mgz             whole heads with FreeSurfer's automatic labels
+ixi/*_T1{,_DLMUSE}.nii.gz               raw heads at 2 mm with DLMUSE's automatic labels
+elderly/*_{T1,T1_DLMUSE,FL}.nii.gz      the same of old people, who also have a FLAIR
+ibsr/IBSR_NN/IBSR_NN{,_seg}.nii.gz      stripped T1s with manual tissue labels
+label_maps/training_seg_NN.nii.gz       the atlas's source
+
+Whatever the folder holds is read. `set_aside.py` says which scans nothing may be tuned on.
 """
 
 import os
@@ -13,21 +17,14 @@ from typing import NamedTuple
 
 import numpy as np
 from common import BRAINWEB_HEAD, BRAINWEB_TRUTH
+from set_aside import is_set_aside
 
 import napari_quorum as nq
+from napari_quorum.analysis.freesurfer import tissue_of
 
 REAL = Path(os.environ.get("QUORUM_REAL", Path(__file__).parents[2] / "real"))
 
-IBSR_SUBJECTS = [f"IBSR_0{number}" for number in (1, 3, 4, 5, 6, 7)]
-FREESURFER_SUBJECTS = [f"sub-0{number}" for number in (1, 2, 4, 6)]
-"""The others of both sets are left unread, so that they stay a fair test."""
-
 NUCLEI = (10, 11, 12, 13, 49, 50, 51, 52)
-ASEG_TISSUES = {
-    1: (4, 43, 5, 44, 14, 15, 24),
-    2: (3, 42, 8, 47, 17, 53, 18, 54, 26, 58, 28, 60, *NUCLEI),
-    3: (2, 41, 7, 46, 16, 77, *range(251, 256)),
-}
 MUSE_TO_ASEG = {
     52: 4,
     51: 43,
@@ -57,6 +54,8 @@ MUSE_TO_ASEG = {
     38: 47,
     41: 7,
     40: 46,
+    45: 2,
+    44: 41,
     71: 8,
     72: 8,
     73: 8,
@@ -65,7 +64,7 @@ MUSE_TO_ASEG = {
     **dict.fromkeys(range(81, 96), 2),
     **{code: 3 if code % 2 else 42 for code in range(100, 208)},
 }
-"""The vermis and all cerebral white matter go to the left, as MUSE does not split them alike."""
+"""The vermis and DLMUSE's lobes of white matter go to the left, so score both sides together."""
 
 
 class Subject(NamedTuple):
@@ -74,9 +73,10 @@ class Subject(NamedTuple):
     name: str
     scan: nq.Volume
     tissues: np.ndarray
-    """1 CSF, 2 GM, 3 WM, and 0 where nothing is scored."""
+    """1 CSF, 2 GM, 3 WM, and 0 for anything else."""
     structures: np.ndarray | None = None
     """FreeSurfer's codes."""
+    set_aside: bool = False
 
 
 def load(path):
@@ -87,10 +87,8 @@ def load(path):
 
 def tissues_of(structures):
     """The tissue of each of FreeSurfer's codes."""
-    tissues = np.zeros(structures.shape, np.uint8)
-    for tissue, codes in ASEG_TISSUES.items():
-        tissues[np.isin(structures, codes)] = tissue
-    return tissues
+    codes = range(int(structures.max()) + 1)
+    return np.array([tissue_of(code) for code in codes], np.uint8)[structures]
 
 
 def brainweb():
@@ -98,29 +96,57 @@ def brainweb():
     yield Subject("BrainWeb", load(BRAINWEB_HEAD), load(BRAINWEB_TRUTH).data)
 
 
+def _labelled(pattern, ending, truth_ending):
+    """Each scan that matches: its name, itself, its truth in its axes, and if it is set aside."""
+    for path in sorted(REAL.glob(pattern + ending)):
+        name = path.name.removesuffix(ending)
+        scan, truth = load(path), load(path.with_name(name + truth_ending))
+        labels = scan.grid.from_canonical(truth.grid.to_canonical(truth.data.astype(np.uint8)))
+        yield name, scan, labels, is_set_aside(path.relative_to(REAL))
+
+
+def _with_muse_labels(*names):
+    lookup = np.zeros(256, np.uint8)
+    lookup[list(MUSE_TO_ASEG)] = list(MUSE_TO_ASEG.values())
+    for name, scan, muse, set_aside in _labelled(*names):
+        yield Subject(name, scan, tissues_of(lookup[muse]), lookup[muse], set_aside)
+
+
 def ibsr():
     """Stripped T1s. Their labels call the CSF of the sulci GM."""
-    for name in IBSR_SUBJECTS:
-        scan, truth = (load(REAL / "ibsr" / name / f"{name}{end}.nii.gz") for end in ("", "_seg"))
-        yield Subject(name, scan, truth.data.astype(np.uint8))
+    for name, scan, tissues, _ in _labelled("ibsr/*/IBSR_0[134567]", ".nii.gz", "_seg.nii.gz"):
+        yield Subject(name, scan, tissues)
 
 
 def freesurfer():
-    """Whole heads. Their labels hold no outer CSF."""
-    for name in FREESURFER_SUBJECTS:
-        scan, aseg = (load(REAL / "freesurfer" / name / f"mri/{n}.mgz") for n in ("T1", "aseg"))
-        yield Subject(name, scan, tissues_of(aseg.data), aseg.data.astype(np.uint8))
+    """Whole heads. Their labels hold no outer CSF. All four were in view for early tuning."""
+    for name, scan, aseg, _ in _labelled("freesurfer/*", "_T1.mgz", "_aseg.mgz"):
+        yield Subject(name, scan, tissues_of(aseg), aseg)
+
+
+def miccai():
+    """Stripped T1s of young and old people."""
+    return _with_muse_labels("miccai/*", "_SS.nii.gz", "_glm.nii.gz")
 
 
 def ixi():
     """Raw heads with their necks."""
-    lookup = np.zeros(256, np.uint8)
-    lookup[list(MUSE_TO_ASEG)] = list(MUSE_TO_ASEG.values())
-    for path in sorted(REAL.glob("ixi/nifti/*.nii.gz")):
-        scan = load(path)
-        muse = load(REAL / "ixi/dlmuse" / path.name.replace(".nii", "_DLMUSE.nii"))
-        codes = scan.grid.from_canonical(muse.grid.to_canonical(lookup[muse.data.astype(int)]))
-        yield Subject(path.name[:6], scan, tissues_of(codes), codes)
+    return _with_muse_labels("ixi/*", "_T1.nii.gz", "_T1_DLMUSE.nii.gz")
+
+
+def elderly():
+    """Raw heads of old people."""
+    return _with_muse_labels("elderly/*", "_T1.nii.gz", "_T1_DLMUSE.nii.gz")
+
+
+def by_group(sets, measure):
+    """``measure`` of each subject, by the title of its set. Those set aside are a group apart."""
+    groups = {}
+    for title, read in sets.items():
+        for subject in read():
+            name = f"{title}, set aside" if subject.set_aside else title
+            groups.setdefault(name, []).append(measure(subject))
+    return {f"{name} ({len(found)})": found for name, found in groups.items()}
 
 
 def dice(a, b):

@@ -65,6 +65,17 @@ def blanked(share):
     return spoil
 
 
+def band(factor, count, axis):
+    """Some slices through the middle of the brain are darker or brighter."""
+
+    def spoil(image, labels, spacing):
+        image, start = image.copy(), _beyond(labels, 0.4, axis)
+        np.moveaxis(image, axis, 0)[start : start + count] *= factor
+        return image, None
+
+    return spoil
+
+
 def mask(grown=0, shifted=0):
     """The right mask, grown or shrunk, and shifted to the side, in mm."""
 
@@ -96,6 +107,9 @@ SPOILS = {
     "cut-25": cut(0.25),
     "blanked-3": blanked(0.03),
     "blanked-6": blanked(0.06),
+    "slices-30": band(0.3, 4, 0),
+    "slices-80": band(0.8, 2, 1),
+    "slices-140": band(1.4, 1, 2),
     "mask-tight": mask(grown=-5),
     "mask-loose": mask(grown=8),
     "mask-shifted-5": mask(shifted=5),

@@ -1,8 +1,11 @@
-"""Whether the ensemble disagrees where it is wrong, for the question "white matter or not"."""
+"""Whether the ensemble disagrees where it is wrong, for the question "white matter or not".
+
+Every voxel that the truth or the result labels is scored.
+"""
 
 import numpy as np
 from common import BRAINWEB, BRAINWEB_TRUTH, DATA, print_table
-from real_scans import dice, freesurfer, ibsr
+from real_scans import by_group, dice, freesurfer, ibsr, miccai
 from sklearn.metrics import roc_auc_score
 
 import napari_quorum as nq
@@ -51,7 +54,8 @@ def corrected(result, truth):
 
 
 def figures(subject, **options):
-    result, scored = nq.segment(subject.scan, **options), subject.tissues > 0
+    result = nq.segment(subject.scan, **options)
+    scored = (subject.tissues > 0) | (result.labels > 0)
     everywhere = (result.labels == WM) != (subject.tissues == WM)
     truth, errors = subject.tissues[scored] == WM, everywhere[scored]
     votes = np.array([member.labels[scored] == WM for member in result.members.values()])
@@ -74,7 +78,7 @@ def figures(subject, **options):
 
 ROWS = {
     "Errors that lie where the members split": "{:.0%}",
-    "Share of the brain where they split": "{:.1%}",
+    "Share of the voxels where they split": "{:.1%}",
     "AUROC of min(f, 1 − f), f being WM's fraction": "{:.3f}",
     "The vote's Dice": "{:.3f}",
     "Each scan's best member's": "{:.3f}",
@@ -96,9 +100,8 @@ def fraction_error(**options):
 
 def main():
     columns = {
-        "IBSR": [figures(subject) for subject in ibsr()],
-        "FreeSurfer": [figures(subject) for subject in freesurfer()],
-        "IBSR, plain clustering": [figures(subject, contrast=None) for subject in ibsr()],
+        **by_group({"MICCAI": miccai, "FreeSurfer": freesurfer, "IBSR": ibsr}, figures),
+        **by_group({"IBSR, plain clustering": ibsr}, lambda one: figures(one, contrast=None)),
     }
     means = np.transpose([np.mean(column, axis=0) for column in columns.values()])
     rows = [
