@@ -1,7 +1,9 @@
 import gc
+import shutil
 import time
 
 import napari
+import nibabel as nib
 import numpy as np
 import pytest
 from napari.components import ViewerModel
@@ -10,6 +12,7 @@ from qtpy.QtCore import Qt
 
 import napari_quorum as nq
 from napari_quorum import samples
+from napari_quorum.cli import main
 from napari_quorum.io.write import write_image
 from napari_quorum.viewer.widgets.background import Background
 
@@ -41,6 +44,23 @@ def tilted(sample, tmp_path_factory):
         data = volume.data.transpose(1, 2, 0)[::-1, ::-1]
         write_image(folder / f"{name}.nii.gz", data, nq.Grid(data.shape, (2, 2, 3), affine))
     return folder / "scan.nii.gz", folder / "truth.nii.gz"
+
+
+@pytest.fixture(scope="session")
+def segmented(tilted, tmp_path_factory):
+    """Three scans of unlike shapes, and one that cannot be read."""
+    folder, scan = tmp_path_factory.mktemp("study"), nib.load(tilted[0])
+    for i, name in enumerate("abc"):
+        nib.save(scan.slicer[i:, :, 2 * i :], folder / f"{name}.nii")
+    (folder / "bad.nii").write_bytes(b"not a scan")
+    scans = map(str, sorted(folder.glob("*.nii")))
+    main(["segment", *scans, "-o", str(folder / "out"), "--members", "fcm,mfcm", "--quiet"])
+    return folder
+
+
+@pytest.fixture
+def study(segmented, tmp_path):
+    return shutil.copytree(segmented / "out", tmp_path / "out")
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -17,7 +17,6 @@ import napari_quorum as nq
 from napari_quorum.ensemble.metrics import METRIC_NAMES
 from napari_quorum.results.volumes import range_note
 from napari_quorum.store.save import save_result
-from napari_quorum.viewer.dock import panel
 
 PLUGIN = "napari-quorum"
 
@@ -241,7 +240,7 @@ def test_saves_take_turns_and_removed_docks_hear_nothing(user, view, tmp_path, m
         assert release.wait(60)
         return save_result(*args, **options)
 
-    monkeypatch.setattr(panel, "save_result", held)
+    monkeypatch.setattr("napari_quorum.store.save.save_result", held)
     (tmp_path / "taken").write_text("")
     for name, theta in {"first": 0.3, "taken": 0.4, "second": 0.6}.items():
         view.set_threshold(theta=theta)

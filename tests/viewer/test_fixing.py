@@ -2,17 +2,14 @@
 
 import csv
 import re
-import shutil
 from pathlib import Path
 
 import napari
-import nibabel as nib
 import numpy as np
 import pytest
 from qtpy.QtCore import QPoint, Qt
 
 import napari_quorum as nq
-from napari_quorum.cli import main
 from napari_quorum.ensemble.diversity import CORRECTED
 from napari_quorum.viewer.api import review
 from napari_quorum.viewer.scene import slices
@@ -147,23 +144,6 @@ def test_a_stroke_in_a_plane_raises_dice_in_the_dock_and_the_saved_run(
     user.wait()
     assert f"class 2 {dice:.4f}" in dock.headline.text()
     assert widget.workspace.current.layers["corrections"].visible
-
-
-@pytest.fixture(scope="module")
-def segmented(tilted, tmp_path_factory):
-    """Three scans of unlike shapes, and one that cannot be read."""
-    folder, scan = tmp_path_factory.mktemp("study"), nib.load(tilted[0])
-    for i, name in enumerate("abc"):
-        nib.save(scan.slicer[i:, :, 2 * i :], folder / f"{name}.nii")
-    (folder / "bad.nii").write_bytes(b"not a scan")
-    scans = map(str, sorted(folder.glob("*.nii")))
-    main(["segment", *scans, "-o", str(folder / "out"), "--members", "fcm,mfcm", "--quiet"])
-    return folder
-
-
-@pytest.fixture
-def study(segmented, tmp_path):
-    return shutil.copytree(segmented / "out", tmp_path / "out")
 
 
 def rows_of(study):

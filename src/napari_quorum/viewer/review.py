@@ -1,5 +1,7 @@
 """A study in a viewer, one subject at a time. Every action of the study dock is a call on it."""
 
+import logging
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import replace
 from functools import partial
@@ -9,10 +11,11 @@ from napari.layers import Layer
 from psygnal import Signal
 
 from napari_quorum.cohort.review import Study, Subject, Verdict
-from napari_quorum.core.arrays import Array
 from napari_quorum.core.volume import Volume
+from napari_quorum.results.corrections import Corrections
 from napari_quorum.viewer.scene.placement import Placement
 from napari_quorum.viewer.scene.scans import moving, scan_layer, set_data
+from napari_quorum.viewer.state.draft import Draft
 from napari_quorum.viewer.state.steps import Steps, is_played, play
 from napari_quorum.viewer.workspace import Workspace
 
@@ -20,9 +23,16 @@ if TYPE_CHECKING:
     from napari_quorum.api.result import Result
     from napari_quorum.viewer.view import ResultView
 
+_WAIT_SECONDS = 0.05
+"""How long a write is awaited before other actions, such as the next key's, get their turn."""
+
 
 class Review:
-    """Goes through a study, worst first. A subject's corrections are saved on leaving it."""
+    """Goes through a study, worst first.
+
+    Corrections go into the subject's stored result, at the latest on leaving it. The members, the
+    rule and θ on screen are stored only with a verdict, so that trying them out changes nothing.
+    """
 
     changed = Signal()
 
@@ -33,10 +43,13 @@ class Review:
         """The subject on screen."""
         self.view: ResultView | None = None
         """Its result; None for a scan that has none."""
+        self.failures: dict[str, str] = {}
+        """By subject, why its corrections are not saved. They stay in memory for another try."""
         self._wanted: str | None = None
-        self._saved: Array | None = None
-        """The corrections of the subject on screen, as they were last saved."""
-        self._unsaved: dict[str, tuple[Result, Array | None]] = {}
+        self._drafts: dict[str, Draft] = {}
+        """Of the subject on screen, and of those that are not yet written."""
+        self._writes: dict[str, Future[None]] = {}
+        """The last one that was started for each subject."""
         self._writer = ThreadPoolExecutor(1, "quorum-study")
         workspace.changed.connect(self._on_views)
 
@@ -58,25 +71,38 @@ class Review:
     def judge(
         self, verdict: Verdict | None = None, comment: str | None = None, name: str | None = None
     ) -> None:
-        """Record "pass", "fail" or "", a comment, or both; by default for the subject on screen."""
+        """Record "pass", "fail" or "", a comment, or both; by default for the subject on screen.
+
+        Before a verdict, the result is saved exactly as it is on screen.
+        """
         if name := name or self.name:
-            play(self._await(self._writer.submit(self.study.judge, name, verdict, comment)))
+            saving = self._saving_for_verdict(name) if verdict else None
+            play(self._await(self._start_judging(name, saving, verdict, comment)))
 
     def decide(self, verdict: Verdict) -> None:
-        """Judge the subject on screen, and go on."""
-        if self._wanted == self.name:  # and not one that has yet to be seen
-            name = self.name
+        """Judge the subject on screen, and go on. If its result cannot be saved, stay."""
+        if (name := self.name) is None or self._wanted != name:  # one that has yet to be seen
+            return
+
+        def go_on() -> None:
+            if self._wanted == name:
+                self.step()
+
+        saving = self._saving_for_verdict(name)
+        judging = self._start_judging(name, saving, verdict, None)
+        if saving is None:  # the table of a large study takes a while, and need not be awaited
             self.step()
-            self.judge(verdict, name=name)
+        play(self._await(judging, saving and go_on))
 
     @property
     def has_changes(self) -> bool:
         """Whether the subject on screen has corrections that are not saved."""
-        return self.view is not None and self.view.result.corrections is not self._saved
+        return self.name in self._drafts and self._drafts[self.name].has_changes
 
     def save(self) -> None:
         """Write the corrections of the subject on screen into the study."""
-        play(self._await(self._start_saving()))
+        if saving := self._start_saving(self.name):
+            play(self._await(saving))
 
     def close(self) -> None:
         """Save, wait until all is written, and take the subject's layers away."""
@@ -85,65 +111,153 @@ class Review:
 
     def wait(self) -> None:
         """Save, and wait until all is written."""
-        self._start_saving().result()
+        if self.view is not None:
+            self.view.finish_edits()
+        awaited = [writing for writing in self._writes.values() if not writing.done()]
+        awaited += filter(None, map(self._start_saving, list(self._drafts)))
+        wait(awaited)
+        self._after_writing()
+        if self.failures:
+            raise OSError(" ".join(self.failures.values()))
+        for writing in awaited:
+            writing.result()
 
-    def _start_saving(self) -> "Future[None]":
-        if self.has_changes and self.view is not None and self.name is not None:
-            self._saved = self.view.result.corrections
-            self._unsaved[self.name] = self.view.full, self._saved
-        return self._writer.submit(self._write)
+    # Writing
 
-    def _write(self) -> None:
-        """What cannot be written stays in memory, and is tried again."""
-        for name, entry in list(self._unsaved.items()):
-            self.study.save(name, _corrected(*entry))
-            if self._unsaved[name] is entry:
-                del self._unsaved[name]
+    def _start(self, name: str, work: Callable[[], None]) -> "Future[None]":
+        self._writes[name] = self._writer.submit(work)
+        return self._writes[name]
 
-    def _await(self, writing: "Future[None]") -> Steps:
+    def _start_saving(self, name: str | None) -> "Future[None] | None":
+        if name is None or name not in self._drafts or not self._drafts[name].has_changes:
+            return None
+        return self._start(name, partial(self._write, name, self._drafts[name].save_corrections))
+
+    def _write(self, name: str, save: Callable[[], None]) -> None:
+        try:
+            save()
+        except (OSError, ValueError) as error:
+            self.failures[name] = f"Saving {name}: {error}"
+            raise
+        self.failures.pop(name, None)
+
+    def _saving_for_verdict(self, name: str) -> Callable[[], None] | None:
+        """The save that must come before a verdict; None if the study has what is on screen."""
+        if (draft := self._drafts.get(name)) is None:
+            return None
+        if name == self.name and (view := self.view) is not None:
+            view.settle()
+            if view.full is not draft.run or view.result.settings != draft.stored.settings:
+                return partial(
+                    draft.save_shown, view.full, view.with_left_out, view.history.n_edits
+                )
+        return draft.save_corrections if draft.has_changes or draft.was_merged else None
+
+    def _start_judging(
+        self,
+        name: str,
+        saving: Callable[[], None] | None,
+        verdict: Verdict | None,
+        comment: str | None,
+    ) -> "Future[None]":
+        draft = self._drafts.get(name)
+
+        def judge() -> None:
+            if saving is not None:
+                if comment is not None:  # which is kept though the verdict may be held back
+                    self.study.judge(name, None, comment)
+                self._write(name, saving)
+            if verdict and draft is not None and draft.was_merged:
+                raise ValueError(
+                    f"Another reviewer has corrected {name} too, and both sets of corrections are "
+                    "saved. Look at the merged result, then give your verdict again."
+                )
+            self.study.judge(name, verdict, comment)
+
+        return self._start(name, judge)
+
+    def _await(self, writing: "Future[None]", then: Callable[[], None] | None = None) -> Steps:
         if not writing.done():
-            # A short wait, and then to the back of the queue, so that the next key need not wait.
-            yield partial(wait, [writing], 0.05 if is_played() else None)
-            play(self._await(writing))
+            yield partial(wait, [writing], _WAIT_SECONDS if is_played() else None)
+            play(self._await(writing, then))
             return
+        self._after_writing()
         writing.result()
+        if then is not None:
+            then()
+
+    def _after_writing(self) -> None:
+        """Show the corrections that a save has merged in, and let go of what is written."""
+        for name, draft in list(self._drafts.items()):
+            if name in self._writes and not self._writes[name].done():
+                continue
+            if name != self.name and not draft.has_changes:
+                draft.history.latest = Corrections()  # the study has them
+                del self._drafts[name]
+            elif (draft.was_merged or draft.was_rewritten) and name == self.name:
+                self._show_stored(draft)
         self.changed.emit()
 
+    def _show_stored(self, draft: Draft) -> None:
+        if (view := self.view) is not None and view.full is draft.run:
+            view.finish_edits()
+            view.set_saved_run(draft.bring_to_screen(), draft.histories)
+            draft.run = view.full
+
     def _on_views(self) -> None:
-        if self.view is not None and self.view not in self.workspace.views:  # as the window closes
-            self._start_saving()
-            self.view = None
+        """Save when the subject's layers are removed, as the program may be about to end."""
+        if self.view is not None and self.view not in self.workspace.views:
+            view, self.view = self.view, None
+            try:
+                view.finish_edits()
+                self.wait()
+            except (OSError, ValueError) as error:  # napari is in the middle of a removal
+                logging.getLogger(__name__).error("%s", error)
+
+    # Showing
 
     def _load(self, name: str) -> "tuple[Result, Volume | None]":
-        if name not in self._unsaved:
-            return self.study.load(name)
-        entry = self._unsaved.get(name)
-        result, scan = self._writer.submit(self.study.load, name).result()  # after its save
-        return (_corrected(*entry) if entry and name in self._unsaved else result), scan
+        if name in self._writes:
+            wait([self._writes[name]])
+        return self.study.load(name)
 
     def _go_to(self, subject: Subject) -> Steps:
         self._wanted = subject.name
         yield None
-        if self._wanted != subject.name or self.name == subject.name:  # the key is held down
+        if self._wanted != subject.name:  # the key is held down
+            return
+        if self.name == subject.name and subject.name not in self.failures:
             return
         result = scan = None
         try:
             if subject.has_result:
                 result, scan = yield partial(self._load, subject.name)
         except (OSError, ValueError):
-            self._leave(subject.name, None, None)
+            self._switch(subject.name, None, None)
             raise
-        saving = self._leave(subject.name, result, scan)
+        saving = self._switch(subject.name, result, scan)
         if self.view is not None:
             yield from self.workspace.complete(self.view)
-        play(self._await(saving))
+        if saving is not None:
+            play(self._await(saving))
 
-    def _leave(self, name: str, result: "Result | None", scan: Volume | None) -> "Future[None]":
-        """Start saving the subject on screen, and show another."""
-        saving = self._start_saving()
-        self.name, self._saved = name, None if result is None else result.corrections
+    def _switch(
+        self, name: str, result: "Result | None", scan: Volume | None
+    ) -> "Future[None] | None":
+        """Start saving the subject on screen, and show another, or the same as it is stored now."""
+        if self.view is not None:
+            self.view.finish_edits()
+        saving = None if name == self.name else self._start_saving(self.name)
+        self.name = name
+        if result is not None:
+            identity = self.study.folder, name, result.provenance.get("scan")
+            draft = Draft(self.study, name, result, self.workspace.histories_of(identity))
+            if (earlier := self._drafts.get(name)) and earlier.history is draft.history:
+                draft.base = earlier.base  # so that what could not be saved is shown again
+            self._drafts[name], result = draft, draft.bring_to_screen()
+            self.failures.pop(name, None)
         self._show(result, scan)
-        self.changed.emit()
+        self._after_writing()
         return saving
 
     def _show(self, result: "Result | None", scan: Volume | None) -> None:
@@ -160,17 +274,17 @@ class Review:
         if scan is not None and source is None:
             source = workspace.viewer.add_layer(Layer.create(*scan_layer(scan)))
             workspace.viewer.layers.move(len(workspace.viewer.layers) - 1, 0)
-        if result is not None and view is None:
-            self.view = workspace.place(result, source=source)
-        elif result is not None and view is not None:
+        if result is None or self.name is None:
+            return
+        draft = self._drafts[self.name]
+        if view is None:
+            self.view = view = workspace.place(result, source=source, replace=False)
+            view.set_saved_run(result, draft.histories)
+        else:
             self.view, view.layers.scan = view, source
             placement = Placement.of_layer(source) if source else Placement.of_grid(result.grid)
-            view.set_scan(result, replace(placement, grid=result.grid))
-
-
-def _corrected(run: "Result", corrections: Array | None) -> "Result":
-    """The whole run, whichever members are on screen."""
-    return run if corrections is run.corrections else run.with_corrections(corrections)
+            view.set_scan(result, replace(placement, grid=result.grid), draft.histories)
+        draft.run = view.full
 
 
 def _is_like(one: "Result", other: "Result") -> bool:

@@ -23,6 +23,7 @@ from napari_quorum.viewer.scene.layers import ResultLayers
 from napari_quorum.viewer.scene.placement import PLANES, Placement
 from napari_quorum.viewer.scene.scans import channels_of, moving, take_volume
 from napari_quorum.viewer.state.fixing import FixingState
+from napari_quorum.viewer.state.history import Histories
 from napari_quorum.viewer.state.probe import Probe, probe_voxel
 from napari_quorum.viewer.state.steps import Steps, finish, play
 
@@ -49,6 +50,8 @@ class ResultView(FixingState):
         self._scored: Any = None
         self._edited: Layer | None = None
         self._slice: Any = None
+        self._brush_layer: Labels | None = None
+        """The brush's layer. A last stroke is still in it when the window has removed it."""
 
     @property
     def source(self) -> Layer | None:
@@ -91,18 +94,17 @@ class ResultView(FixingState):
     def join(self, layers: Sequence[Labels], *, align: bool = True) -> None:
         """Add Labels layers to the run as further members."""
         maps = {one.name: take_volume(one, self.layers.placement, "label map") for one in layers}
-        before = self.result
         self.set_run(join(self.full, maps, align=align))
-        self.keep_corrections(before)
         for key in self.layers.missing():
             self.layers.make(key)
 
-    def set_scan(self, result: Result, placement: Placement) -> None:
-        """Show the run of another scan in these layers, as in a study."""
+    def set_scan(self, result: Result, placement: Placement, histories: Histories) -> None:
+        """Show the saved run of another scan in these layers, as in a study."""
+        self.finish_edits()
         self.truth, self.region, self.pinned, self.figure_slices = None, None, {}, []
         with moving(*self.layers.values()):
             self.layers.move(placement)
-            self.set_run(result)
+            self.set_saved_run(result, histories)
         self.canvas.name_layers()
         navigation.frame_result(self.layers, centered=True)
 
@@ -165,7 +167,7 @@ class ResultView(FixingState):
     # Corrections
 
     def _watch_brush(self, brush: Labels) -> None:
-        brush.brush_size = 3
+        self._brush_layer, brush.brush_size = brush, 3
         brush.events.paint.connect(self._on_paint)
         brush.events.selected_label.connect(self._on_label)
         # napari's undo would only put the marks back.
@@ -184,10 +186,14 @@ class ResultView(FixingState):
         """Apply marks: a layer, whatever `Result.correct` takes, or what the brush has painted."""
         if marks is not None:
             super().correct(marks, reach)
-        elif (brush := self.layers.get("brush")) is not None and brush.data.any():
+        elif (brush := self._brush_layer) is not None and brush.data.any():
             painted = brush.data.copy("K")
             brush.data[...] = 0  # and the marks stay on screen until the correction is
             super().correct(self.layers.placement.from_layer(painted), reach)
+
+    def finish_edits(self) -> None:
+        self.correct()  # a stroke that has not been applied yet, or has not even ended
+        super().finish_edits()
 
     def _update(self, result: Result) -> None:
         super()._update(result)
@@ -245,6 +251,7 @@ class ResultView(FixingState):
 
     def close(self) -> None:
         """Take this result's layers out of the viewer."""
+        self.finish_edits()
         if self.canvas.current is self.layers:
             finish(self.canvas.leave_special())
         self.layers.remove(*self.layers)

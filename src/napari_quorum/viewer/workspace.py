@@ -1,11 +1,12 @@
 """The one object in each viewer that knows its results."""
 
 import dataclasses
+from collections.abc import Hashable
 from contextlib import suppress
 from functools import partial
 from operator import methodcaller
 from typing import TYPE_CHECKING, Any, cast
-from weakref import WeakValueDictionary
+from weakref import WeakValueDictionary, ref
 
 import numpy as np
 from napari.components import ViewerModel
@@ -21,6 +22,7 @@ from napari_quorum.viewer.scene import navigation
 from napari_quorum.viewer.scene.canvas import Canvas
 from napari_quorum.viewer.scene.placement import GRID, Placement, voxels_of
 from napari_quorum.viewer.scene.scans import scan_layer, shows
+from napari_quorum.viewer.state.history import Histories
 from napari_quorum.viewer.state.steps import Steps, in_turns, play
 
 if TYPE_CHECKING:
@@ -71,11 +73,15 @@ class Workspace:
     view_key = Signal(object)
     """A key asks for a call on the current view. A dock makes it, so that the window goes on."""
     study_key = Signal(object)
+    closing = Signal()
+    """The window is about to close, so a dock must hand over what was typed into it."""
 
     def __init__(self, viewer: ViewerModel) -> None:
         self.viewer, self.canvas = viewer, Canvas(viewer)
         self.review: Any = None
         """The `Review` of the study that is open."""
+        self._histories: list[tuple[Hashable, Histories]] = []
+        """The corrections of every scan that was shown, each after what identifies the scan."""
         self._has_planes = self._is_slow = False
         self.canvas.switched.connect(self.changed)
         viewer.layers.events.inserted.connect(self._on_inserted)
@@ -105,6 +111,28 @@ class Workspace:
         """The result on the canvas and in the dock."""
         return next((view for view in self.views if view.layers is self.canvas.current), None)
 
+    def histories_of(self, scan: Hashable) -> Histories:
+        """The corrections last made on a scan, though its layers may be gone."""
+        for known, histories in reversed(self._histories):
+            if known == scan:
+                return histories
+        self._histories.append((scan, histories := Histories()))
+        return histories
+
+    @property
+    def unsaved(self) -> list[str]:
+        """The names of the scans that have corrections which are saved nowhere."""
+        every = (history for _, histories in self._histories for history in histories.values())
+        return sorted({history.name for history in every if history.would_be_lost})
+
+    def finish(self) -> None:
+        """Apply every stroke, and wait until a study's corrections and verdicts are written."""
+        self.closing.emit()
+        for view in self.views:
+            view.finish_edits()
+        if self.review is not None:
+            self.review.wait()
+
     def press(self, *call: Any, in_study: bool = False) -> None:
         """Make a call, a name and its arguments, on the current view or on the review."""
         target, signal = (
@@ -132,7 +160,8 @@ class Workspace:
 
         ``source`` is the layer of the scan, which is found or added if the result has its scan.
         Without a scan, ``placement`` says where it lies and ``into`` which view it replaces.
-        A saved run is opened without ``replace``, beside any other.
+        The scan's corrections stay. A saved run is opened without ``replace``: beside any other,
+        and with its own corrections only.
         """
         if into is None and source is None and result.source is not None:
             source = self.layer_of(result.source)
@@ -145,9 +174,11 @@ class Workspace:
             view.close()
             view = None
         if view is None:
-            view = self._new_view(result, placement or Placement.of_grid(result.grid), source)
+            placement = placement or Placement.of_grid(result.grid)
+            view = self._new_view(result, placement, source, resumes=replace and source is not None)
             view.show(view.showing)
         else:
+            view.finish_edits()
             view.layers.move(placement or view.layers.placement)
             view.set_run(result)
         return view
@@ -184,12 +215,18 @@ class Workspace:
         return widget
 
     def _new_view(
-        self, result: "Result", placement: Placement, source: Layer | None
+        self, result: "Result", placement: Placement, source: Layer | None, resumes: bool = False
     ) -> "ResultView":
         from napari_quorum.viewer.view import ResultView  # which loads Numba
 
         view = ResultView(result, self.canvas, placement)
         view.workspace, view.layers.scan = self, source
+        scan = result.source.fingerprint if result.source else result.provenance.get("scan")
+        identity = scan or ref(view if source is None else source)
+        if resumes:
+            view.resume(self.histories_of(identity))
+        else:
+            self._histories.append((identity, view.histories))
         self.canvas.name_layers()
         view.changed.connect(self.changed)
         view.displayed.connect(self.displayed)

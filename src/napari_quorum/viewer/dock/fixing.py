@@ -90,7 +90,9 @@ class Brush(QWidget):
         self.undo = button("Undo (U)", "Take the last correction back.", _calling(act, "undo"))
         self.redo = button("Redo", "Apply it again (Shift+U).", _calling(act, "redo"))
         below = row(plain_label("Brush reach"), self.reach, self.undo, self.redo, stretch=(0, 1))
-        _stack(self, self._key, below)
+        self.set_aside = plain_label("Corrections made with other classes come back with those.")
+        self.set_aside.setStyleSheet(SMALL_TEXT)
+        _stack(self, self._key, below, self.set_aside)
 
     def follow(self, view: ResultView) -> None:
         """Set the controls from ``view``."""
@@ -106,6 +108,8 @@ class Brush(QWidget):
             self.reach.setValue(view.reach)
         self.undo.setEnabled(view.can_undo)
         self.redo.setEnabled(view.can_redo)
+        others = (history for history in view.histories.values() if history is not view.history)
+        self.set_aside.setVisible(any(one.latest.corrections is not None for one in others))
 
     def _lay_out(self, names: tuple[str, ...], is_brain: bool) -> None:
         for old in self.classes.values():

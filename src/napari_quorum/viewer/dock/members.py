@@ -110,27 +110,32 @@ class MembersPage(Page):
         # The uncertainty takes a pass over the image, several times as long as all the rest.
         votes_first = view.full.fitted is not None and not view.full.is_lazy
         votes_first &= rule in VOTE_RULES and view.showing != "uncertainty"
-        self._recombine(view, view.full, names, rule, votes_first)
+        view.wanted = names, rule
+        self._recombine(view, view.wanted, votes_first)
 
-    def _recombine(
-        self, view: ResultView, run: Result, names: list[str], rule: str, votes_only: bool
-    ) -> None:
+    def _recombine(self, view: ResultView, wanted: tuple[list[str], str], votes_only: bool) -> None:
         def show(result: Result) -> Steps | None:
-            if view.full is not run or view not in self.workspace.views:  # run again, or closed
+            # The view may have settled it by itself, or show another run by now, or be closed.
+            if view.wanted is not wanted or view not in self.workspace.views:
                 self.workspace.changed.emit()
                 return None
+            view.wanted = wanted if votes_only else None
             view.set_result(result)
             return go_on() if votes_only else None
 
         def go_on() -> Steps:
             yield None  # the canvas has the cores first
-            if not self.background.busy:
-                self._recombine(view, run, names, rule, votes_only=False)
+            if not self.background.busy and view.wanted is wanted:
+                self._recombine(view, wanted, votes_only=False)
 
         def work(_: Progress) -> Result:
-            return view.recombine(names, rule, votes_only=votes_only)
+            return view.recombine(*wanted, votes_only=votes_only)
 
-        self.background.start("Combining…", work, show, failed=self._show_choices)
+        def give_up() -> None:
+            view.wanted = None
+            self._show_choices()
+
+        self.background.start("Combining…", work, show, failed=give_up)
 
     def _show_member(self, item: QTableWidgetItem) -> None:
         with self.background.reporting():

@@ -13,7 +13,6 @@ from qtpy.QtOpenGLWidgets import QOpenGLWidget
 from qtpy.QtWidgets import QWidget
 
 from napari_quorum.viewer.scene import slices
-from napari_quorum.viewer.scene.captions import sides_of
 from napari_quorum.viewer.scene.looks import MOSAIC
 from napari_quorum.viewer.widgets.layout import listen, main_window
 from napari_quorum.viewer.workspace import Workspace
@@ -48,7 +47,7 @@ def draw_text(painter: QPainter, area: QRect, where: Any, text: str) -> None:
 
 
 def draw_sides(painter: QPainter, area: QRect, letters: Sequence[str]) -> None:
-    """The letters of `sides_of`."""
+    """The letters of `Canvas.sides`."""
     for edge, text in zip(_EDGES, letters, strict=True):
         draw_text(painter, area, edge, text)
 
@@ -98,7 +97,7 @@ class Overlay(QWidget):
                 pixel = slices.canvas_window(viewer).pixel_at(viewer.dims.point) + 0.5
                 draw_crosshair(painter, self.size(), *pixel)
             # Left and right are napari's to draw, so that they are in its screenshots too.
-            draw_sides(painter, area, ["", "", *sides_of(viewer)[2:]])
+            draw_sides(painter, area, ["", "", *canvas.sides()[2:]])
         beneath = area.adjusted(2, line + 2, -70, 0)  # and beside the colour bar
         draw_text(painter, beneath, _ALIGN.AlignTop | _ALIGN.AlignLeft, canvas.caption)
         if canvas.legend:

@@ -16,7 +16,6 @@ from napari_quorum.charts.figure import FORMATS
 from napari_quorum.core.arrays import is_lazy
 from napari_quorum.io.names import safe_names
 from napari_quorum.store.record import is_result
-from napari_quorum.store.save import save_result
 from napari_quorum.viewer.dock.compare import ComparePage
 from napari_quorum.viewer.dock.controls import Controls
 from napari_quorum.viewer.dock.members import MembersPage
@@ -31,6 +30,7 @@ from napari_quorum.viewer.scene.captions import brief
 from napari_quorum.viewer.state.steps import Steps
 from napari_quorum.viewer.view import ResultView
 from napari_quorum.viewer.widgets.background import Background, Saving, plain_label
+from napari_quorum.viewer.widgets.closing import guard_closing
 from napari_quorum.viewer.widgets.forms import tooltip
 from napari_quorum.viewer.widgets.layout import button, column, listen, one_shot, row
 from napari_quorum.viewer.workspace import Workspace
@@ -178,16 +178,13 @@ class MetricsDock(QWidget):
 
     def save(self, folder: str | Path, *, overwrite: bool = False) -> None:
         """Save the current result in a worker."""
-        if self.members.background.busy:
-            self.acting.say("The ensemble is still changing; save it in a moment.", is_error=True)
-        elif (view := self.workspace.current) is not None:
+        if (view := self.workspace.current) is not None:
             with self.acting.reporting():
-                options = {"overwrite": overwrite, "truth": view.truth_to_save()}
-                write = partial(save_result, view.result, folder, **options)
-                self.saving.add(Path(folder).name, lambda progress: write(progress=progress))
+                self.saving.add(Path(folder).name, view.prepare_save(folder, overwrite))
 
     def showEvent(self, _event: object) -> None:
         Overlay.of(self.workspace, self)
+        guard_closing(self.workspace, self)
 
     def _check(self, view: ResultView) -> None:
         """Say what looks wrong with the run, once for each. A study's dock has that already."""

@@ -13,7 +13,6 @@ from qtpy.QtWidgets import QHBoxLayout, QVBoxLayout, QWidget
 from napari_quorum.core.arrays import Array, Floats, is_lazy
 from napari_quorum.viewer.dock.overlay import Overlay, draw_crosshair, draw_sides, draw_text
 from napari_quorum.viewer.scene import slices
-from napari_quorum.viewer.scene.captions import sides_of
 from napari_quorum.viewer.scene.navigation import ORDERS, move_crosshair
 from napari_quorum.viewer.scene.placement import GRID, Placement
 from napari_quorum.viewer.state.probe import describe_position
@@ -80,7 +79,7 @@ class Pane(QWidget):
             )
             area, corner = self.rect().adjusted(4, 1, -4, -1), Qt.AlignmentFlag.AlignTop
             draw_text(painter, area, corner, self.plane.capitalize())
-            draw_sides(painter, area, sides_of(self._viewer, self.window_.axes))
+            draw_sides(painter, area, self._canvas.sides(self.window_.axes))
         painter.end()
 
     def mousePressEvent(self, event: Any) -> None:

@@ -11,10 +11,10 @@ from napari_quorum.cohort.review import Subject
 from napari_quorum.viewer.review import Review
 from napari_quorum.viewer.widgets.background import Background, plain_label
 from napari_quorum.viewer.widgets.choices import narrow
+from napari_quorum.viewer.widgets.closing import guard_closing
 from napari_quorum.viewer.widgets.forms import tooltip
 from napari_quorum.viewer.widgets.layout import (
     SMALL_TEXT,
-    before_quitting,
     button,
     column,
     listen,
@@ -69,11 +69,12 @@ class StudyDock(QWidget):
         listen(self, self.workspace.study_key, self._act)
         self._saving_soon = one_shot(self, _SAVE_MS, self._save)
         listen(self, self.workspace.changed, self._on_changed)
-        before_quitting(self._finish)
+        listen(self, self.workspace.closing, self._on_comment)
         self.refresh()
 
     def showEvent(self, _event: object) -> None:
         spare_the_sides(self)
+        guard_closing(self.workspace, self)
 
     def resizeEvent(self, _event: object) -> None:
         self._fit_flags()
@@ -92,11 +93,6 @@ class StudyDock(QWidget):
         with self.background.reporting():
             self.workspace.review.save()
 
-    def _finish(self) -> None:
-        if self.workspace.review is not None:
-            self._on_comment()
-            self.workspace.review.wait()
-
     def refresh(self) -> None:
         """Show the subject that is on screen."""
         review = self.workspace.review
@@ -108,7 +104,7 @@ class StudyDock(QWidget):
         self.subjects.clear()
         self.subjects.addItems([_title(one, i, len(subjects)) for i, one in enumerate(subjects, 1)])
         self.subjects.setCurrentIndex(review.names.index(subject.name))
-        remarks = [subject.error, *subject.flags]
+        remarks = [*review.failures.values(), subject.error, *subject.flags]
         if review.view is not None and review.view.source is None:
             remarks.append("Its scan was not found, so the labels are shown alone.")
         self.flags.setText(" ".join(filter(None, remarks)))

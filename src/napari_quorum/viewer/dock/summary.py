@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from napari_quorum.analysis.quality import QUALITY_NAMES
-from napari_quorum.anatomy.structures import STRUCTURES
+from napari_quorum.anatomy.structures import structure_table
 from napari_quorum.api.result import Result
 from napari_quorum.ensemble.metrics import METRIC_NAMES
 from napari_quorum.results.volumes import range_note
@@ -59,7 +59,7 @@ def _volume_rows(result: Result, by_fraction: Mapping[str, float]) -> Rows:
 
 def _measure(result: Result) -> tuple[Rows, Rows, Mapping[str, float]]:
     """What takes a pass over the maps."""
-    titles = {one.name: one.title for one in STRUCTURES.values()}
+    titles = {one.name: one.title for one in structure_table(result.sides_known).values()}
     structures = [
         {"structure": titles[name], "mL": size.ml, "mean D": size.diversity}
         for name, size in result.structure_volumes.items()
@@ -101,7 +101,7 @@ class SummaryPage(Page):
         self.volumes.fill(_volume_rows(result, {}))
         self.structures.fill([])
         self.quality.fill([])
-        self.range.setText(range_note(result.anatomy is not None))
+        self.range.setText(range_note())
         fill_figures(self.metrics, result.metrics, METRIC_NAMES)
         self.notes.setText("\n".join(result.notes))
         self.background.start("", lambda _: _measure(result), self._show)

@@ -13,7 +13,7 @@ from psygnal import Signal
 
 from napari_quorum.analysis.whole import is_large
 from napari_quorum.viewer.scene import navigation
-from napari_quorum.viewer.scene.captions import Legend, caption_of, legend_of, mark_sides
+from napari_quorum.viewer.scene.captions import Legend, caption_of, legend_of, mark_sides, sides_of
 from napari_quorum.viewer.scene.collector import collect_all_again, skip_the_old
 from napari_quorum.viewer.scene.cover import Cover
 from napari_quorum.viewer.scene.layers import Layers, ResultLayers
@@ -374,8 +374,15 @@ class Canvas:
         self.legend = legend_of(layers.state, keys) if layers else []
         self._mark_sides()
 
+    def sides(self, axes: Sequence[int] | None = None) -> list[str]:
+        """`sides_of` the viewer, but none where a result's anatomy contradicts its file's sides."""
+        results = (layers.state.result for layers in self.results)
+        if any(result.anatomy and not result.sides_known for result in results):
+            return [""] * 4
+        return sides_of(self.viewer, axes)
+
     def _mark_sides(self) -> None:
-        mark_sides(self.viewer)
+        mark_sides(self.viewer, self.sides())
         self.annotated.emit()
 
 

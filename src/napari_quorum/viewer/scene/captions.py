@@ -131,10 +131,10 @@ def _letters(direction: Floats) -> str:
     return "".join(_SIDES[axis][int(direction[axis] > 0)] for axis in axes)
 
 
-def mark_sides(viewer: ViewerModel) -> None:
+def mark_sides(viewer: ViewerModel, sides: Sequence[str]) -> None:
     """Write the letters of the canvas's left and right edge."""
     overlays = viewer.canvas.overlays
-    for side, letters in zip(("left", "right"), sides_of(viewer), strict=False):
+    for side, letters in zip(("left", "right"), sides, strict=False):
         name = f"quorum_{side}"
         if letters and name not in overlays:
             overlays[name] = TextOverlay(position=f"middle_{side}", font_size=9, box=False)

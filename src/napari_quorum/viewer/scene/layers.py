@@ -13,7 +13,7 @@ from napari.layers import Labels, Layer
 from psygnal import Signal
 
 from napari_quorum.analysis.whole import is_large
-from napari_quorum.anatomy.structures import STRUCTURES
+from napari_quorum.anatomy.structures import structure_table
 from napari_quorum.core.arrays import Array, Floats, is_lazy
 from napari_quorum.core.blocks import map_voxels
 from napari_quorum.core.boxes import Block, grow
@@ -279,7 +279,7 @@ class ResultLayers(Layers):
             "doubt": (result.regions,),
             "mask edge": (result.labels,),
             "place": (state.place,),
-            "structures": (result.labels,),
+            "structures": (result.labels, result.structure_corrections),
             "fractions": (result.labels, result.uncertainty, state.tissue),
         }.get(key) or (arrays_of(result, state.full).get(key),)
 
@@ -313,14 +313,15 @@ class ResultLayers(Layers):
             "diversity": (state.anatomy, state.result.theta),
             "regions": (state.anatomy,),
             "differences": (state.result.class_names,),
-            "structures": (state.contours,),
+            "structures": (state.contours, state.result.sides_known),
         }.get(key, (state.result.class_names, state.contours, is_light) if is_classes else ())
         before, self._styles[key] = self._styles[key], style
         if style == before:
             return
         if key == "structures":
-            titles = [structure.title for structure in STRUCTURES.values()]
-            layer.features = {"index": list(STRUCTURES), "structure": titles}
+            table = structure_table(state.result.sides_known)
+            titles = [structure.title for structure in table.values()]
+            layer.features = {"index": list(table), "structure": titles}
         elif (is_classes or key == "differences") and (before or [None])[0] != style[0]:
             names = ("outside", *state.result.class_names)
             layer.features = {"index": range(len(names)), "class": names}

@@ -1,8 +1,11 @@
 """Finding and fixing errors: the tour of the places, and local corrections."""
 
+from collections import deque
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from os import PathLike
+from pathlib import Path
+from typing import Any, Literal
 
 import numpy as np
 
@@ -10,14 +13,14 @@ from napari_quorum.analysis.places import Place
 from napari_quorum.analysis.spreading import REACH, usual_reach
 from napari_quorum.analysis.whole import check_whole
 from napari_quorum.api.result import Result
-from napari_quorum.core.arrays import Array
 from napari_quorum.core.chunks import compute
+from napari_quorum.core.progress import Progress
 from napari_quorum.results.maps import ERASE
+from napari_quorum.viewer.state.history import Change, Histories, History
 from napari_quorum.viewer.state.result import ResultState
-from napari_quorum.viewer.state.steps import Steps, play
+from napari_quorum.viewer.state.steps import Steps, finish, play
 
-Sparse = tuple[Array, Array] | None
-"""Corrections as flat indices and values; None for those that the run came with."""
+_Edit = Callable[[Result], Result] | Literal["undo", "redo"]
 
 
 class FixingState(ResultState):
@@ -33,15 +36,47 @@ class FixingState(ResultState):
         self.brush: int | None = None
         """The class that the brush paints, or `ERASE`; None if it is put away."""
         self.reach = usual_reach(result.grid)
-        self._undone: list[Sparse] = []
-        self._done: list[Sparse] = []
+        self.histories = Histories()
+        """The scan's corrections. The workspace keeps them when this view is gone."""
+        self.history.note(result)
+        self._pending: deque[_Edit] = deque()
+
+    @property
+    def history(self) -> History:
+        """The corrections that apply to the run on screen."""
+        return self.histories.of(self.result)
 
     def set_run(self, result: Result) -> None:
-        self._done, self._undone, self.brush = [], [], None
-        super().set_run(result)
+        """Show another run of the scan, with the corrections that were made in its classes."""
+        self.finish_edits()
+        self._set_run(result, self._with_history(result))
+
+    def resume(self, histories: Histories) -> None:
+        """Go on with the corrections that were made on this scan in an earlier view."""
+        self.histories = histories
+        if (result := self._with_history(self.result)) is not self.result:
+            self._update(result)
+
+    def _with_history(self, run: Result) -> Result:
+        history = self.histories.of(run)
+        if (carried := history.carried_to(run)) is not None:
+            run = run.with_corrections_of(carried)
+        history.note(run)
+        return run
+
+    def set_saved_run(self, result: Result, histories: Histories) -> None:
+        """Show a run with just the corrections that it was saved with. ``histories`` undo them."""
+        self.finish_edits()
+        self.histories = histories
+        histories.of(result).note(result)
+        self._set_run(result, result)
 
     def _on_other_votes(self) -> None:
         self.tour, self.place, self.verdicts = None, None, {}
+
+    def _set_run(self, run: Result, shown: Result) -> None:
+        self.brush = None
+        super()._set_run(run, shown)
 
     # The tour
 
@@ -140,73 +175,101 @@ class FixingState(ResultState):
 
     def correct(self, marks: Any, reach: float | None = None) -> None:
         """Apply marks: a layer or whatever `Result.correct` takes. `undo` takes them back."""
-        play(self._correct(self.voxels(marks, "marks"), self.reach if reach is None else reach))
-
-    def _correct(self, marks: Any, reach: float) -> Steps:
-        image = self._image()
-        yield from self._edit(lambda result: result.correct(marks, reach, image=image), self._done)
-        self._undone.clear()
+        marks, reach = self.voxels(marks, "marks"), self.reach if reach is None else reach
+        self._request(partial(Result.correct, marks=marks, reach=reach, image=self._image()))
 
     def _image(self) -> Any:
         """The scan, where the result has none of its own."""
 
-    def keep_corrections(self, earlier: Result) -> None:
-        """Put the corrections of an earlier run of the scan on this one, if the classes agree."""
-        now = self.result
-        is_like = (earlier.class_names, earlier.grid.shape) == (now.class_names, now.grid.shape)
-        if is_like and earlier.corrections is not None:
-            play(
-                self._edit(lambda result: result.with_corrections(earlier.corrections), self._done)
-            )
-
     @property
     def can_undo(self) -> bool:
         """Whether there is a correction to take back."""
-        return bool(self._done)
+        return bool(self.history.done)
 
     @property
     def can_redo(self) -> bool:
         """Whether one was taken back."""
-        return bool(self._undone)
+        return bool(self.history.undone)
 
     def undo(self) -> None:
         """Take the last correction back."""
-        play(self._restore(self._done, self._undone))
+        self._request("undo")
 
     def redo(self) -> None:
         """Apply it again."""
-        play(self._restore(self._undone, self._done))
+        self._request("redo")
 
-    def _restore(self, source: list[Sparse], history: list[Sparse]) -> Steps:
-        yield None  # after any correction that is under way
-        if source:
-            self.verdicts.pop(-1 if self.place_index is None else self.place_index, None)
-            yield from self._edit(partial(self._with_sparse, source.pop()), history)
+    def settle(self) -> None:
+        self.finish_edits()
+        super().settle()
 
-    def _with_sparse(self, sparse: Sparse, result: Result) -> Result:
-        corrections = self.full.corrections
-        if sparse is not None:
-            corrections = np.zeros(result.grid.shape, np.uint8)
-            corrections.put(*sparse)
-        return self._ensemble(result.settings, corrections)
+    def finish_edits(self) -> None:
+        """Apply now every correction, undo and redo that still waits for a worker."""
+        finish(self._apply_edits())
 
-    def _edit(self, change: Callable[[Result], Result], history: list[Sparse]) -> Steps:
-        """Work on the ensemble as it is, and again if that has changed meanwhile."""
+    def _request(self, edit: _Edit) -> None:
+        self._pending.append(edit)
+        play(self._apply_edits(is_queued=len(self._pending) > 1))
 
-        def work(before: Result) -> tuple[Result, Sparse]:
-            after = change(before)
-            if not after.is_lazy:
-                _ = after.tally
-            if before.corrections is run.corrections:
-                return after, None
-            (corrections,) = compute(before.corrections)
-            where = np.flatnonzero(corrections != 0)
-            return after, (where, corrections[np.unravel_index(where, corrections.shape)])
+    def _apply_edits(self, is_queued: bool = False) -> Steps:
+        """Apply the pending edits in order. A worker's answer is dropped if it comes too late."""
+        if is_queued:
+            yield None  # the steps of the earlier edit will take this one too
+        while self._pending:
+            edit, before, history = self._pending[0], self.result, self.history
+            source, target = history.done, history.undone
+            if edit == "redo":
+                source, target = target, source
+            if not (callable(edit) or source):
+                self._pending.popleft()
+                continue
+            work = edit if callable(edit) else partial(_take_back, source[-1])
+            try:
+                after, change = yield partial(_edited, work, before)
+            except Exception:
+                if self._pending and self._pending[0] is edit:
+                    self._pending.popleft()
+                raise
+            if self.result is not before:  # `finish_edits` has done it, or the ensemble has changed
+                continue
+            if callable(self._pending.popleft()):
+                history.done.append(change)
+                history.undone.clear()
+            else:
+                target.append(source.pop().reversed())
+                self.verdicts.pop(-1 if self.place_index is None else self.place_index, None)
+            history.note(after)
+            history.n_edits += 1
+            self._update(after)
 
-        run, before = self.full, None
-        while before is not self.result:
-            after, sparse = yield partial(work, before := self.result)
-            if self.full is not run:
-                return
-        history.append(sparse)
-        self._update(after)
+    # Saving
+
+    def save(self, folder: str | PathLike[str], *, overwrite: bool = False) -> Path:
+        """Save the ensemble as it is shown, with its corrections and scores; see `Result.save`."""
+        return self.prepare_save(folder, overwrite)(None)
+
+    def prepare_save(
+        self, folder: str | PathLike[str], overwrite: bool
+    ) -> Callable[[Progress | None], Path]:
+        """A function that does `save` for the ensemble as it is now. A worker may call it."""
+        self.settle()
+        result, truth, history = self.result, self.truth_to_save(), self.history
+        n_edits = history.n_edits
+
+        def write(progress: Progress | None) -> Path:
+            path = result.save(folder, overwrite=overwrite, truth=truth, progress=progress)
+            history.n_exported = n_edits
+            return path
+
+        return write
+
+
+def _take_back(change: Change, result: Result) -> Result:
+    return result.with_corrections(change.reversed().apply(result.corrections))
+
+
+def _edited(edit: Callable[[Result], Result], before: Result) -> tuple[Result, Change]:
+    after = edit(before)
+    if not after.is_lazy:
+        _ = after.tally
+    return after, Change.between(before.corrections, after.corrections, before.grid.shape)

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-from napari_quorum.anatomy.structures import STRUCTURES
+from napari_quorum.anatomy.structures import structure_table
 from napari_quorum.core.chunks import compute
 from napari_quorum.core.volume import Grid
 from napari_quorum.ensemble.diversity import REGION_NAMES
@@ -55,7 +55,7 @@ def probe_voxel(result: "Result", voxel: Sequence[int]) -> Probe | None:
         diversity=float(diversity),
         uncertainty=float(uncertainty),
         region=REGION_NAMES[region],
-        structure=STRUCTURES[int(code)].title if code else "",
+        structure=structure_table(result.sides_known)[int(code)].title if code else "",
         is_outlier=bool(is_outlier),
     )
 
@@ -63,7 +63,8 @@ def probe_voxel(result: "Result", voxel: Sequence[int]) -> Probe | None:
 def describe_position(grid: Grid, voxel: Sequence[int]) -> str:
     """A voxel's index in its file, and its scanner coordinates."""
     text, mm = f"Voxel {', '.join(map(str, voxel))}", _scanner(grid, voxel)
-    return text if mm is None else f"{text} · RAS {', '.join(f'{x + 0:.1f}' for x in mm)} mm"
+    axes = "RAS " if grid.sides_known else ""
+    return text if mm is None else f"{text} · {axes}{', '.join(f'{x + 0:.1f}' for x in mm)} mm"
 
 
 def _scanner(grid: Grid, voxel: Sequence[int]) -> tuple[float, ...] | None:

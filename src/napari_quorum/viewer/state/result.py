@@ -2,8 +2,6 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from os import PathLike
-from pathlib import Path
 from typing import Any
 
 from psygnal import Signal
@@ -13,10 +11,9 @@ from napari_quorum.analysis.evaluation import Evaluation
 from napari_quorum.analysis.whole import check_whole, is_large
 from napari_quorum.api.result import Result
 from napari_quorum.classifiers import unused_name
-from napari_quorum.core.arrays import Array
-from napari_quorum.engine.members import LabelMap
 from napari_quorum.engine.settings import Settings
 from napari_quorum.results.maps import MAPS
+from napari_quorum.results.run import FullEnsemble
 
 _MAPS = {kind.title: name for name, kind in MAPS.items()}
 _CUTS = ("axial", "coronal", "sagittal", None)
@@ -31,10 +28,12 @@ class ResultState:
     """Another map, member or style is to be shown."""
 
     def __init__(self, result: Result) -> None:
-        self.full = result
+        self.full = result.with_all_members()
         """The run with all its members."""
         self.result = result
         """The ensemble as it is shown: the chosen members, rule and θ."""
+        self.wanted: tuple[list[str], str] | None = None
+        """The members and the rule that the user has chosen, while a worker combines them."""
         self.showing = "diversity" if is_large(result.labels) else "overview"
         self.in_slices = self.showing
         """What is shown, or was before the grid or 3-D."""
@@ -173,48 +172,49 @@ class ResultState:
 
         With ``votes_only`` it is that of their labels alone, whose uncertainty is not yet its own.
         """
-        full, wanted = self.full, set(map(self._known, names))
-        members = {k: m.classifier or LabelMap() for k, m in full.members.items() if k in wanted}
-        if weights is None and rule == full.settings.rule and full.settings.weights:
-            weights = {name: full.settings.weights[name] for name in members}
-        settings = replace(self.result.settings, members=members, rule=rule, weights=weights)
-        result = self._ensemble(settings, self.result.corrections, votes_only)
+        result, wanted = self.full, set(map(self._known, names))
+        members = {name: member for name, member in result.members.items() if name in wanted}
+        own = result.settings
+        if weights is None and rule == own.rule and own.weights:
+            weights = {name: own.weights[name] for name in members}
+        result = _with_corrections(result, self.result)
+        if votes_only:
+            result = replace(result, fitted=None)
+        if (list(members), rule, weights) != (list(result.members), own.rule, own.weights):
+            result = result.with_ensemble(members, rule, weights)
+        result = _with_threshold(result, self.result.settings)
         _ = result.tally
         return result
 
-    def _ensemble(
-        self, settings: Settings, corrections: Array | None, votes_only: bool = False
-    ) -> Result:
-        """The run with the members, rule and θ of ``settings``."""
-        result = replace(self.full, fitted=None) if votes_only else self.full
-        if list(settings.members) != list(result.members):
-            result = result.subset(settings.members)
-        if (settings.rule, settings.weights) != (result.settings.rule, result.settings.weights):
-            result = result.with_rule(settings.rule, settings.weights)
-        if corrections is not result.corrections:
-            result = result.with_corrections(corrections)
-        return _with_threshold(result, settings)
-
     def set_result(self, result: Result) -> None:
         """Show what `recombine` gave, with the threshold and the corrections as they are now."""
-        now = self.result
-        if result.corrections is not now.corrections and not _same(
-            result.corrections, now.corrections
-        ):
-            result = self._ensemble(result.settings, now.corrections)
         self._on_other_votes()
-        self._update(_with_threshold(result, now.settings))
+        self._update(_with_threshold(_with_corrections(result, self.result), self.result.settings))
 
-    def set_run(self, result: Result) -> None:
-        """Show another run of the same scan."""
-        self.full = result
-        if self.member not in result.members:
-            self.member = next(iter(result.members))
-        if self.against not in result.members:
+    def settle(self) -> None:
+        """Finish now what the user has asked for and workers have yet to do."""
+        if (wanted := self.wanted) is not None:
+            self.wanted = None
+            self.set_result(self.recombine(*wanted))
+
+    @property
+    def with_left_out(self) -> Result:
+        """`result`, which when it is saved also keeps the members that do not vote."""
+        if self.result.members.keys() == self.full.members.keys():
+            return self.result
+        return replace(
+            self.result, full_ensemble=FullEnsemble(self.full.members, self.full.settings)
+        )
+
+    def _set_run(self, run: Result, shown: Result) -> None:
+        self.full, self.wanted = run.with_all_members(), None
+        if self.member not in shown.members:
+            self.member = next(iter(shown.members))
+        if self.against not in shown.members:
             self.against = None
-        self.tissue = min(self.tissue, result.n_classes - 1)
+        self.tissue = min(self.tissue, shown.n_classes - 1)
         self._on_other_votes()
-        self._update(result)
+        self._update(shown)
         self.displayed.emit()
 
     def _on_other_votes(self) -> None:
@@ -280,10 +280,6 @@ class ResultState:
         current = {unused_name("current", self.pinned): summarize(self.result, self.evaluation)}
         return compare({**self.pinned, **current})
 
-    def save(self, folder: str | PathLike[str], *, overwrite: bool = False) -> Path:
-        """Save the ensemble as it is shown, with its corrections and scores; see `Result.save`."""
-        return self.result.save(folder, overwrite=overwrite, truth=self.truth_to_save())
-
     def truth_to_save(self) -> Any:
         """The truth as a saved record takes it."""
         return self.truth
@@ -295,5 +291,13 @@ def _with_threshold(result: Result, settings: Settings) -> Result:
     return result.with_threshold(agreement=settings.agreement, theta=settings.theta)
 
 
-def _same(one: Array | None, other: Array | None) -> bool:
-    return one is not None and other is not None and bool((one == other).all())
+def _with_corrections(result: Result, other: Result) -> Result:
+    """``result`` with the corrections of ``other``, at no cost if it has them already."""
+    ours, theirs = result.corrections, other.corrections
+    is_same = ours is theirs or (
+        ours is not None and theirs is not None and bool((ours == theirs).all())
+    )
+    has_structures = (
+        result.structure_corrections is not None or other.structure_corrections is not None
+    )
+    return result if is_same and not has_structures else result.with_corrections_of(other)

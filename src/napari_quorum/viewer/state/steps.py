@@ -29,11 +29,15 @@ def in_turns(calls: Iterable[Callable[[], object]]) -> Steps:
 
 def finish(steps: Steps) -> None:
     """Run an action to its end."""
-    value = None
     with suppress(StopIteration):
+        work = next(steps)
         while True:
-            work = steps.send(value)
-            value = work and work()
+            try:
+                value = work and work()
+            except Exception as error:  # the action sees it, as it does that of a worker
+                work = steps.throw(error)
+            else:
+                work = steps.send(value)
 
 
 PLAYER: ContextVar[Callable[[Steps], None]] = ContextVar("player", default=finish)

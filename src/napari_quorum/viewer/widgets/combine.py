@@ -87,9 +87,7 @@ class CombineWidget(Container[Any]):
         return self.workspace.complete(view)
 
     def _show_joined(self, view: "ResultView", result: "Result") -> Steps:
-        before = view.result
         shown = self.workspace.place(result, placement=view.layers.placement, into=view)
-        shown.keep_corrections(before)
         return self.workspace.complete(shown)
 
     def _on_removed(self) -> None:

@@ -147,10 +147,8 @@ class RunWidget(Container[Any]):
     def _show(self, inputs: Inputs, result: "Result") -> Steps:
         self._running_on = None
         views = [view for view in self.workspace.views if view.source is inputs.layer]
-        earlier, replaced = [view.result for view in views], [ref(view.full) for view in views]
+        replaced = [ref(view.full) for view in views]
         view = self.workspace.place(result, source=inputs.layer)
-        for before in earlier[:1]:
-            view.keep_corrections(before)
 
         def steps() -> Steps:
             yield from self.workspace.complete(view)
@@ -160,7 +158,8 @@ class RunWidget(Container[Any]):
 
     def _open(self, inputs: Inputs, layers: list[LayerData]) -> Steps:
         self._running_on, workspace = None, self.workspace
-        for view in [view for view in workspace.views if view.source is inputs.layer]:
+        replaced = [view for view in workspace.views if view.source is inputs.layer]
+        for view in replaced:
             view.close()
         for data in layers:
             if inputs.layer not in workspace.viewer.layers:  # the window has been closed
@@ -168,6 +167,8 @@ class RunWidget(Container[Any]):
             if owner := workspace.canvas.owner(workspace.viewer.add_layer(Layer.create(*data))):
                 owner.scan = inputs.layer
             yield None
+        if replaced and owner:
+            owner.state.resume(replaced[0].histories)
 
     def _on_image(self) -> None:
         """A sample brings its number of classes, and takes it away again."""

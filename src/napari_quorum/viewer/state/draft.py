@@ -1,0 +1,94 @@
+"""One subject under review: what the study holds of it, and what is yet to be saved."""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from napari_quorum.core.arrays import Array
+from napari_quorum.viewer.state.history import Change, Histories, History
+
+if TYPE_CHECKING:
+    from napari_quorum.api.result import Result
+    from napari_quorum.cohort.review import Study
+
+
+class Draft:
+    """Saves a subject's corrections. The two saving methods are called from one writing thread.
+
+    A save may merge in another reviewer's corrections, which reach the screen only later. So a
+    save applies the changes on screen to the stored corrections, and does not just replace them.
+    """
+
+    def __init__(self, study: "Study", name: str, stored: "Result", histories: Histories) -> None:
+        self.study, self.name, self.histories = study, name, histories
+        self.stored = stored
+        """The result as it was last loaded or saved."""
+        self.base = stored.corrections
+        """The corrections that were on screen at that time."""
+        self.run: Result | None = None
+        """The `ResultState.full` that stands for `stored` on screen. Any other is a new run."""
+        self.was_merged = False
+        """Whether `stored` has another reviewer's changes that are not yet on screen."""
+        self.was_rewritten = False
+        """Whether the maps on screen are lazy, and their files have since been replaced."""
+
+    @property
+    def history(self) -> History:
+        """That of the stored result's classes."""
+        return self.histories.of(self.stored)
+
+    @property
+    def has_changes(self) -> bool:
+        """Whether corrections were made or taken back since the last save."""
+        return self.history.n_edits != self.history.n_saved
+
+    def save_corrections(self) -> None:
+        """Put the latest corrections on the stored result, whichever ensemble is on screen."""
+        history = self.history
+        n_edits, latest = history.n_edits, history.latest.corrections
+        if (result := self._changed(self.stored, latest)) is not self.stored:
+            self._save(result)
+        self.base, history.n_saved = latest, n_edits
+
+    def save_shown(self, run: "Result", shown: "Result", n_edits: int) -> None:
+        """Store the ensemble of ``run`` that was on screen when its history had ``n_edits``."""
+        result, stored = shown, self.stored
+        if self.histories.of(shown) is not self.history:
+            self.save_corrections()  # which are then set aside, as they are of other classes
+        else:
+            if run is self.run:  # only the stored result is in step with the study's files
+                hidden = stored.uncorrected_outliers
+                result = replace(
+                    shown,
+                    provenance=stored.provenance,
+                    kept=stored.kept,
+                    uncorrected_outliers=hidden,
+                )
+            result = result.with_corrections_of(self._changed(stored, shown.corrections))
+        self._save(result)
+        self.run, self.was_rewritten = run, result.is_lazy
+        self.base, self.history.n_saved = shown.corrections, n_edits
+
+    def bring_to_screen(self) -> "Result":
+        """The stored result with the changes that are not yet saved, to be shown from now on."""
+        result = self.stored
+        if self.has_changes:
+            result = self._changed(result, self.history.latest.corrections)
+        self.base, self.was_merged, self.was_rewritten = self.stored.corrections, False, False
+        return result
+
+    def _changed(self, stored: "Result", corrections: Array | None) -> "Result":
+        """``stored`` with the change from `base` to ``corrections``."""
+        change = Change.between(self.base, corrections, stored.grid.shape)
+        return (
+            stored if change.is_empty else stored.with_corrections(change.apply(stored.corrections))
+        )
+
+    def _save(self, result: "Result") -> None:
+        self.stored = saved = self.study.save(self.name, result) or result
+        shape = result.grid.shape
+        changes = (
+            Change.between(result.corrections, saved.corrections, shape),
+            Change.between(result.structure_corrections, saved.structure_corrections, shape),
+        )
+        is_same = saved.settings == result.settings and all(each.is_empty for each in changes)
+        self.was_merged |= not is_same
