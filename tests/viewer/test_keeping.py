@@ -85,7 +85,7 @@ def test_corrections_and_their_undo_belong_to_the_scan(model, sample, closes):
 
 
 def test_a_run_with_corrections_of_its_own_keeps_them_and_gets_the_users(model, result):
-    one, other, painted = marks(result, 1), marks(result, 2, 14), marks(result, 3, 15)
+    one, other, painted = marks(result, 1), marks(result, 2, 14), marks(result, 3, 16)
     view = nq.show(result.with_corrections(one), model)
     assert_corrections(nq.show(result.with_corrections(other), model).result, other)
     view.correct(painted, 0)

@@ -85,13 +85,15 @@ class History:
         has_own = run.corrections is not None or run.structure_corrections is not None
         if (latest is None and structures is None) or (has_own and not self.done):
             return None
-        first = latest
+        now = _voxels(latest, shape)
+        first = now.copy("K")
         for change in reversed(self.done):
-            first = change.reversed().apply(first)
+            first[change.where] = change.before
         if has_own:
-            steps = Change.between(first, latest, shape)
-            return Corrections(steps.apply(run.corrections), run.structure_corrections)
-        if first is not None:  # those that the earlier run came with can be taken back, too
+            own = _voxels(run.corrections, shape)
+            merged = np.where((own == 0) & (now != first), now, own)
+            return Corrections(merged, run.structure_corrections)
+        if first.any():  # those that the earlier run came with can be taken back, too
             self.done.insert(0, Change.between(None, first, shape))
         return self.latest
 
