@@ -99,6 +99,14 @@ def test_a_correction_is_taken_back_bit_for_bit(wrap, rule, brain, tmp_path):
     assert before["fraction_volumes"] == pytest.approx(after["fraction_volumes"], rel=1e-12)
 
 
+def test_a_lazy_run_that_was_saved_over_its_own_files_is_taken_back_too(phantom, out):
+    result = nq.segment(da.from_array(phantom.image.data), 3, members="fcm")
+    before, marks = record_of(result.save(out))["maps"], np.zeros(result.grid.shape, np.uint8)
+    marks[DEEP] = nq.ERASE
+    (fixed := nq.load_result(out).with_corrections(marks)).save(out, overwrite=True)
+    assert record_of(fixed.with_corrections(None).save(out, overwrite=True))["maps"] == before
+
+
 @pytest.mark.parametrize("kind", ["lean", "combined"])
 def test_a_run_without_fractions_is_taken_back_too(kind, brain, out):
     result = nq.combine([member.labels for member in brain.members.values()])

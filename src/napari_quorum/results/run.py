@@ -212,7 +212,7 @@ class Run:
 
     @cached_property
     def volumes(self) -> Mapping[str, ClassVolume]:
-        """Each class's volume and its range over the members, by class name."""
+        """Each class's volume and the members' spread, by class name."""
         volumes = class_volumes(self.tally, self.grid.voxel_ml)
         return dict(zip(self.class_names, volumes, strict=True))
 

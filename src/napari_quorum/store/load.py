@@ -62,7 +62,21 @@ def load_run(path: AnyPath, kind: type[_R]) -> _R:
                 raise
         else:
             if _identity(folder) == before:
-                return result
+                return replace(result, provenance={**result.provenance, "read": (folder, before)})
+
+
+def with_current_files(result: _R) -> _R:
+    """A loaded lazy result that reads what its corrections hide from where that lies now.
+
+    Saving it over its own folder puts the corrected state into the very files that it reads.
+    """
+    folder, identity = result.provenance.get("read", (None, None))
+    if not result.is_lazy or folder is None or _identity(folder) == identity:
+        return result
+    now = load_run(folder, Run)
+    kept, outliers = result.kept | now.kept, now.uncorrected_outliers
+    result = replace(result, kept=kept, uncorrected_outliers=outliers)
+    return result.with_corrections(result.corrections)
 
 
 def _identity(folder: Path) -> object:

@@ -88,21 +88,19 @@ def gather(flat: dict[str, Array]) -> dict[str, Any]:
         return np.stack(parts) if parts else flat.get(name)
 
     def uncorrected(name: str) -> Array | None:
-        shown, hidden = stacked(name), stacked(HIDDEN + name)
-        return (
-            shown if shown is None or hidden is None else np.where(flat[HIDDEN_AT], hidden, shown)
-        )
+        if (hidden := stacked(HIDDEN + name)) is None:
+            return stacked(name)
+        return np.where(flat[HIDDEN_AT], hidden, stacked(name))
 
     stored = [name for name, kind in MAPS.items() if not kind.is_derived]
+    stored += [STRUCTURE_CORRECTIONS, MEMBERSHIP_CONSENSUS]
     kept = {
         UNCORRECTED_FRACTIONS: uncorrected("fractions"),
         "structures": stacked("structures"),
         "gain": stacked("gain"),
         "corrected": uncorrected("corrected"),
     }
-    return {
-        name: flat.get(name) for name in (*stored, STRUCTURE_CORRECTIONS, MEMBERSHIP_CONSENSUS)
-    } | {
+    return {name: flat.get(name) for name in stored} | {
         "uncorrected_outliers": uncorrected("outliers"),
         "kept": {key: array for key, array in kept.items() if array is not None},
     }

@@ -23,7 +23,7 @@ from napari_quorum.io.read import fingerprint
 from napari_quorum.results.run import Run
 from napari_quorum.store import record as run
 from napari_quorum.store.changes import checksum
-from napari_quorum.store.load import load_run
+from napari_quorum.store.load import load_run, with_current_files
 from napari_quorum.store.maps import flatten, saved_anatomy, write_arrays
 from napari_quorum.store.place import check_edits, check_place, keep_corrections, keep_users_files
 from napari_quorum.store.scans import recall, remember
@@ -58,7 +58,7 @@ def save_result(
     advance = progress and partial(progress, "Saving")
     with staged(folder) as draft:
         check_place(folder, overwrite, inputs)
-        _check_inputs(result)
+        _check_inputs(result := with_current_files(result))
         check_edits(folder, result, maps := flatten(result, lean))
         paths = {key: draft / file for key, file in run.file_names(maps, storage).items()}
         for path in paths.values():

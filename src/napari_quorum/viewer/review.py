@@ -44,7 +44,7 @@ class Review:
         self.view: ResultView | None = None
         """Its result; None for a scan that has none."""
         self.failures: dict[str, str] = {}
-        """By subject, why its corrections are not saved. They stay in memory for another try."""
+        """By subject, why its last save failed. Its corrections stay in memory for another try."""
         self._wanted: str | None = None
         self._drafts: dict[str, Draft] = {}
         """Of the subject on screen, and of those that are not yet written."""
@@ -117,8 +117,6 @@ class Review:
         awaited += filter(None, map(self._start_saving, list(self._drafts)))
         wait(awaited)
         self._after_writing()
-        if self.failures:
-            raise OSError(" ".join(self.failures.values()))
         for writing in awaited:
             writing.result()
 
@@ -137,8 +135,8 @@ class Review:
         try:
             save()
         except (OSError, ValueError) as error:
-            self.failures[name] = f"Saving {name}: {error}"
-            raise
+            self.failures[name] = message = f"Saving {name}: {error}"
+            raise OSError(message) from error
         self.failures.pop(name, None)
 
     def _saving_for_verdict(self, name: str) -> Callable[[], None] | None:
@@ -194,6 +192,7 @@ class Review:
             if name != self.name and not draft.has_changes:
                 draft.history.latest = Corrections()  # the study has them
                 del self._drafts[name]
+                self.failures.pop(name, None)
             elif (draft.was_merged or draft.was_rewritten) and name == self.name:
                 self._show_stored(draft)
         self.changed.emit()

@@ -90,7 +90,7 @@ class Brush(QWidget):
         self.undo = button("Undo (U)", "Take the last correction back.", _calling(act, "undo"))
         self.redo = button("Redo", "Apply it again (Shift+U).", _calling(act, "redo"))
         below = row(plain_label("Brush reach"), self.reach, self.undo, self.redo, stretch=(0, 1))
-        self.set_aside = plain_label("Corrections made with other classes come back with those.")
+        self.set_aside = plain_label("Corrections in other classes are kept for a run with those.")
         self.set_aside.setStyleSheet(SMALL_TEXT)
         _stack(self, self._key, below, self.set_aside)
 

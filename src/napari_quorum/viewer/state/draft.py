@@ -55,14 +55,8 @@ class Draft:
         if self.histories.of(shown) is not self.history:
             self.save_corrections()  # which are then set aside, as they are of other classes
         else:
-            if run is self.run:  # only the stored result is in step with the study's files
-                hidden = stored.uncorrected_outliers
-                result = replace(
-                    shown,
-                    provenance=stored.provenance,
-                    kept=stored.kept,
-                    uncorrected_outliers=hidden,
-                )
+            if run is self.run:  # the study tells by this which state the changes count from
+                result = replace(shown, provenance=stored.provenance)
             result = result.with_corrections_of(self._changed(stored, shown.corrections))
         self._save(result)
         self.run, self.was_rewritten = run, result.is_lazy
@@ -84,7 +78,7 @@ class Draft:
         )
 
     def _save(self, result: "Result") -> None:
-        self.stored = saved = self.study.save(self.name, result) or result
+        self.stored = saved = self.study.save(self.name, result)
         shape = result.grid.shape
         changes = (
             Change.between(result.corrections, saved.corrections, shape),

@@ -30,7 +30,7 @@ class CloseGuard(QObject):
         is_by_user, problem = event.spontaneous(), ""
         try:
             self._workspace.finish()
-        except (OSError, ValueError) as error:
+        except Exception as error:  # whatever the cause, the user must hear of it in time
             logging.getLogger(__name__).error("%s", error)
             is_by_user, problem = is_by_user or bool(self._workspace.viewer.layers), str(error)
         if not problem and (names := self._workspace.unsaved):
