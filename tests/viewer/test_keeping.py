@@ -96,11 +96,13 @@ def test_a_run_with_corrections_of_its_own_keeps_them_and_gets_the_users(model, 
         assert_corrections(view.result, expected)
 
 
-def test_another_scan_gets_none_of_the_corrections(model, result, sample):
-    nq.show(result, model).correct(marks(result, 1), 0)
-    other = nq.Volume(sample.image.data[::-1].copy(), sample.image.grid)
-    view = nq.show(nq.segment(other, 3, members="fcm"), model)
-    assert (view.result.corrections, view.can_undo) == (None, False)
+@pytest.mark.parametrize("fingerprint", [None, "of one file with two volumes"])
+def test_another_scan_gets_none_of_the_corrections(model, sample, fingerprint):
+    for data in (sample.image.data, sample.image.data[::-1].copy()):
+        scan = nq.Volume(data, sample.image.grid, fingerprint=fingerprint)
+        view = nq.show(nq.segment(scan, 3, members="fcm"), model)
+        assert (view.result.corrections, view.can_undo) == (None, False)
+        view.correct(marks(view.result, 1), 0)
 
 
 def test_edits_that_wait_for_a_worker_are_applied_once_and_in_order(model, result):

@@ -223,8 +223,10 @@ class Workspace:
         view.workspace, view.layers.scan = self, source
         scan = result.source.fingerprint if result.source else result.provenance.get("scan")
         identity = scan or ref(view if source is None else source)
-        if resumes:
-            view.resume(self.histories_of(identity))
+        earlier = self.histories_of(identity) if resumes else None
+        # If another view has them, it shows another volume of the same file.
+        if earlier is not None and all(other.histories is not earlier for other in self.views):
+            view.resume(earlier)
         else:
             self._histories.append((identity, view.histories))
         self.canvas.name_layers()
