@@ -14,7 +14,9 @@ from qtpy.QtGui import QCloseEvent
 from qtpy.QtWidgets import QMessageBox
 
 import napari_quorum as nq
+from napari_quorum.cli import main
 from napari_quorum.cohort.review import Study
+from napari_quorum.io.write import write_image
 from napari_quorum.viewer.api import review
 from napari_quorum.viewer.dock.readout import describe
 from napari_quorum.viewer.state.steps import PLAYER
@@ -166,6 +168,22 @@ def test_what_was_passed_is_what_is_recorded(study):
     assert (view.result.settings, view.result.volumes) == (shown.settings, shown.volumes)
     view.set_members(["fcm", "mfcm"])
     assert view.result.volumes == full.with_corrections(shown.corrections).volumes != shown.volumes
+
+
+def test_a_lazy_subject_loses_nothing_when_its_files_are_replaced(sample, tmp_path):
+    write_image(scan := tmp_path / "a.ome.zarr", sample.image.data, sample.image.grid)
+    main(["segment", str(scan), "-o", str(tmp_path / "out"), "--members", "fcm,mfcm", "--quiet"])
+    opened = reviewing(tmp_path / "out")
+    view, full = opened.view, opened.view.result
+    fractions, volumes = full.fractions.compute(), full.volumes
+    view.correct(marks(full, nq.ERASE), 0)
+    opened.save()
+    view.undo()
+    view.set_members(["mfcm"])
+    opened.judge("pass")
+    np.testing.assert_array_equal(nq.load_result(tmp_path / "out/a").fractions, fractions)
+    view.set_members(["fcm", "mfcm"])
+    assert view.result.volumes == volumes
 
 
 def test_a_new_run_in_a_review_is_stored_only_with_a_verdict(study, segmented):

@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from napari_quorum.core.arrays import Array
+from napari_quorum.store.load import with_current_files
 from napari_quorum.viewer.state.history import Change, Histories, History
 
 if TYPE_CHECKING:
@@ -56,7 +57,7 @@ class Draft:
             self.save_corrections()  # which are then set aside, as they are of other classes
         else:
             if run is self.run:  # the study tells by this which state the changes count from
-                result = replace(shown, provenance=stored.provenance)
+                result = replace(with_current_files(shown), provenance=stored.provenance)
             result = result.with_corrections_of(self._changed(stored, shown.corrections))
         self._save(result)
         self.run, self.was_rewritten = run, result.is_lazy
