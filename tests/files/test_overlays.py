@@ -27,9 +27,9 @@ MARKS[19:22, 17:22, 16:19], MARKS[DEEP], MARKS[CORNER], MARKS[-2:] = 3, nq.ERASE
 TISSUES = np.array([STRUCTURES[code].tissue if code in STRUCTURES else 0 for code in range(256)])
 
 
-def segment(wrap=np.asarray, **options):
+def segment(wrap=np.asarray):
     scan = nq.Volume(wrap(SCAN.data + 1e-3 * (TRUTH.data > 0)), SCAN.grid)
-    return nq.segment(scan, lesions=LESIONS, members=MEMBERS, contrast="T1", **options)
+    return nq.segment(scan, lesions=LESIONS, members=MEMBERS, contrast="T1")
 
 
 @pytest.fixture(scope="module")
@@ -77,11 +77,9 @@ def assert_one_answer(result):
     ]
 
 
-@pytest.mark.parametrize(
-    ("wrap", "rule"), [(np.asarray, "majority"), (np.asarray, "median"), (da.from_array, "sum")]
-)
-def test_a_correction_is_taken_back_bit_for_bit(wrap, rule, brain, tmp_path):
-    result = brain.with_rule(rule) if wrap is np.asarray else segment(wrap, rule=rule)
+@pytest.mark.parametrize("rule", ["majority", "median"])
+def test_a_correction_is_taken_back_bit_for_bit(rule, brain, tmp_path):
+    result = brain.with_rule(rule)
     fixed = result.with_corrections(MARKS)
     loaded = nq.load_result(fixed.save(tmp_path / "fixed"))
     assert_same_maps(loaded, fixed)

@@ -41,6 +41,9 @@ def test_everything_comes_back(wrap, out, assert_same):
         for name in ("quality", "flags", "icv_ml", "volumes"):
             np.testing.assert_equal(getattr(loaded, name), getattr(result, name))
         assert loaded.members["sfcm"].assumptions == result.members["sfcm"].assumptions
+    undone, before = loaded.with_corrections(None), result.with_corrections(None)
+    for name in ("labels", "fractions", "outliers"):
+        np.testing.assert_array_equal(getattr(undone, name), getattr(before, name))
     alone = loaded.subset(["sfcm"])
     np.testing.assert_array_equal(alone.structures, result.subset(["sfcm"]).structures)
     assert alone.quality["CJV"] == result.quality["CJV"] > 0

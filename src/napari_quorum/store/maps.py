@@ -88,9 +88,10 @@ def gather(flat: dict[str, Array]) -> dict[str, Any]:
         return np.stack(parts) if parts else flat.get(name)
 
     def uncorrected(name: str) -> Array | None:
-        if (hidden := stacked(HIDDEN + name)) is None:
-            return stacked(name)
-        return np.where(flat[HIDDEN_AT], hidden, stacked(name))
+        shown, hidden = stacked(name), stacked(HIDDEN + name)
+        if shown is None or hidden is None:
+            return shown
+        return np.where(flat[HIDDEN_AT], hidden, shown)
 
     stored = [name for name, kind in MAPS.items() if not kind.is_derived]
     stored += [STRUCTURE_CORRECTIONS, MEMBERSHIP_CONSENSUS]
