@@ -12,6 +12,7 @@ import pytest
 import tifffile
 
 import napari_quorum as nq
+from napari_quorum.cohort.folders import run_folder
 from napari_quorum.cohort.jobs import plan_jobs
 from napari_quorum.cohort.review import Study
 from napari_quorum.cohort.run import run_cohort
@@ -75,7 +76,7 @@ def study(command, tmp_path, out):
 
 def test_the_table_has_the_structures_and_the_quality(study, out, table):
     assert "(brain mode, T1)" in study(*MEMBERS)
-    row, result = table()["sub-01_T1w"], nq.load_result(out / "sub-01_T1w")
+    row, result = table()["sub-01_T1w"], nq.load_result(run_folder(out, "sub-01_T1w"))
     expected = {
         "CSF mL": result.volumes["CSF"].ml,
         "GM mL by fraction": result.fraction_volumes["GM"],
@@ -132,16 +133,20 @@ def test_corrections_outlast_any_rerun(is_outside_edit, study, out, table):
     result, _ = (review := Study(out)).load(name := "sub-01_T1w")
     fixed = result.correct(MARKS, 0)
     if is_outside_edit:
-        write_image(out / name / "labels.nii.gz", fixed.labels, fixed.grid, overwrite=True)
+        write_image(
+            run_folder(out, name) / "labels.nii.gz", fixed.labels, fixed.grid, overwrite=True
+        )
+        review.load(name)  # a verdict is on the result that was loaded last
     else:
         review.save(name, fixed)
     review.judge(name, "pass")
     assert float(table()[name]["CSF mL"]) == fixed.volumes["CSF"].ml > result.volumes["CSF"].ml
     assert "1 skipped" in study(*MEMBERS)
+    assert table()[name]["verdict"] == "pass"
     assert "1 done" in study("fcm", "--overwrite")
     changed = fixed.labels != result.labels
     assert (nq.load(out / "sub-01/anat/sub-01_dseg.nii.gz").data[changed] == 1).all()
-    assert table()[name]["verdict"] == "pass"
+    assert table()[name]["verdict"] == ""  # nobody has seen the new result
     assert int(table()[name]["corrected"]) >= changed.sum() > 100
 
 
@@ -166,5 +171,5 @@ def test_a_channel_on_another_grid_is_aligned(study, command, nifti, tmp_path, o
     run = ("segment", tmp_path / "raw", "-o", out, "--members", *options)
     assert "another grid" in command(*run, "--no-align-channels", status=1)
     study(*options)
-    aligned = nq.load(out / "sub-01_T1w/corrected/T2w.nii.gz").data
+    aligned = nq.load(run_folder(out, "sub-01_T1w") / "corrected/T2w.nii.gz").data
     assert np.corrcoef(aligned[TRUTH.data > 1], t2[TRUTH.data > 1])[0, 1] > 0.9
