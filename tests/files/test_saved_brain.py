@@ -102,7 +102,7 @@ def test_the_table_says_where_left_and_right_are_guessed(command, out, table):
     command("segment", scan, "-o", out, "--members", *MEMBERS, "--lean")
     row = table()["a"]
     assert (row["mode"], row["sides known"]) == ("brain", "False")
-    assert "left and right may be swapped" in row["notes"]
+    assert "Left and right are unknown" in row["flags"]
     assert not [key for key in row if key.startswith(("Left-", "Right-"))]
     both = np.isin(nq.load(out / "a/structures.nii.gz").data, (10, 49)).sum() * 0.027
     assert float(row["Thalamus mL"]) == pytest.approx(both)
