@@ -273,8 +273,10 @@ def test_derivatives_of_brains_inherit_rightly_guess_no_side_and_follow_edits(
     images = sorted(out.glob("sub-*/anat/*.nii.gz"))
     assert len(images) == 3 * 8
     for image in images:
-        about = json.loads(metadata_of(image, ".json")[-1].read_text())["Description"]
-        assert ("Structures" in about) == ("aseg" in image.name)
+        sidecars = [json.loads(file.read_text()) for file in metadata_of(image, ".json")]
+        is_tissues = image.name.endswith("dseg.nii.gz") and "aseg" not in image.name
+        assert len(sidecars) == (0 if is_tissues else 1)
+        assert ("Structures" in str(sidecars)) == ("aseg" in image.name)
         if image.name.endswith("dseg.nii.gz"):
             thalamus = "Left-Thalamus" if "sub-01" in image.name else "Thalamus"
             code, name = (10, thalamus) if "aseg" in image.name else (2, "Gray Matter")

@@ -152,8 +152,8 @@ def select_scans(
         raise ValueError("--participant-label and --suffix choose from BIDS data; give its root.")
     for subject in sorted(subjects - served):
         found.problems[subject] = (
-            f"{subject} has no {' or '.join(suffixes or CONTRASTS)} image in anat or ses-*/anat, "
-            "apart from any phase images and resampled copies."
+            f"{subject} has no {'/'.join(suffixes or CONTRASTS)} image in anat or ses-*/anat. "
+            "Phase images and resampled copies do not count."
             if any(any(root.glob(subject)) for root in found.roots) or subject not in wanted
             else f"The data set has no participant {subject}; check the label."
         )

@@ -38,7 +38,6 @@ _LARGEST_BRAIN_ML = 2500
 """A mask that is larger than this holds more of the head than the inside of the skull."""
 _IGNORED = (TABLE, CHART, PAGE, LEDGER)
 _TITLES = {
-    "labels": "The ensemble's consensus, with any corrections",
     "fractions": "The tissue's share of each voxel",
     "mask": "The voxels that were segmented or set apart",
     "structures": "Structures, under FreeSurfer's codes",
@@ -132,8 +131,10 @@ def _derivatives(record: Record, name: BidsName) -> Iterator[tuple[str, str, dic
     """Each map's key, the stem of its file, and its metadata."""
     start = "_".join(f"{key}-{value}" for key, value in name.entities.items() if key != "desc")
     for key, ending, sidecar, table in _maps(record, name):
-        about = {"Description": _TITLES[key.partition("/")[0]], "SpatialReference": "orig"}
-        metadata = {".json": _json(about | sidecar)}
+        metadata = {}
+        if key != "labels":  # by the inheritance rule, its sidecar would describe every dseg
+            about = {"Description": _TITLES[key.partition("/")[0]], "SpatialReference": "orig"}
+            metadata[".json"] = _json(about | sidecar)
         if table:
             metadata[".tsv"] = to_csv(table, "\t").replace("\r\n", "\n")
         yield key, f"{start}_{ending}", metadata

@@ -52,4 +52,4 @@ def move_run(folder: Path, target: Path) -> None:
 
 def scan_lock(out: Path, name: str) -> AbstractContextManager[object]:
     """Held from reading a scan's result until what was made of it is saved and exported."""
-    return locked(out / f"{name}.scan")
+    return locked(Path(f"{out / name}.scan"))

@@ -1,17 +1,11 @@
-"""Which row of a study is each scan's.
+"""Give each scan its row in a study. In BIDS, the row's name is the scan's entities and suffix."""
 
-In BIDS, a scan is its entities and suffix. Any other scan is known by its contents and its name
-when it has moved, and by its path when its file was replaced.
-"""
-
-import hashlib
 import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache
 from pathlib import Path
 
 from napari_quorum.cohort.bids import DESCRIPTION, Selection, bids_name, root_of, subject_of
@@ -26,11 +20,11 @@ from napari_quorum.cohort.folders import (
     run_folder,
     run_folders,
 )
-from napari_quorum.cohort.jobs import Job, fingerprint_if_readable
+from napari_quorum.cohort.jobs import Job
 from napari_quorum.cohort.ledger import Ledger, changed_inputs, editing
+from napari_quorum.cohort.moves import find_earlier_rows, hash_path
 from napari_quorum.io.names import safe_names, split_name
 from napari_quorum.store.record import open_record
-from napari_quorum.store.scans import last_seen
 
 _SUBJECT = re.compile(r"(sub|ses)-[a-z0-9]+|(sub|subj|subject|ses|session|patient)[-_]?\d+", re.I)
 _RESERVED = (TABLE, CHART, PAGE, LEDGER, DESCRIPTION, BIDS_RUNS)
@@ -61,7 +55,7 @@ def claim_folders(jobs: Sequence[Job], out: Path, found: Selection | None = None
         rows = {*ledger, *scans}
         unknown = {i: jobs[i] for i in range(len(jobs)) if names.get(i) not in rows}
         others = {name: scans.get(name) for name in rows - set(names.values())}
-        for i, earlier in _recognise(unknown, places, ledger, others).items():
+        for i, earlier in find_earlier_rows(unknown, places, ledger, others).items():
             if i not in names:
                 names[i] = earlier
             else:  # earlier versions named a BIDS scan after its path
@@ -76,7 +70,7 @@ def claim_folders(jobs: Sequence[Job], out: Path, found: Selection | None = None
             entry, root = ledger.setdefault(name, {}), root_of(jobs[i].place)
             entry["place"], entry["missing"] = places[i], not os.path.lexists(jobs[i].scan)
             if root and bids_name(jobs[i].place):
-                entry["root"] = _hash(root)
+                entry["root"] = hash_path(root)
         if found:
             _note_absences(ledger, run_folders(out), found)
     return [replace(job, name=names[i]) for i, job in enumerate(jobs)]
@@ -94,72 +88,14 @@ def _scans_of_results(out: Path) -> dict[str, str | None]:
 def _forget_failures(ledger: Ledger, scans: Mapping[str, str | None], jobs: Sequence[Job]) -> None:
     """Forget the failures that were a command's mistakes, and say nothing about a scan."""
     # A DICOM folder that failed for want of a choice gives way to its series.
-    chosen = {_hash(Path(re.sub(r"_series-\d+$", "", str(j.alias)))) for j in jobs if j.alias}
-    chosen -= {_hash(job.place) for job in jobs if job.alias}
+    chosen = {hash_path(Path(re.sub(r"_series-\d+$", "", str(j.alias)))) for j in jobs if j.alias}
+    chosen -= {hash_path(job.place) for job in jobs if job.alias}
     for name, entry in list(ledger.items()):
         if name in scans:
             if not changed_inputs(entry, scans[name]):  # it was refused for its other settings
                 entry.pop("error", None)
         elif (entry.get("missing") or entry.get("place") in chosen) and not entry.get("reviews"):
             del ledger[name]
-
-
-def _recognise(
-    jobs: Mapping[int, Job], places: Sequence[str], ledger: Ledger, rows: Mapping[str, str | None]
-) -> dict[int, str]:
-    """The row that each job has had before, if any. ``rows`` gives their results' scans."""
-    by_place = {ledger[name].get("place"): name for name in rows if name in ledger}
-    owners = {by_place[places[i]]: i for i in jobs if places[i] in by_place}
-    contents = cache(lambda i: fingerprint_if_readable(jobs[i].scan))
-
-    def has_contents(name: str, i: int) -> bool:
-        last = ledger.get(name, {}).get("seen", {}).get("scan")
-        return contents(i) is not None and contents(i) in (rows[name], last)
-
-    moves = set()
-    for i in sorted(jobs.keys() - owners.values()):
-        for name in _fitting_names(jobs[i].place, filter(rows.get, rows)):
-            before = last_seen(rows[name])
-            is_free = name not in owners or not has_contents(name, owners[name])
-            # Version 0.1.0 kept no hash of the path, so only the user's cache knows that.
-            if is_free and (
-                has_contents(name, i) or (name not in ledger and before == jobs[i].scan)
-            ):
-                owners[name] = i
-                if before and before != jobs[i].scan:
-                    moves.add(_moved_folder(before, jobs[i].scan))
-                break
-    # A scan that was replaced as well is known only by the scans that moved with it.
-    for i in sorted(jobs.keys() - owners.values()):
-        for old, new in moves:
-            if jobs[i].place.is_relative_to(new):
-                before = old / jobs[i].place.relative_to(new)
-                if (row := by_place.get(_hash(before))) and not before.exists():
-                    owners.setdefault(row, i)
-    return {i: name for name, i in owners.items()}
-
-
-def _fitting_names(path: Path, names: Iterable[str]) -> list[str]:
-    """Those of ``names`` that a scan at this path could have been given, the fullest first."""
-    [stem] = safe_names([split_name(path)[0]])
-    folders = set("_".join(safe_names(path.parent.parts)).split("_"))
-    pattern = re.compile(rf"(?:(.*)_)?{re.escape(stem)}(?:_\d+)?")
-    # The BIDS name says which scan it is, whatever folders an earlier version put before it.
-    is_bids = stem.startswith("sub-") and bids_name(path) is not None
-    fitting = [
-        name
-        for name in names
-        if (match := pattern.fullmatch(name))
-        and (is_bids or not match[1] or folders.issuperset(match[1].split("_")))
-    ]
-    return sorted(fitting, key=lambda name: (-name.rfind(stem), name))
-
-
-def _moved_folder(before: Path, now: Path) -> tuple[Path, Path]:
-    """The old and the new path of the highest folder that moved with a scan."""
-    while before.name and before.name == now.name:
-        before, now = before.parent, now.parent
-    return before, now
 
 
 def _rename(out: Path, ledger: Ledger, old: str, new: str) -> None:
@@ -170,7 +106,7 @@ def _rename(out: Path, ledger: Ledger, old: str, new: str) -> None:
 
 def _note_absences(ledger: Ledger, results: Mapping[str, Path], found: Selection) -> None:
     """Give each problem a row, and bring up to date the rows of what is no longer in the roots."""
-    roots = {_hash(root) for root in found.roots}
+    roots = {hash_path(root) for root in found.roots}
     present = found.images - found.problems.keys()
     for name, entry in list(ledger.items()):
         is_wanted = not found.participants or subject_of(name) in found.participants
@@ -185,7 +121,7 @@ def _note_absences(ledger: Ledger, results: Mapping[str, Path], found: Selection
     for name, problem in found.problems.items():
         if name not in subjects:  # a subject needs a row of its own only if no scan has one
             root = max(found.roots, key=lambda root: (root / subject_of(name)).exists())
-            ledger.setdefault(name, {}).update({"error": problem, "root": _hash(root)})
+            ledger.setdefault(name, {}).update({"error": problem, "root": hash_path(root)})
     for name in subjects & ledger.keys() - results.keys():
         if "place" not in ledger[name]:  # the subject has a scan by now
             ledger[name].pop("error", None)
@@ -195,12 +131,8 @@ def _places(jobs: Sequence[Job]) -> Iterator[str]:
     """A hash of where each scan lies. One that comes again, with other files, counts anew."""
     seen: Counter[str] = Counter()
     for job in jobs:
-        seen[first := _hash(job.place)] += 1
-        yield _hash(job.place, seen[first])
-
-
-def _hash(path: Path, count: int = 1) -> str:
-    return hashlib.sha256(os.fsencode(f"{path.parent.resolve() / path.name} {count}")).hexdigest()
+        seen[first := hash_path(job.place)] += 1
+        yield hash_path(job.place, seen[first])
 
 
 def scan_name(path: Path, telling: Iterable[str] = ()) -> str:

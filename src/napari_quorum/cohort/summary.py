@@ -42,7 +42,7 @@ def renew_outputs(out: Path, name: str, results: ResultCache) -> None:
     cannot be renewed stops no other scan: the page leaves out such a picture.
     """
     row = results.read_one(name)
-    if not row or SEEN not in row or (row[PICTURE] and is_exported(out, name, row[SEEN].result)):
+    if not row or (row.get(PICTURE) and is_exported(out, name, row[SEEN].result)):
         return
     with scan_lock(out, name):
         with suppress(OSError, ValueError):
