@@ -70,7 +70,7 @@ def file_versions(folder: Path | str, depth: int = 2) -> object:
                 if depth > 1 and entry.is_dir()
                 else (
                     entry.name,
-                    (status := entry.stat()).st_mtime_ns,
+                    (status := entry.stat(follow_symlinks=False)).st_mtime_ns,
                     status.st_size,
                     status.st_ino,
                 )

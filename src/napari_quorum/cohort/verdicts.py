@@ -42,7 +42,7 @@ def add_review(
     new one. A review that was seen, and was made under the same login, is kept as replaced. Any
     other is a second opinion, and stands beside the new one.
     """
-    reviewer = hashlib.sha256(getpass.getuser().encode()).hexdigest()[:8]
+    reviewer = _reviewer()
     revised = [
         review
         for review in _standing(reviews, seen.result)
@@ -72,6 +72,14 @@ def add_review(
     if new["verdict"] or new["comment"]:
         reviews.append(new)
         own.add(new["id"])
+
+
+def _reviewer() -> str:
+    try:
+        login = getpass.getuser()
+    except (KeyError, OSError):  # a user in a container may have no name
+        login = ""
+    return hashlib.sha256(login.encode(errors="replace")).hexdigest()[:8]
 
 
 def carry_comment(reviews: list[Review], own: set[str], old: Seen, new: Seen) -> None:
