@@ -145,6 +145,9 @@ class StudyMachine(RuleBasedStateMachine):
     @rule(writer=WRITERS, i=SUBJECTS)
     def load(self, writer, i):
         result, _ = self.studies[writer].load(self.names[i])
+        # Let it finish reading ahead. Python 3.11 cannot parse in two threads at once, and NumPy
+        # parses a header there while Hypothesis may import a module here.
+        self.studies[writer]._reader.submit(int).result()
         self.views[writer][i] = result, self.subjects[i].result, next(self.clock)
 
     @rule(writer=WRITERS, i=SUBJECTS, voxel=st.integers(0, 2), label=st.integers(0, 3))
