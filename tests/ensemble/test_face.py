@@ -6,6 +6,7 @@ import pytest
 from anatomy.heads import LEVELS, upright
 from matplotlib.image import imread
 from scipy import ndimage
+from skimage import data
 
 import napari_quorum as nq
 from napari_quorum.charts.face import behind_face
@@ -81,6 +82,15 @@ def test_the_sheet_of_a_plain_run_hides_the_face_also_when_loaded_or_lazy(tmp_pa
         columns = np.flatnonzero(sagittal.any(axis=(0, 2))) * max(BRAIN.shape) / 352
         assert columns.min() > BRAIN.shape[1] - 72  # the front is on the left
         assert np.ptp(columns) > 40
+
+
+def test_a_flat_picture_of_a_head_hides_its_profile_but_a_photograph_is_whole():
+    head = np.where(whole_head()[:, :, 36] > 0.07, 1.0, 0) + whole_head()[:, :, 36] / 5
+    [allowed] = behind_face(nq.segment(head, **OPTIONS), head)
+    assert allowed.any()
+    assert not allowed[:, -len(allowed.T) // 5 :].any()
+    for photograph in (data.camera(), data.coins()):
+        assert behind_face(nq.segment(photograph, **OPTIONS), photograph).all()
 
 
 @pytest.mark.parametrize(

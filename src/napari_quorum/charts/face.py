@@ -39,6 +39,8 @@ _MOST_SKIN = 0.15
 """The share of the skin that a mask may hold, as a brain's does where the scan is cut off."""
 _NECK = 0.04
 """The share of one side of the image that a neck covers at least."""
+_GRAZED = 0.25
+"""The share of another side that a nose or the crown covers at most."""
 
 
 def behind_face(result: Run, anatomy: Array | None) -> Array:
@@ -59,7 +61,8 @@ def behind_face(result: Run, anatomy: Array | None) -> Array:
     function = partial(
         _fill_behind_face,
         spacing=np.multiply(grid.canonical_spacing or 1.0, steps),
-        is_unknown_scan=result.anatomy is None and _may_be_body(grid),
+        is_unknown=result.anatomy is None and not _is_microscopic(grid),
+        may_be_photo=grid.affine is None and len(grid.shape) == 2,
     )
     return map_blocks(function, maps, [bool], shape=maps[0].shape, halo=(0, 0, 0))[0][0]
 
@@ -82,19 +85,20 @@ def shown_pixels(inside: Mask, allowed: Mask, spacing: Floats) -> Mask:
     return np.asarray((distance <= _MARGIN * length) & _resized(allowed, inside.shape))
 
 
-def _may_be_body(grid: Grid) -> bool:
-    """Whether an image may come from a scanner, and not from a camera or a microscope."""
-    is_small = grid.spacing is not None and max(np.multiply(grid.shape, grid.spacing)) < _LEAST_MM
-    return grid.affine is not None or (len(grid.shape) == 3 and not is_small)
+def _is_microscopic(grid: Grid) -> bool:
+    """A scanner's image has an affine, and counts as large whatever voxel size it states."""
+    if grid.affine is not None or grid.spacing is None:
+        return False
+    return bool(max(np.multiply(grid.shape, grid.spacing)) < _LEAST_MM)
 
 
-def _fill_behind_face(block: Block, spacing: Floats, is_unknown_scan: bool) -> None:
+def _fill_behind_face(block: Block, spacing: Floats, is_unknown: bool, may_be_photo: bool) -> None:
     (labels, image), (out,) = block.inputs, block.outputs
     out[...] = True
     lengths = (image.shape * spacing)[np.array(image.shape) > 1]
     isotropic = tuple(np.ceil(lengths * _LENGTH / lengths.max()).astype(int).tolist())
     inside, image = (_resized(array.squeeze(), isotropic) for array in (labels > 0, image))
-    if (head := _find_head(image, is_unknown_scan)) is None:
+    if (head := _find_head(image, is_unknown, may_be_photo)) is None:
         return
     skin = head.outline & ~head.deeper_than(_SKIN)
     if np.count_nonzero(inside & skin) > _MOST_SKIN * np.count_nonzero(skin):
@@ -102,18 +106,19 @@ def _fill_behind_face(block: Block, spacing: Floats, is_unknown_scan: bool) -> N
         out[...] = _resized(core, out.squeeze().shape).reshape(out.shape)
 
 
-def _find_head(image: Array, is_unknown_scan: bool) -> Head | None:
+def _find_head(image: Array, is_unknown: bool, may_be_photo: bool) -> Head | None:
     """The image's object, if it may be a head.
 
-    A dark skull is one sign, but it is absent in CT and faint in some MR scans. So in a scanner's
-    image that brain mode has not recognised, any body that runs out of the image counts too.
+    A dark skull is one sign, but it is absent in CT and faint in some MR scans. So in an image that
+    brain mode has not recognised, any body that runs out of the image counts too. Most photographs
+    show such a thing, so there it must run out at one side only.
     """
     image = np.nan_to_num(image.astype(np.float32), nan=0, posinf=0, neginf=0)
     air, top = np.percentile(image, (5, 99))
     if top <= air:
         return None
     image = (image.clip(air, top) - air) / (top - air)
-    if is_unknown_scan and image.ndim == 3 and min(image.shape) > 2:
+    if is_unknown and image.ndim == 3 and min(image.shape) > 2:
         quiet = without_speckle(image, zero=0, usual=0.5)  # the air of an MP2RAGE is bright
         image = image if quiet is None else quiet
     solid = foreground_of(image)
@@ -124,8 +129,8 @@ def _find_head(image: Array, is_unknown_scan: bool) -> Head | None:
         head = Head(image, math.sqrt(_HEAD_AREA / area))
     except NoBrainError:
         return None
-    sides = (head.outline.take(end, axis) for axis in range(image.ndim) for end in (0, -1))
-    has_neck = is_unknown_scan and max(side.mean() for side in sides) > _NECK
+    sides = sorted(head.outline.take(end, a).mean() for a in range(image.ndim) for end in (0, -1))
+    has_neck = is_unknown and sides[-1] > _NECK and not (may_be_photo and sides[-2] > _GRAZED)
     return head if has_neck or head.has_skull() else None
 
 
