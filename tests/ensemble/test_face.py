@@ -84,13 +84,14 @@ def test_the_sheet_of_a_plain_run_hides_the_face_also_when_loaded_or_lazy(tmp_pa
         assert np.ptp(columns) > 40
 
 
-def test_a_flat_picture_of_a_head_hides_its_profile_but_a_photograph_is_whole():
+def test_a_flat_picture_of_a_head_hides_its_profile_but_other_pictures_are_whole():
     head = np.where(whole_head()[:, :, 36] > 0.07, 1.0, 0) + whole_head()[:, :, 36] / 5
     [allowed] = behind_face(nq.segment(head, **OPTIONS), head)
     assert allowed.any()
     assert not allowed[:, -len(allowed.T) // 5 :].any()
-    for photograph in (data.camera(), data.coins()):
-        assert behind_face(nq.segment(photograph, **OPTIONS), photograph).all()
+    blobs = ndimage.gaussian_filter(np.random.default_rng(0).normal(size=(20, 96, 96)), 4) > 0
+    for image in (data.camera(), data.coins(), ndimage.gaussian_filter(blobs + 1.0, 1)):
+        assert behind_face(nq.segment(image, **OPTIONS), image).all()
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ import numpy as np
 from scipy import ndimage
 
 from napari_quorum.anatomy.head import Head, foreground_of
-from napari_quorum.anatomy.morphology import dilate
+from napari_quorum.anatomy.morphology import dilate, main_parts
 from napari_quorum.anatomy.speckle import without_speckle
 from napari_quorum.anatomy.survey import NoBrainError, every_nth
 from napari_quorum.core.arrays import Array, Floats, Lazy, Mask, is_lazy
@@ -41,6 +41,8 @@ _NECK = 0.04
 """The share of one side of the image that a neck covers at least."""
 _GRAZED = 0.25
 """The share of another side that a nose or the crown covers at most."""
+_MAIN_PART = 0.5
+"""The share of a head that is connected, as the skull can part the brain from the rest."""
 
 
 def behind_face(result: Run, anatomy: Array | None) -> Array:
@@ -49,9 +51,8 @@ def behind_face(result: Run, anatomy: Array | None) -> Array:
     Without the scan, the labels stand for it, as they rise with its brightness.
     """
     grid = result.grid
-    maps = [
-        grid.to_canonical(a) for a in (result.labels, result.labels if anatomy is None else anatomy)
-    ]
+    image = result.labels if anatomy is None else anatomy
+    maps = [grid.to_canonical(result.labels), grid.to_canonical(image)]
     shape = maps[0].shape
     if sorted(shape)[1] < _FEWEST_PIXELS:
         return np.ones((1, 1, 1), bool)
@@ -62,7 +63,7 @@ def behind_face(result: Run, anatomy: Array | None) -> Array:
         _fill_behind_face,
         spacing=np.multiply(grid.canonical_spacing or 1.0, steps),
         is_unknown=result.anatomy is None and not _is_microscopic(grid),
-        may_be_photo=grid.affine is None and len(grid.shape) == 2,
+        is_scan=grid.affine is not None,
     )
     return map_blocks(function, maps, [bool], shape=maps[0].shape, halo=(0, 0, 0))[0][0]
 
@@ -92,13 +93,13 @@ def _is_microscopic(grid: Grid) -> bool:
     return bool(max(np.multiply(grid.shape, grid.spacing)) < _LEAST_MM)
 
 
-def _fill_behind_face(block: Block, spacing: Floats, is_unknown: bool, may_be_photo: bool) -> None:
+def _fill_behind_face(block: Block, spacing: Floats, is_unknown: bool, is_scan: bool) -> None:
     (labels, image), (out,) = block.inputs, block.outputs
     out[...] = True
     lengths = (image.shape * spacing)[np.array(image.shape) > 1]
     isotropic = tuple(np.ceil(lengths * _LENGTH / lengths.max()).astype(int).tolist())
     inside, image = (_resized(array.squeeze(), isotropic) for array in (labels > 0, image))
-    if (head := _find_head(image, is_unknown, may_be_photo)) is None:
+    if (head := _find_head(image, is_unknown, is_scan)) is None:
         return
     skin = head.outline & ~head.deeper_than(_SKIN)
     if np.count_nonzero(inside & skin) > _MOST_SKIN * np.count_nonzero(skin):
@@ -106,12 +107,13 @@ def _fill_behind_face(block: Block, spacing: Floats, is_unknown: bool, may_be_ph
         out[...] = _resized(core, out.squeeze().shape).reshape(out.shape)
 
 
-def _find_head(image: Array, is_unknown: bool, may_be_photo: bool) -> Head | None:
+def _find_head(image: Array, is_unknown: bool, is_scan: bool) -> Head | None:
     """The image's object, if it may be a head.
 
     A dark skull is one sign, but it is absent in CT and faint in some MR scans. So in an image that
-    brain mode has not recognised, any body that runs out of the image counts too. Most photographs
-    show such a thing, so there it must run out at one side only.
+    brain mode has not recognised, any body that runs out of the image counts too. Many photographs
+    and microscope stacks show such a thing. So without a scanner's affine, the object must also be
+    one thick body that stays clear of most sides.
     """
     image = np.nan_to_num(image.astype(np.float32), nan=0, posinf=0, neginf=0)
     air, top = np.percentile(image, (5, 99))
@@ -130,7 +132,12 @@ def _find_head(image: Array, is_unknown: bool, may_be_photo: bool) -> Head | Non
     except NoBrainError:
         return None
     sides = sorted(head.outline.take(end, a).mean() for a in range(image.ndim) for end in (0, -1))
-    has_neck = is_unknown and sides[-1] > _NECK and not (may_be_photo and sides[-2] > _GRAZED)
+    if not is_scan:
+        is_thick = head.deeper_than(_BEHIND_EYES + _ROUNDING).any()
+        is_one = main_parts(solid, 1).sum() > _MAIN_PART * solid.sum()
+        if not (is_thick and is_one and sides[-image.ndim] < _GRAZED):
+            return None
+    has_neck = is_unknown and sides[-1] > _NECK
     return head if has_neck or head.has_skull() else None
 
 
