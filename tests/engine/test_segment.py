@@ -32,7 +32,7 @@ def test_brainweb(data, noise, least):
     truth = nq.load(data / "brainweb/bw_truth.nii.gz").data
     added = image[truth == 3].mean() * np.sqrt(noise**2 - 0.03**2)
     image = samples.add_rician_noise(image, added, mask=image > 0, seed=5)
-    scores = nq.segment(image, spacing=(1, 1, 1)).evaluate(truth)
+    scores = nq.segment(image, spacing=(1, 1, 1)).evaluate(truth, score_background=False)
     assert scores["SA"] >= least
     assert scores["SA"] >= max(member["SA"] for member in scores.members.values()) - 0.003
 
