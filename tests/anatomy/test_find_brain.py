@@ -319,12 +319,10 @@ def test_one_patients_contrasts_are_recognised_and_agree(data):
     volumes = {}
     for contrast in ("T1", "T2", "FLAIR"):
         scan = nq.load(data / f"scans/ms_patient07/{contrast.lower()}.nii.gz")
-        brain = find_brain(scan)
-        assert brain.contrast == contrast
-        volumes[contrast] = np.bincount(classify(brain, scan.grid.to_canonical(scan.data)).ravel())[
-            2:
-        ]
-    assert volumes["T2"] == pytest.approx(volumes["T1"], rel=0.11)
+        result = nq.segment(scan)
+        assert result.contrast == contrast
+        volumes[contrast] = [result.volumes[tissue].ml for tissue in ("GM", "WM")]
+    assert volumes["T2"] == pytest.approx(volumes["T1"], rel=0.1)
 
 
 def test_a_real_brain_in_eight_storage_orders(data):

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from scipy import ndimage
 
 import napari_quorum as nq
+from napari_quorum.classifiers import DEFAULT_MEMBERS
 
 SAMPLE = nq.samples.phantom_3d((72, 90, 72), gain=0)
 TRUTH = SAMPLE.truth.data
@@ -114,7 +115,10 @@ def test_bad_marks_are_refused(result, marks, reach, cause):
         result.correct(marks, reach)
 
 
-def test_a_thick_dispute_outranks_the_specks_along_every_boundary(result):
+def test_a_thick_dispute_outranks_the_specks_along_every_boundary():
+    # With a firm penalty, SKFCM parts from the others inside the nucleus.
+    members = [nq.SKFCM(alpha=0.2) if name == "skfcm" else name for name in DEFAULT_MEMBERS]
+    result = nq.segment(IMAGE, 3, members=members)
     first, second, *_ = result.places()
     assert NUCLEUS[first.voxel]
     assert first.wrong_ml > 2 * second.wrong_ml

@@ -99,6 +99,20 @@ def test_memory_that_runs_out_all_the_same_is_explained(scan, command, monkeypat
     assert "The memory ran out" in command("view", scan, status=1)
 
 
+@pytest.mark.parametrize("step", ["segment", "combine", "save"])
+def test_each_long_step_explains_memory_that_runs_out(step, scan, tmp_path, monkeypatch):
+    result = nq.segment(scan, members="fcm")
+    calls = {
+        "segment": lambda: nq.segment(scan),
+        "combine": lambda: nq.combine([result.labels, result.labels]),
+        "save": lambda: result.save(tmp_path / "run"),
+    }
+    for name in ("from_members", "compute_with"):
+        monkeypatch.setattr(nq.Result, name, lambda *_, **__: np.empty(2**60, np.uint8))
+    with pytest.raises(MemoryError, match=r"^The memory ran out, as"):
+        calls[step]()
+
+
 def test_output_in_a_code_page_that_lacks_a_letter(scan, tmp_path):
     windows = os.environ | {"PYTHONIOENCODING": "cp1252"}
     done = run_command(

@@ -15,7 +15,7 @@ from qtpy.QtWidgets import QApplication, QFileDialog
 
 import napari_quorum as nq
 from napari_quorum.ensemble.metrics import METRIC_NAMES
-from napari_quorum.results.volumes import range_note
+from napari_quorum.results.volumes import RANGE_NOTE
 from napari_quorum.store.save import save_result
 
 PLUGIN = "napari-quorum"
@@ -65,7 +65,7 @@ def test_the_summary_fits_a_small_screen_and_exports(user, view, result, tmp_pat
     assert table.tips["Share of strong disagreement (UDR)"] == "Unhealthy diverse ratio"
     assert not any("healthy" in row["figure"] for row in table.rows)
 
-    assert dock.summary.range.text() == range_note(is_brain_mode=False)
+    assert dock.summary.range.text() == RANGE_NOTE
     user.click(dock.summary.volumes.buttons["Copy"])
     copied = list(csv.DictReader(io.StringIO(QApplication.clipboard().text())))
     assert [float(row["mL"]) for row in copied] == [each.ml for each in result.volumes.values()]
@@ -205,7 +205,7 @@ def test_a_brains_dock_has_its_flags_assumptions_and_structures(user):
     page = turn_to(user, user.dock.summary)
     assert user.dock.checking.message.isVisible()
     assert user.dock.checking.message.text().startswith(result.flags[0])
-    assert page.range.text() == range_note(is_brain_mode=True)
+    assert page.range.text() == RANGE_NOTE
     size = result.structure_volumes["Left-Thalamus"]
     row = {"structure": "left thalamus", "mL": size.ml, "mean D": size.diversity}
     assert row in page.structures.rows

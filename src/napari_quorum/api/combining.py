@@ -24,6 +24,7 @@ from napari_quorum.ensemble.fuse import count_patterns
 from napari_quorum.ensemble.label_values import find_values, recode
 from napari_quorum.ensemble.patterns import Patterns
 from napari_quorum.io.inputs import as_channels, as_mask, as_volume, files_among, on_grid
+from napari_quorum.io.memory import explaining_memory
 from napari_quorum.results.run import Member
 
 LabelMaps = Iterable[Any] | Mapping[str, Any]
@@ -32,6 +33,7 @@ LabelMaps = Iterable[Any] | Mapping[str, Any]
 _OPTIONS = ("rule", "weights", "agreement", "theta")
 
 
+@explaining_memory()
 def combine(
     label_maps: LabelMaps,
     n_classes: int | None = None,

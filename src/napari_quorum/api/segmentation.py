@@ -17,10 +17,12 @@ from napari_quorum.core.volume import Grid
 from napari_quorum.engine.ensemble import Inputs, fit_ensemble, look_for_brain
 from napari_quorum.engine.members import LabelMap
 from napari_quorum.engine.settings import MAX_CLASSES, Settings
+from napari_quorum.io.memory import explaining_memory
 from napari_quorum.results.anatomy import Anatomy
 from napari_quorum.results.run import Member
 
 
+@explaining_memory()
 def segment(
     image: Any,
     n_classes: int | None = None,

@@ -19,7 +19,7 @@ from napari_quorum.charts.planes import Plane
 from napari_quorum.core.arrays import Array, Floats
 from napari_quorum.ensemble.diversity import CORRECTED, HEALTHY, UNHEALTHY
 from napari_quorum.results.run import Run
-from napari_quorum.results.volumes import range_note
+from napari_quorum.results.volumes import RANGE_NOTE
 
 _CELL, _TITLE, _PANEL, _LINE = 360, 28, 390, 21
 _TEXT, _FAINT, _WARNING, _EDGE = "#f0f0f0", "#a8adb5", "#ffc04d", "#ffe600"
@@ -118,7 +118,7 @@ def _legend(result: Run) -> Iterator[tuple[str, str, str]]:
     if corrected := result.metrics.get("corrected"):
         yield f"Corrected: {corrected:,} voxels", _TEXT, _REGIONS[CORRECTED]
     yield "", _TEXT, ""
-    notes = [*result.notes[:4], range_note()]
+    notes = [*result.notes[:4], RANGE_NOTE]
     for sentences, color in ((flags_of(result)[:4], _WARNING), (notes, _FAINT)):
         for sentence in sentences:
             yield from ((line, color, "") for line in textwrap.wrap(sentence, 48, max_lines=5))

@@ -13,7 +13,7 @@ from jinja2 import Environment, PackageLoader, Template
 from napari_quorum.cohort.flags import CHECKS, Row
 from napari_quorum.cohort.folders import TABLE
 from napari_quorum.cohort.rows import PICTURE
-from napari_quorum.results.volumes import range_note
+from napari_quorum.results.volumes import RANGE_NOTE
 
 _MARK = b'<meta name="generator" content="napari-quorum">'
 _BINS = 24
@@ -47,7 +47,7 @@ def render_page(rows: list[Row], out: Path) -> str:
         if row.get(PICTURE)
     }
     return _template().render(
-        range_note=range_note(),
+        range_note=RANGE_NOTE,
         rows=rows,
         columns=columns,
         histograms=[(column, _histogram(rows, column.key)) for column in columns],

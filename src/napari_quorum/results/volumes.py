@@ -11,6 +11,11 @@ from napari_quorum.core.blocks import map_voxels
 from napari_quorum.core.boxes import Block
 from napari_quorum.core.chunks import compute
 
+RANGE_NOTE = (
+    "A range is the members' spread, from the smallest to the largest volume that a member gives. "
+    "It is not a confidence interval."
+)
+
 
 class StructureVolume(NamedTuple):
     """A structure's size, and how much the members disagree inside it."""
@@ -19,14 +24,6 @@ class StructureVolume(NamedTuple):
     ml: float
     diversity: float
     """The mean of D; NaN for a structure with no voxel."""
-
-
-def range_note(is_brain_mode: bool = True) -> str:
-    """What to say beside a range of volumes."""
-    return (
-        "A range is the members' spread, from the smallest to the largest volume that a member "
-        "gives. It is not a confidence interval."
-    )
 
 
 def structure_volumes(

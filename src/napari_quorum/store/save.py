@@ -18,6 +18,7 @@ from napari_quorum.core.volume import Volume
 from napari_quorum.io.atomic import locked, staged
 from napari_quorum.io.inputs import as_volume
 from napari_quorum.io.medical import write_nifti
+from napari_quorum.io.memory import explaining_memory
 from napari_quorum.io.names import AnyPath, absolute
 from napari_quorum.io.read import fingerprint
 from napari_quorum.results.run import Run
@@ -29,6 +30,7 @@ from napari_quorum.store.place import check_edits, check_place, keep_corrections
 from napari_quorum.store.scans import recall, remember
 
 
+@explaining_memory()
 def save_result(
     result: Run,
     folder: AnyPath,

@@ -8,7 +8,7 @@ from napari_quorum.analysis.quality import QUALITY_NAMES
 from napari_quorum.anatomy.structures import structure_table
 from napari_quorum.api.result import Result
 from napari_quorum.ensemble.metrics import METRIC_NAMES
-from napari_quorum.results.volumes import range_note
+from napari_quorum.results.volumes import RANGE_NOTE
 from napari_quorum.viewer.dock.page import Flags, Page
 from napari_quorum.viewer.dock.table import Rows, Table
 from napari_quorum.viewer.widgets.background import plain_label
@@ -101,7 +101,7 @@ class SummaryPage(Page):
         self.volumes.fill(_volume_rows(result, {}))
         self.structures.fill([])
         self.quality.fill([])
-        self.range.setText(range_note())
+        self.range.setText(RANGE_NOTE)
         fill_figures(self.metrics, result.metrics, METRIC_NAMES)
         self.notes.setText("\n".join(result.notes))
         self.background.start("", lambda _: _measure(result), self._show)
