@@ -1,13 +1,15 @@
 """A scan's corrections and the steps that led to them. They outlive any one run of the scan."""
 
 from dataclasses import dataclass, field
-from typing import NamedTuple, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
 
 from napari_quorum.core.arrays import Array, Integers, Labels
 from napari_quorum.results.corrections import Corrections
-from napari_quorum.results.run import Run
+
+if TYPE_CHECKING:
+    from napari_quorum.results.run import Run
 
 
 class Change(NamedTuple):
@@ -71,11 +73,11 @@ class History:
         is_saved = self.n_edits in (self.n_saved, self.n_exported)
         return not is_saved and self.latest.corrections is not None
 
-    def note(self, run: Run) -> None:
+    def note(self, run: "Run") -> None:
         """Take the corrections of ``run`` as the latest."""
         self.latest = Corrections(run.corrections, run.structure_corrections)
 
-    def carried_to(self, run: Run) -> Corrections | None:
+    def carried_to(self, run: "Run") -> Corrections | None:
         """The corrections that a new run of the scan is to have; None to leave it as it is.
 
         A run with no corrections gets them all. One with its own keeps those, and gets the user's
@@ -101,6 +103,6 @@ class History:
 class Histories(dict[tuple[tuple[str, ...], tuple[int, ...]], History]):
     """Those of one scan, by class names and shape. A class number means nothing without these."""
 
-    def of(self, run: Run) -> History:
+    def of(self, run: "Run") -> History:
         """The history that applies to ``run``."""
         return self.setdefault((run.class_names, run.grid.shape), History(run.name))
