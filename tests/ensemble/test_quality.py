@@ -97,6 +97,15 @@ def test_dark_or_bright_slices_are_flagged(axis, slices, factor):
     assert run.quality["slice_step"] == pytest.approx(1 - min(factor, 1 / factor), abs=0.07)
 
 
+def test_a_dark_band_that_keeps_a_head_out_of_brain_mode_is_flagged():
+    voxels = SCAN.data.copy()
+    voxels[:, :, 30:42] *= 0.1
+    voxels[:, 50:62] *= 0.1
+    run = nq.segment(nq.Volume(voxels, SCAN.grid), members=MEMBERS)
+    assert run.anatomy is None
+    assert "darker or brighter" in " ".join(run.flags)
+
+
 def with_voxel_size(spacing):
     return nq.Volume(SCAN.data, SCAN.grid.with_spacing(spacing))
 

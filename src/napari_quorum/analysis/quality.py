@@ -95,8 +95,10 @@ def _measure(run: Run) -> dict[str, float]:
     if zero := float(run.fitted.correction.zero[0]):  # as in a z-scored scan
         image = image - np.float32(zero)
     figures["ghosting"] = ghosting(image)
-    figures["slice_step"] = slice_step(image, np.logical_or(labels, apart))
     was_sought = run.fitted.missed_brain and grid.spacing is not None
+    # A microscope's stack has no affine, and may well grow darker with depth.
+    if run.anatomy or (was_sought and grid.affine is not None):
+        figures["slice_step"] = slice_step(image, np.logical_or(labels, apart))
     if was_sought and (size := size_of_head(image, np.array(grid.canonical_spacing))):
         figures["head_ml"], figures["head_distortion"] = size
     if len((sample := _draw(image, labels, apart, gain)).labels) >= _FEWEST:
@@ -186,7 +188,10 @@ def _of_tissues(run: Run, sample: _Sample, spacing: Floats, air: Floats) -> dict
 
 def _find_flags(run: Run, quality: Mapping[str, float]) -> Iterator[str]:
     """The limits are for a brain in MR, so another image has only its members' flags."""
+    # These two faults can keep a head out of brain mode.
     yield from _flags_of_voxel_size(run.grid, quality)
+    if (step := quality["slice_step"]) > _MOST_SLICE_STEP:
+        yield f"Some slices are darker or brighter than their neighbours, by {step:.0%} or more."
     if run.anatomy:
         yield from _flags_of_sides(run.anatomy)
         yield from _flags_of_scan(quality, 0.7 if run.contrast == "T1" else 0.45)
@@ -229,8 +234,6 @@ def _flags_of_scan(quality: Mapping[str, float], least_fit: float) -> Iterator[s
         yield f"The scan is blurred: detail is about {1 / quality['sharpness']:.0f} mm wide."
     elif (ghost := quality["ghosting"]) > 0.05:
         yield f"The scan has a ghost, at about {ghost:.0%} of its strength."
-    if (step := quality["slice_step"]) > _MOST_SLICE_STEP:
-        yield f"Some slices are darker or brighter than their neighbours, by {step:.0%} or more."
     if (noise := quality["noise"]) > 0.3:
         yield f"The scan is noisy: {noise:.0%} of the contrast between grey and white matter."
     if (fit := quality["atlas_fit"]) < least_fit:
