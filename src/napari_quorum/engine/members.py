@@ -140,7 +140,7 @@ class Assumptions:
         validate(self)
 
     def __str__(self) -> str:
-        """In one line of plain words."""
+        """In one line of plain words. A boundary at a half is not worth naming."""
         higher, second = ("WM", "GM") if self.warp else ("the higher class", "class 2")
         parts = [
             self.gain and {"none": "no gain"}.get(self.gain, f"a {self.gain} gain"),
@@ -149,8 +149,8 @@ class Assumptions:
             and f"the {self.warp} atlas at weight {self.prior_weight or 0:g} in the cortex and "
             f"{self.deep_weight or 0:g} in the nuclei",
             self.centers and _CENTERS[self.centers],
-            self.boundary and f"{higher} from {self.boundary:.0%} of a voxel",
-            self.first_boundary and f"{second} from {self.first_boundary:.0%}",
+            self.boundary not in (None, 0.5) and f"{higher} from {self.boundary:.0%} of a voxel",
+            self.first_boundary not in (None, 0.5) and f"{second} from {self.first_boundary:.0%}",
         ]
         return ", ".join(part for part in parts if part)
 
