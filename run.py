@@ -139,15 +139,16 @@ def test(arguments):
     caches = [VENV / f"numba-{worker}" for worker in range(2)]
     workers = [f"--tx=popen//env:NUMBA_CACHE_DIR={cache}" for cache in caches]
     suites = {"pyqt6": arguments} if arguments else {"pyqt6": [], "pyside6": ["tests/viewer"]}
-    # The wheel's check is mostly an install, which can go on beside ours.
-    with ThreadPoolExecutor() as pool, tempfile.TemporaryFile("w+", errors="replace") as log:
-        wheel = pool.submit(passes, check_install, "wheel", log)
+    # The other checks take turns beside our install and tests, which often leave a core idle.
+    with ThreadPoolExecutor(1) as pool, tempfile.TemporaryFile("w+", errors="replace") as log:
+        others = {"wheel": pool.submit(passes, check_install, "wheel", log)}
         install_project("dev")
-        passed = {name: passes(run, *command) for name, command in checks.items()}
+        others |= {name: pool.submit(passes, run, *line, log=log) for name, line in checks.items()}
+        passed = {}
         for qt, chosen in suites.items():
             pytest = program("pytest"), "-q", "--dist=worksteal", *workers, *chosen
             passed[f"tests on {qt}"] = passes(run, *pytest, env={"QT_API": qt, "PYTEST_QT_API": qt})
-        passed["wheel"] = wheel.result()
+        passed |= {name: check.result() for name, check in others.items()}
         log.seek(0)
         print(log.read())
     for name, ok in passed.items():
