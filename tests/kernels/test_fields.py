@@ -11,9 +11,10 @@ from napari_quorum.kernels.fields import Field, FieldGrid
 from napari_quorum.kernels.layout import UPRIGHT
 
 triples = st.tuples(*[st.integers(1, 7)] * 3)
+cells = st.tuples(*[st.integers(1, 7) | st.floats(0.4, 7)] * 3)
 
 
-@given(triples, triples, st.permutations(range(3)), st.sets(st.integers(0, 2)))
+@given(triples, cells, st.permutations(range(3)), st.sets(st.integers(0, 2)))
 def test_interpolation_is_linear_and_the_same_in_any_axes(nodes, cell, order, backwards):
     values = np.random.default_rng(0).normal(size=(2, *nodes)).astype(np.float32)
     corner, shape = (1.5, -0.5, 3.5), (9, 14, 23)

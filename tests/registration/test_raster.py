@@ -51,6 +51,26 @@ def test_blurring_is_a_gaussian_that_takes_nothing_from_beyond_the_edge(seed, si
     )
 
 
+@given(SEEDS)
+def test_averaging_gives_the_mean_of_each_larger_cell_and_zero_beyond_the_edge(seed):
+    values = np.random.default_rng(seed).random((6, 8, 9), np.float32)
+    raster = Raster(values, tuple(Axis(0, 1, n) for n in values.shape))
+    found = raster.averaged([Axis(0.5, 2, 3), Axis(1.5, 4, 2), Axis(1, 3, 4)]).values
+    np.testing.assert_allclose(
+        found[..., :3], values.reshape(3, 2, 2, 4, 3, 3).mean((1, 3, 5)), 1e-5
+    )
+    assert not found[..., 3].any()
+
+
+@given(SEEDS)
+def test_the_nearest_node(seed):
+    rng = np.random.default_rng(seed)
+    axes = tuple(Axis(rng.uniform(-5, 5), rng.uniform(0.5, 3), n) for n in (4, 7, 5))
+    values, points = rng.random((4, 7, 5), np.float32), rng.uniform(-6, 12, (3, 200))
+    expected = ndimage.map_coordinates(values, indices(points, axes), order=0, mode="nearest")
+    np.testing.assert_array_equal(Raster(values, axes).nearest(points), expected)
+
+
 def test_a_smooth_fit_follows_a_peak_that_a_blur_flattens():
     axes = (Axis(-80, 8, 21),) * 3
     radius = np.linalg.norm(node_positions(axes), axis=0)

@@ -22,7 +22,7 @@ _PARTS = 32
 
 @dataclass(frozen=True)
 class FieldGrid:
-    """A grid whose cells are boxes of whole voxels, with a node at the centre of each."""
+    """A grid of cells over a scan, with a node at the centre of each."""
 
     axes: Axes
     """The nodes, in voxels of the scan."""
@@ -48,9 +48,9 @@ class FieldGrid:
         return tuple(axis.size for axis in self.axes)
 
     @cached_property
-    def cell(self) -> tuple[int, ...]:
+    def cell(self) -> tuple[float, ...]:
         """The size of a cell, in voxels."""
-        return tuple(int(axis.step) for axis in self.axes)
+        return tuple(axis.step for axis in self.axes)
 
     @cached_property
     def corner(self) -> tuple[float, ...]:
@@ -64,9 +64,7 @@ class FieldGrid:
         """
         axes = zip(corners, out.shape, self.corner, self.cell, self.shape, strict=False)
         z, y, x = (
-            (np.add.outer(np.arange(n, dtype=np.int32) - math.ceil(first), at) // np.int32(cell))
-            .clip(0, size - 1)
-            .astype(np.uint32)
+            ((np.add.outer(np.arange(n), at) - first) / cell).clip(0, size - 1).astype(np.uint32)
             for at, n, first, cell, size in axes
         )
         np.add(((z[:, None] * self.shape[1] + y) * self.shape[2])[:, :, None], x, out=out)
@@ -123,11 +121,10 @@ class Field:
         spans = [*limits[:2].tolist(), (0, width)]
         z, y, x = (
             _neighboring_nodes(
-                round(2 * (first[i] - grid.axes[i].first)),
-                -2 if axis in frame.backwards else 2,
+                first[i],
+                -1 if axis in frame.backwards else 1,
                 *spans[axis],
-                grid.cell[i],
-                grid.shape[i],
+                grid.axes[i],
                 math.prod(grid.shape[i + 1 :]),
             )
             for axis, i in enumerate(map(frame.order.index, range(3)))
@@ -142,17 +139,17 @@ class Field:
 
 @lru_cache(4096)
 def _neighboring_nodes(
-    origin: int, step: int, start: int, stop: int, cell: int, count: int, stride: int
+    origin: int, step: int, start: int, stop: int, nodes: Axis, stride: int
 ) -> Integers:
     """Find the two nodes around each voxel along one axis, as (4, voxels).
 
     The rows are the flat offsets of the two nodes, the second's weight in `_PARTS`, and whether the
-    first's index is odd. Voxel i lies ``origin + step * i`` half voxels after the first node.
+    first's index is odd. Voxel i has the index ``origin + step * i`` in the scan.
     """
-    half_voxels = origin + step * np.arange(start, stop)
-    position = ((half_voxels * _PARTS + cell) // (2 * cell)).clip(0, (count - 1) * _PARTS)
+    parts = (origin + step * np.arange(start, stop) - nodes.first) * _PARTS / nodes.step
+    position = (parts + 0.5).clip(0, (nodes.size - 1) * _PARTS).astype(int)
     below, weight = np.divmod(position, _PARTS)
-    above = np.minimum(below + 1, count - 1)
+    above = np.minimum(below + 1, nodes.size - 1)
     return np.array([below * stride, above * stride, weight, below % 2], np.uint32)
 
 

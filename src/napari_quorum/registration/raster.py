@@ -26,7 +26,18 @@ class Raster(NamedTuple):
 
     def on(self, axes: Sequence[Axis], sigma: float = 0) -> "Raster":
         """Resample to other nodes: linearly, or as means under a Gaussian of ``sigma`` mm."""
-        z, y, x = (_weights(old, new, sigma) for old, new in zip(self.axes, axes, strict=True))
+        pairs = zip(self.axes, axes, strict=True)
+        return self._resampled(axes, *(_weights(old, new, sigma) for old, new in pairs))
+
+    def averaged(self, axes: Sequence[Axis]) -> "Raster":
+        """Resample to the mean of each new cell, or linearly if the new cells are the smaller.
+
+        Cells beyond the edge of the old ones are 0.
+        """
+        pairs = zip(self.axes, axes, strict=True)
+        return self._resampled(axes, *(cell_weights(old, new) for old, new in pairs))
+
+    def _resampled(self, axes: Sequence[Axis], z: Floats, y: Floats, x: Floats) -> "Raster":
         *channels, depth, height, width = self.values.shape
         values: Floats = np.asarray(self.values, np.float32)
         # The first axis is the cheapest to multiply, so it is done while the array is largest.
@@ -46,6 +57,14 @@ class Raster(NamedTuple):
         """Keep the nodes in a box."""
         z, y, x = box
         return Raster(self.values[..., z, y, x], crop(self.axes, box))
+
+    def nearest(self, points: Floats) -> Floats:
+        """Get the value of the node that is nearest to each of ``points``, (3, ...) in mm."""
+        index = (
+            np.rint((along - axis.first) / axis.step).astype(int).clip(0, axis.size - 1)
+            for along, axis in zip(points, self.axes, strict=True)
+        )
+        return np.asarray(self.values[..., *index])
 
     def at(self, points: Floats) -> Floats:
         """Interpolate linearly at ``points``, (3, ...) in mm.
@@ -84,6 +103,15 @@ def _weights(old: Axis, new: Axis, sigma: float) -> Floats:
     else:
         weights = np.maximum(1 - gap / old.step, 0).round(6)
     return np.asarray(weights / weights.sum(axis=1, keepdims=True), np.float32)
+
+
+def cell_weights(old: Axis, new: Axis) -> Floats:
+    """Compute the matrix, (new nodes, old nodes), of `Raster.averaged` along one axis."""
+    at = (new.positions - old.first) / old.step
+    gap = np.abs(at.clip(0, old.size - 1)[:, None] - np.arange(old.size))
+    weights = ((max(new.step / old.step, 1) + 1) / 2 - gap).clip(0, 1)
+    is_inside = np.abs(at - (old.size - 1) / 2) <= old.size / 2
+    return np.asarray(weights * (is_inside / weights.sum(axis=1))[:, None], np.float32)
 
 
 @kernel
