@@ -9,6 +9,8 @@ _LINES = 900
 """The number of random lines of voxels that are read along each axis."""
 _LEAST_SHIFT = 8
 """The smallest shift of a ghost, in voxels. At smaller shifts every image resembles itself."""
+_RINGING_LAGS, _LEAST_RISE = range(2, 6), 1.2
+"""A peak counts if it is this many times as high as all values at these smaller shifts."""
 _CLIP_FACTOR, _CLIP_QUANTILE = 3, 0.9
 """The detail is clipped at this multiple of this quantile of its absolute values."""
 
@@ -49,6 +51,10 @@ def _along(image: Array) -> float:
     # The second difference keeps a ghost's narrow peak, and removes the broad peaks that layers
     # such as the scalp make.
     correlation = 2 * correlation - np.roll(correlation, 1) - np.roll(correlation, -1)
-    shift = _LEAST_SHIFT + int(abs(correlation[_LEAST_SHIFT : length // 2 + 1]).argmax())
+    # An interpolated image rings, but ever less as the shift grows. A ghost's peak is a rise.
+    heights = abs(correlation)
+    before = np.max([np.roll(heights, lag) for lag in _RINGING_LAGS], axis=0)
+    peaks = np.where(heights > _LEAST_RISE * before, heights, 0)
+    shift = _LEAST_SHIFT + int(peaks[_LEAST_SHIFT : length // 2 + 1].argmax())
     # At half the length the shifts to the left and right coincide, which doubles the peak.
-    return float(abs(correlation[shift]) / correlation[0] / (2 if 2 * shift == length else 1))
+    return float(peaks[shift] / correlation[0] / (2 if 2 * shift == length else 1))
