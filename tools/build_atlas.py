@@ -21,10 +21,9 @@ from napari_quorum.anatomy.atlas import (
     FILE,
     PARTS,
     VENTRICLES_ML,
-    of_tissue,
     table,
 )
-from napari_quorum.anatomy.structures import CSF, GM, KINDS, WM
+from napari_quorum.anatomy.structures import CSF, GM, KINDS, WM, of_tissue
 from napari_quorum.core.axes import Axis, node_positions
 from napari_quorum.core.blas import serial_blas
 from napari_quorum.registration.demons import Schedule, demons

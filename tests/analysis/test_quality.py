@@ -74,8 +74,8 @@ def without_front():
         (lambda: nq.samples.add_rician_noise(SCAN.data, 0.12, mask=INSIDE), None, "noisy"),
         (lambda: SCAN.data + 0.15 * np.roll(SCAN.data, 17, 1), INSIDE, "ghost"),
         (lambda: ndimage.gaussian_filter(SCAN.data, 1.2), INSIDE, "blurred"),
-        (lambda: SCAN.data[:, :, :68], None, "field of view"),
-        (without_front, None, "cut off"),
+        (lambda: SCAN.data[:, :, :68], None, "missing from the scan"),
+        (without_front, None, "missing from the scan"),
         (lambda: SCAN.data, ndimage.binary_erosion(INSIDE, iterations=5), "mask may be wrong"),
     ],
 )
@@ -97,12 +97,11 @@ def test_dark_or_bright_slices_are_flagged(axis, slices, factor):
     assert run.quality["slice_step"] == pytest.approx(1 - min(factor, 1 / factor), abs=0.07)
 
 
-def test_a_dark_band_that_keeps_a_head_out_of_brain_mode_is_flagged():
+def test_wide_dark_bands_are_flagged():
     voxels = SCAN.data.copy()
     voxels[:, :, 30:42] *= 0.1
     voxels[:, 50:62] *= 0.1
     run = nq.segment(nq.Volume(voxels, SCAN.grid), members=MEMBERS)
-    assert run.anatomy is None
     assert "darker or brighter" in " ".join(run.flags)
 
 

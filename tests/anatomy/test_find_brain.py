@@ -12,7 +12,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 import napari_quorum as nq
 from napari_quorum import samples
 from napari_quorum.anatomy.brain import find_brain
-from napari_quorum.anatomy.penalties import WARPS
+from napari_quorum.anatomy.opinions import WARPS
 from napari_quorum.anatomy.scaled_scan import NoBrainError
 from napari_quorum.anatomy.structure_lookup import StructureLookup
 from napari_quorum.anatomy.structures import STRUCTURES
@@ -43,10 +43,10 @@ def classify(brain, image, warp="fine"):
         rows = field.nodes.reshape(-1, *grid.shape)
         return np.array([ndimage.map_coordinates(r, where, order=1, mode="nearest") for r in rows])
 
-    values = (image[chosen] - brain.offset) * at_voxels(brain.gains["smooth"])
+    values = (image[chosen] - brain.offset) * at_voxels(brain.inverse_bias["smooth"])
     firm, cortical = np.split(at_voxels(brain.penalties(warp)), 2)
     labels = np.zeros(image.shape, np.uint8)
-    distances = (values - brain.centres["ventricles"][:, None]) ** 2 + firm + 0.6 * cortical
+    distances = (values - brain.centers["ventricles"][:, None]) ** 2 + firm + 0.3 * cortical
     labels[chosen] = 1 + distances.argmin(axis=0)
     return labels
 
@@ -66,7 +66,7 @@ def test_tissues_are_named_by_where_they_lie(truth, contrast, skull):
     image = head(truth, contrast) * (1 if skull else inside(truth))
     brain = find_brain(upright(image))
     assert (brain.contrast, brain.stripped, brain.sides_known) == (contrast, not skull, True)
-    centres, levels = brain.centres["ventricles"], np.array(LEVELS[contrast][1:4])
+    centres, levels = brain.centers["ventricles"], np.array(LEVELS[contrast][1:4])
     assert centres / centres.max() == pytest.approx(levels / levels.max(), abs=0.1)
     assert overlap(classify(brain, image), truth) > (0.8 if contrast == "PD" else 0.88)
     assert brain.outliers.sum() < 1e-4 * brain.mask.sum()
@@ -117,17 +117,15 @@ def test_each_warp_gives_its_own_sound_labels(clean, image, truth):
     labels = [classify(clean, image, warp) for warp in WARPS]
     assert min(overlap(each, truth) for each in labels) > 0.9
     assert (labels[0] != labels[1]).sum() > (labels[1] != labels[2]).sum() > 100
-    with pytest.raises(ValueError, match="one of affine, coarse, fine"):
-        clean.penalties("rigid")
 
 
 def assert_same(a, b):
     for one, other in (
         (a.mask, b.mask),
         (a.outliers, b.outliers),
-        (a.gains["fine"].nodes, b.gains["fine"].nodes),
+        (a.inverse_bias["fine"].nodes, b.inverse_bias["fine"].nodes),
         (a.penalties("coarse").nodes, b.penalties("coarse").nodes),
-        (a.centres["atlas"], b.centres["atlas"]),
+        (a.centers["atlas"], b.centers["atlas"]),
         (a.structure_lookup.codes, b.structure_lookup.codes),
     ):
         assert np.array_equal(one, other)
@@ -182,7 +180,7 @@ def test_a_spoilt_scan_comes_out_as_the_clean_one(clean, image, truth, case):
 
 def test_a_flat_scan_gets_a_flat_gain(truth):
     flat = samples.add_rician_noise(np.take(LEVELS["T1"], truth), 0.03)
-    field = find_brain(upright(flat)).gains["smooth"]
+    field = find_brain(upright(flat)).inverse_bias["smooth"]
     middle = field.nodes.reshape(field.grid.shape)[6:-6, 6:-6, 6:-6]
     assert np.abs(middle - 1).max() < 0.02
 
@@ -193,7 +191,7 @@ def test_a_mass_and_hot_voxels_are_set_apart_and_drag_nothing(clean, image, trut
     spoilt = np.where(hot, 40, np.where(mass, 1.7 * image.clip(0.8), image))
     brain = find_brain(upright(spoilt))
     assert dice(brain.outliers, mass | hot) > 0.97
-    assert brain.centres["ventricles"] == pytest.approx(clean.centres["ventricles"], abs=0.015)
+    assert brain.centers["ventricles"] == pytest.approx(clean.centers["ventricles"], abs=0.015)
     assert overlap(classify(brain, spoilt), classify(clean, image), ~(mass | hot)) > 0.97
 
 
@@ -201,7 +199,7 @@ def test_what_given_lesions_hold_does_not_matter(image, truth):
     lesions = distance(image.shape, (25, -20, -28)) < 18
     a, b = (find_brain(upright(np.where(lesions, x, image)), lesions=lesions) for x in (0.6, 1.1))
     assert a.outliers[lesions].all()
-    assert a.centres["ventricles"] == pytest.approx(b.centres["ventricles"], abs=0.003)
+    assert a.centers["ventricles"] == pytest.approx(b.centers["ventricles"], abs=0.003)
     assert overlap(classify(a, image), classify(b, image)) > 0.995
 
 
@@ -261,6 +259,12 @@ def test_thick_slices_and_a_short_field_of_view(image, truth):
     assert overlap(classify(brain, image), truth) > 0.9
 
 
+@pytest.mark.parametrize("axis", range(3))
+def test_an_8_bit_scan_with_repeated_slices_is_no_map_of_labels(image, axis):
+    repeated = image.take(np.arange(image.shape[axis]) // 4 * 4, axis)
+    assert find_brain(upright(np.uint8(150 * repeated.clip(0, 1.5)))).contrast == "T1"
+
+
 def test_a_contradicted_contrast_is_refused_by_name(truth):
     with pytest.raises(ValueError, match="given as T1, but its tissues look like T2") as error:
         find_brain(upright(head(truth, "T2")), "T1")
@@ -272,15 +276,16 @@ def test_a_contradicted_contrast_is_refused_by_name(truth):
     [
         (lambda x, t: upright(x[50:51]), "single slice"),
         (lambda x, t: upright(x[40:60]), "under 60 mm"),
-        (lambda x, t: upright(x, (0.8, 0.8, 0.8)), "fits nothing"),
-        (lambda x, t: upright(np.take([-1000, 8, 40, 30, 1200, 40], t) + 8.0 * x), "fits nothing"),
-        (lambda x, t: upright(np.random.default_rng(0).random(x.shape) * inside(t)), "fits"),
+        (lambda x, t: upright(x, (0.8, 0.8, 0.8)), "human brain"),
+        (lambda x, t: upright(np.take([-1000, 8, 40, 30, 1200, 40], t) + 8.0 * x), "CT"),
+        (lambda x, t: upright(np.random.default_rng(0).random(x.shape) * inside(t)), "human brain"),
+        (lambda x, t: upright(t), "map of labels"),
         (lambda x, t: upright(0 * x), "blank"),
-        (lambda x, t: samples.phantom_3d().image, "fits nothing"),
+        (lambda x, t: samples.phantom_3d().image, "human brain"),
     ],
-    ids=["slice", "slab", "monkey", "CT", "noise", "blank", "phantom"],
+    ids=["slice", "slab", "monkey", "CT", "noise", "labels", "blank", "phantom"],
 )
-def test_what_the_atlas_does_not_fit_is_refused(image, truth, make, why):
+def test_what_is_no_mr_scan_of_a_brain_is_refused(image, truth, make, why):
     with pytest.raises(NoBrainError, match=why):
         find_brain(make(image, truth))
 
@@ -288,7 +293,8 @@ def test_what_the_atlas_does_not_fit_is_refused(image, truth, make, why):
 def test_progress_rises_and_can_cancel(image):
     shares = []
     find_brain(upright(image), progress=lambda stage, share: shares.append(share))
-    assert len(shares) > 10
+    assert (shares[0], shares[-1]) == (0, 1)
+    assert len(set(shares)) > 4
     assert shares == sorted(shares)
 
     def cancel(stage, share):

@@ -1,8 +1,7 @@
-"""The atlas, and the kernels that read it, against plain references."""
+"""The atlas, the penalties and the kernels of anatomy/, against plain references."""
 
 import subprocess
 import sys
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -10,12 +9,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import ndimage
 
-from napari_quorum.anatomy import structure_lookup
+from napari_quorum.anatomy import networks
 from napari_quorum.anatomy.atlas import AXES, CLASSES, FILE, VENTRICLES_ML, Atlas, table
-from napari_quorum.anatomy.contrast import possible_contrasts
+from napari_quorum.anatomy.contrast import choose_contrast, is_in_hounsfield_units
 from napari_quorum.anatomy.penalties import Levels, penalties_of
+from napari_quorum.anatomy.stripping import peel_mixed_voxels
 from napari_quorum.anatomy.structure_lookup import StructureLookup
-from napari_quorum.anatomy.structures import STRUCTURES, TISSUES, Structure
+from napari_quorum.anatomy.structures import KINDS, STRUCTURES
 from napari_quorum.core.axes import Axis, node_positions
 from napari_quorum.kernels.fields import FieldGrid
 
@@ -44,7 +44,7 @@ def test_the_atlas_is_read_linearly_and_mirrored(seed):
 
 def test_painting_agrees_with_reading():
     atlas, values = Atlas.load(), np.linspace(0, 1, len(CLASSES), dtype=np.float32)
-    fine = atlas.paint(values, atlas.nearness(("thalamus",), 4))
+    fine = atlas.paint(values, atlas.smoothed(("thalamus",), 4))
     for painted, coarse in ((fine, False), (atlas.paint_coarse(values), True)):
         expected = values @ atlas.at(node_positions(painted.axes).reshape(3, -1), coarse)
         np.testing.assert_allclose(painted.values.ravel(), expected, atol=3e-3)
@@ -55,7 +55,7 @@ def test_the_atlases_are_small_whole_and_of_human_size():
     assert "Apache License" in FILE.with_name("LICENSE.txt").read_text()
     ventricles = []
     for size in VENTRICLES_ML:
-        atlas = Atlas.load(FILE, size)
+        atlas = Atlas.load(size)
         assert np.abs(atlas.coarse.sum(axis=-1, dtype=int) - 255).max() <= 6
         groups = table(["ventricle"], ["thalamus"], ["cortex", "white"])
         ventricle, thalamus, cerebrum = (
@@ -87,55 +87,90 @@ def test_a_voxel_gets_the_code_that_the_cells_around_it_favour(seed):
         assert (won > votes.max(axis=0) - 1.5)[labels == tissue].all()
 
 
-def test_the_lookup_follows_the_tables_to_a_fourth_tissue_and_a_large_code(monkeypatch):
-    lesion = Structure("Lesion", "lesion", 4, (255, 0, 0))
-    monkeypatch.setattr(structure_lookup, "TISSUES", {**TISSUES, 4: "Lesion"})
-    monkeypatch.setattr(structure_lookup, "STRUCTURES", {**STRUCTURES, 1077: lesion})
-    monkeypatch.setattr(structure_lookup, "CODE_DTYPE", np.uint16)
-    points = node_positions((Axis(-40, 4, 20),) * 3).reshape(3, -1)
-    cells = np.arange(1000, points.shape[1])
-    found = structure_lookup.likeliest(Atlas.load().at(points[:, cells]), np.zeros(len(cells)))
-    grid = FieldGrid((Axis(0.5, 2, 20),) * 3)
-    lookup = StructureLookup(**StructureLookup.of(grid, cells, found, points[2]).to_arrays())
-
-    labels = np.random.default_rng(0).integers(0, 6, (40, 40, 40), np.uint8)
-    codes = lookup.structures(labels)
-    assert codes.dtype == np.uint16
-    assert np.array_equal(codes == 1077, labels == 4)
-    assert np.array_equal(codes == 0, (labels == 0) | (labels == 5))
-    for tissue in (1, 2, 3):
-        assert {STRUCTURES[code].tissue for code in np.unique(codes[labels == tissue])} == {tissue}
-
-    # A table that was saved with three tissues and 8-bit codes still names those three.
-    older = replace(lookup, codes=lookup.codes[:3].astype(np.uint8), leads=lookup.leads[:3])
-    assert np.array_equal(older.structures(labels), np.where(labels == 4, 0, codes))
+def random_probabilities(rng, n):
+    return rng.dirichlet([0.1] * len(networks.CLASSES), n).T.astype(np.float32, order="C")
 
 
-@pytest.mark.parametrize("centres", [(30, 80, 110), (250, 110, 80), (15, 100, 80)])
-def test_plain_fluid_is_csf_wherever_the_atlas_puts_it(centres):
-    points = np.random.default_rng(0).uniform(-60, 60, (3, 20_000))
-    centres = np.array(centres, float)
-    penalties = penalties_of(
-        Atlas.load().at(points), np.ones(20_000), Levels(centres, 5, np.full(len(CLASSES), 95))
+@given(SEEDS)
+def test_the_lookup_holds_the_likeliest_structure_of_each_tissue_on_its_side(seed):
+    rng, shape = np.random.default_rng(seed), (4, 3, 5)
+    p, right = random_probabilities(rng, 60).reshape(-1, *shape), rng.normal(size=shape)
+    p[0] = 0
+    grid = FieldGrid(tuple(Axis(0.5, 2, n) for n in shape))
+    codes = StructureLookup.of(grid, p, right).codes
+    for tissue, *cell in np.ndindex(3, *shape):
+        own = [name for name, kind in KINDS.items() if kind.structure.tissue == tissue + 1]
+        name = max(own, key=lambda name: p[networks.CLASSES.index(name), *cell])
+        assert codes[tissue, *cell] == KINDS[name].codes[-1 if right[*cell] > 0 else 0]
+
+
+CENTERS = [(30, 80, 110), (250, 110, 80), (15, 100, 80)]
+
+
+def label_under_penalties(value, probabilities, centers, voxel_mm=1):
+    centers = np.array(centers, float)
+    means = [0, *(centers[kind.structure.tissue - 1] for kind in KINDS.values()), 0, 0]
+    is_flair = centers[0] < centers[2] < centers[1]
+    firm, cortical = penalties_of(
+        probabilities, Levels(centers, 5, np.array(means), voxel_mm, is_flair)
     )
-    assert (
-        ((centres[0] - centres[:, None]) ** 2 + penalties[:3] + penalties[3:]).argmin(0) == 0
-    ).all()
+    return 1 + ((value - centers[:, None]) ** 2 + firm + 0.3 * cortical).argmin(axis=0)
 
 
-@pytest.mark.parametrize(
-    ("levels", "scale", "contrast"),
-    [
-        ((25, 70, 100), 1, "T1"),
-        ((30, 100, 75), 0.7, "T1"),
-        ((30, 100, 75), 1, "FLAIR"),
-        ((250, 100, 80), 1, "T2"),
-        ((250, 100, 130), 0.7, "T2"),
-        ((105, 100, 80), 1, "PD"),
-    ],
-)
-def test_contrasts(levels, scale, contrast):
-    assert possible_contrasts(levels, scale)[0] == contrast
+@pytest.mark.parametrize("voxel_mm", [1, 2, 6])
+@pytest.mark.parametrize("centers", CENTERS)
+def test_plain_fluid_is_csf_whatever_the_prior_says(centers, voxel_mm):
+    p = random_probabilities(np.random.default_rng(0), 20_000)
+    assert (label_under_penalties(centers[0], p, centers, voxel_mm) == 1).all()
+
+
+@pytest.mark.parametrize("centers", CENTERS)
+def test_intensity_decides_where_the_prior_is_even_and_the_prior_where_it_is_sure(centers):
+    def prior(**shares):
+        return np.float32([[shares.get(name, 0)] for name in networks.CLASSES])
+
+    _, grey, white = centers
+    assert label_under_penalties(grey, prior(cortex=0.4, white=0.6), centers) == 2
+    assert label_under_penalties(white, prior(cortex=0.6, white=0.4), centers) == 3
+    assert label_under_penalties(white, prior(pallidum=1), centers) == 2
+    assert label_under_penalties(grey, prior(brainstem=1), centers) == 3
+    assert label_under_penalties(grey, prior(csf=1), centers) == 1  # as in the dura
+
+
+@given(SEEDS)
+def test_peeling_clears_the_edge_voxels_that_have_under_half_of_a_neighbours_signal(seed):
+    rng = np.random.default_rng(seed)
+    is_signal = rng.random((6, 7, 8)) < 0.85
+    values = np.float32(5 + rng.random(is_signal.shape) * is_signal)
+    peeled = is_signal.copy()
+    peel_mixed_voxels(values, np.float32(5), is_signal, peeled)
+    is_inner = ndimage.binary_erosion(is_signal, border_value=1)
+    is_faint = ndimage.maximum_filter(values, 3) - 5 > 2 * (values - 5)
+    assert np.array_equal(peeled, is_signal & (is_inner | ~is_faint))
+
+
+def test_a_stated_contrast_holds_unless_the_network_is_sure_of_an_unlike_one():
+    def kinds(**given):
+        return dict.fromkeys(networks.IMAGE_KINDS, 0.0) | given
+
+    assert choose_contrast("a", "auto", kinds(diffusion=0.7, FLAIR=0.2, T1=0.1)) == "FLAIR"
+    assert choose_contrast("a", "T1", kinds(FLAIR=0.8, T1=0.2)) == "T1"
+    assert choose_contrast("a", "PD", kinds(T2=1)) == "PD"
+    with pytest.raises(ValueError, match="'a' was given as T1, but its tissues look like FLAIR"):
+        choose_contrast("a", "T1", kinds(FLAIR=0.95, T1=0.05))
+
+
+def test_only_the_values_of_ct_are_hounsfield_units():
+    assert is_in_hounsfield_units((6, 38, 29))
+    assert not is_in_hounsfield_units((10, 30, 36))
+    assert not is_in_hounsfield_units((60, 380, 290))
+
+
+def test_the_networks_are_small_and_have_a_notice():
+    files = sorted(FILE.parent.glob("*.onnx"))
+    assert len(files) == 2
+    assert sum(file.stat().st_size for file in files) < 10e6
+    assert all(file.name in FILE.with_name("NOTICE.txt").read_text() for file in files)
 
 
 def test_the_structures_have_freesurfers_names_and_need_no_numba():

@@ -153,7 +153,6 @@ def test_an_unknown_contrast_is_refused(stripped):
 @pytest.mark.parametrize(
     ("scan", "reference", "contrast", "least"),
     [
-        ("brainweb/bw_pn3_rf20_t1", "brainweb/bw_truth", "T1", 0.975),
         ("brainweb/bw_slice95_t1", "brainweb/bw_slice95_truth", "T1", 0.97),
         ("brainweb/bw_slice95_t2", "brainweb/bw_slice95_truth", "T2", 0.95),
         ("brainweb/bw_slice95_pd", "brainweb/bw_slice95_truth", "PD", 0.97),

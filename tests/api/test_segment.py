@@ -179,12 +179,14 @@ def test_merged_and_empty_classes_are_flagged():
 
 
 @pytest.mark.parametrize(("contrast", "names"), [("T1", "CSF GM WM"), ("t2", "WM GM CSF")])
-def test_without_the_atlas_a_contrast_names_the_tissues_by_brightness(contrast, names):
+def test_outside_brain_mode_a_contrast_names_the_tissues_by_brightness(contrast, names):
     image = samples.brain(3).image.data[..., 30]
     result = nq.segment(image, spacing=(3, 3), mask=image > 0, contrast=contrast)
-    assert list(result.volumes) == names.split()
+    assert result.class_names == ("CSF", "GM", "WM")
+    dark_to_bright = np.argsort([image[result.labels == label].mean() for label in (1, 2, 3)])
+    assert [result.class_names[i] for i in dark_to_bright] == names.split()
     assert result.structures is None
-    assert "The atlas was not used" in result.notes[0]
+    assert "Brain mode was not used" in result.notes[0]
 
 
 def test_a_slice_with_no_csf_is_noted():

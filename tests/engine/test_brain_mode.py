@@ -1,4 +1,4 @@
-"""When a run takes the atlas, and what it then gives."""
+"""When a run is in brain mode, and what it then gives."""
 
 import dask.array as da
 import numpy as np
@@ -52,7 +52,9 @@ def test_the_mode(image, options, contrast):
 
 def test_a_run_says_why_it_left_brain_mode_by_itself():
     phantom = nq.samples.phantom_3d().image
-    assert "not brain mode, as the atlas" in nq.segment(phantom, members="fcm").notes[0]
+    assert (
+        "not brain mode, as nothing in it looks like" in nq.segment(phantom, members="fcm").notes[0]
+    )
     assert not nq.segment(phantom, members="fcm", contrast=None).notes
 
 
@@ -117,10 +119,11 @@ def test_every_default_boundary_is_at_a_half(in_brain):
         assert {assumptions.boundary, assumptions.first_boundary} <= {0.5, None}
 
 
-def test_a_user_can_still_move_a_boundary(result):
-    assumptions = {"sfcm": nq.Assumptions(boundary=0.65)}
-    moved = nq.segment(SCAN, members="sfcm", assumptions=assumptions)
-    assert moved.volumes["WM"].ml < 0.95 * result.subset("sfcm").volumes["WM"].ml
+def test_a_user_can_still_move_a_boundary():
+    boundaries = {"usual": 0.5, "moved": 0.65}
+    assumptions = {k: nq.Assumptions(boundary=b, prior_weight=0) for k, b in boundaries.items()}
+    both = nq.segment(SCAN, members=dict.fromkeys(boundaries, "sfcm"), assumptions=assumptions)
+    assert both.subset("moved").volumes["WM"].ml < 0.95 * both.subset("usual").volumes["WM"].ml
 
 
 @pytest.mark.parametrize("step", [1, 2])

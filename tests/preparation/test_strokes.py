@@ -76,11 +76,11 @@ def test_no_strokes_is_no_guidance(brain):
     np.testing.assert_array_equal(nq.segment(image, strokes=truth == 0).labels, unguided)
 
 
-def test_without_the_atlas_tissue_names_follow_the_users_numbers(brain):
+def test_named_tissues_keep_their_numbers_outside_brain_mode_too(brain):
     image, truth, _ = brain
     slab, strokes = image.data[..., 40:46], paint(np.array([0, 3, 1, 2])[truth[..., 40:46]])
-    result = nq.segment(slab, spacing=(2, 2, 2), mask=slab > 0, strokes=strokes, contrast="T1")
-    assert result.class_names == ("GM", "WM", "CSF")
+    with pytest.raises(ValueError, match="paint 1 for CSF"):
+        nq.segment(slab, spacing=(2, 2, 2), mask=slab > 0, strokes=strokes, contrast="T1")
 
 
 def test_numbers_of_ones_own_rule_out_brain_mode():

@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
+from napari_quorum.anatomy import networks
+
 
 @pytest.fixture(scope="module")
 def prior():
@@ -38,8 +40,8 @@ def head(prior):
 def volumes(prior, head, *conditions, seed=0):
     """Each class's number of sample points. One seed gives one skull, whatever the conditions."""
     rng, pose = np.random.default_rng(seed), np.eye(3, dtype=np.float32)
-    patient = prior.patients.make_patient(rng, head, pose, set(conditions))
-    counts = np.bincount(prior.materials.CLASS_OF[patient.samples].ravel(), minlength=20)
+    patient = prior.patients.make_patient(rng, head, pose, (0, 0, 0), set(conditions))
+    counts = np.bincount(prior.materials.CLASS_OF[patient.samples].ravel(), minlength=21)
     return dict(zip(prior.materials.CLASSES, counts, strict=True))
 
 
@@ -68,18 +70,26 @@ def test_a_disease_changes_the_brain_inside_an_unchanged_skull(
 @pytest.mark.parametrize("mirror", [1, -1])
 def test_the_side_follows_the_grid_and_not_the_label_map(prior, head, mirror):
     pose = np.diag([mirror, 1, 1]).astype(np.float32)
-    patient = prior.patients.make_patient(np.random.default_rng(1), head, pose, set())
+    patient = prior.patients.make_patient(np.random.default_rng(1), head, pose, (0, 0, 0), set())
     inside = patient.depth > 5
     x = np.broadcast_to(prior.grid.AXES[0], inside.shape)
     assert np.corrcoef(x[inside], patient.to_midline[inside])[0, 1] > 0.9
 
 
-def test_an_example_follows_from_its_seed(prior, head):
-    one, again, other = (
-        prior.examples.random_example(np.random.default_rng(seed), [head]) for seed in (2, 2, 3)
-    )
-    assert np.array_equal(one.image, again.image)
-    assert np.array_equal(one.classes, again.classes)
+def test_the_product_makes_the_views_that_the_networks_are_trained_on(prior):
+    examples = prior.examples
+    assert (networks.CLASSES, networks.IMAGE_KINDS) == (prior.materials.CLASSES, examples.KINDS)
+    assert (networks.CLOSE_SHAPE, networks.CLOSE_MM) == (examples.SHAPE, examples.VOXEL_MM)
+    assert networks.WIDE_SHAPE == (examples.WIDE_VOXELS,) * 3
+    assert (networks.WIDE_MM, networks.USUAL_ML) == (examples.WIDE_VOXEL_MM, examples.USUAL_ML)
+    assert examples.CENTRE_MM[::-1] == networks.CENTER_MM
+
+
+@pytest.mark.parametrize("view", ["close_view", "wide_view"])
+def test_an_example_follows_from_its_seed(prior, head, view):
+    paint = getattr(prior.examples, view)
+    one, again, other = (paint(np.random.default_rng(seed), [head]) for seed in (2, 2, 3))
+    np.testing.assert_equal(one, again)
     assert not np.array_equal(one.image, other.image)
     assert one.image.dtype == np.float32
     assert np.isfinite(one.image).all()
@@ -98,8 +108,9 @@ def test_fields_are_interpolated_as_scipy_does(prior):
 def test_a_voxel_is_the_mean_of_its_sample_points(prior):
     rng = np.random.default_rng(0)
     samples = rng.integers(5, size=(100, 4), dtype=np.uint8)
-    brightness, roughness = rng.random(5, np.float32), rng.random((5, 2), np.float32)
-    textures = rng.standard_normal((2, 100), np.float32)
+    brightness, roughness = rng.random(5, np.float32), rng.random((5, 3), np.float32)
+    textures = rng.standard_normal((3, 100), np.float32)
     points = brightness[samples] + np.einsum("vnt,tv->vn", roughness[samples], textures)
-    image = prior.loops.mix(samples, brightness, roughness, tuple(textures))
-    np.testing.assert_allclose(image, points.mean(axis=1).clip(0), atol=1e-5)
+    for bleeding, mean in enumerate([points.mean(axis=1), np.sqrt((points**2).mean(axis=1))]):
+        image = prior.loops.mix(samples, brightness, roughness, tuple(textures), float(bleeding))
+        np.testing.assert_allclose(image, mean.clip(0), atol=1e-5)

@@ -3,18 +3,35 @@
 Each bar lies a little under the measured score, so that a loss of accuracy fails a test.
 """
 
+import pytest
 from support.heads import dice
 
 import napari_quorum as nq
 
 
-def test_the_tissues_of_the_simulated_brainweb_head(data):
+@pytest.fixture(scope="module")
+def brainweb(data):
     result = nq.segment(data / "brainweb/bw_pn3_rf20_t1.nii.gz")
-    reference = nq.load(data / "brainweb/bw_truth.nii.gz").data
-    csf, gm, wm = (dice(result.labels == label, reference == label) for label in (1, 2, 3))
-    assert csf > 0.85
+    return result.labels, nq.load(data / "brainweb/bw_truth.nii.gz").data
+
+
+def test_the_tissues_of_the_simulated_brainweb_head(brainweb):
+    labels, reference = brainweb
+    csf, gm, wm = (dice(labels == label, reference == label) for label in (1, 2, 3))
+    assert csf > 0.81
     assert gm > 0.93
     assert wm > 0.935
+    assert dice(labels > 0, reference > 0) > 0.968
+
+
+@pytest.mark.xfail(
+    strict=True,
+    reason="Version 0.2 reached these bars with a mask that was tuned on BrainWeb. Its reference "
+    "leaves out the dura under the crown, and has CSF in the skull base. Our mask does not.",
+)
+@pytest.mark.parametrize(("highest", "least"), [(1, 0.85), (3, 0.975)], ids=["CSF", "mask"])
+def test_the_outline_of_the_simulated_brainweb_head(brainweb, highest, least):
+    assert dice(*((each > 0) & (each <= highest) for each in brainweb)) >= least
 
 
 def test_the_brain_of_the_real_colin27_head(data):

@@ -53,9 +53,12 @@ def random_place(rng, mask):
     return (np.array(index) - (np.array(SHAPE) - 1) / 2) * VOXEL_MM
 
 
-def normalise(image):
-    """The image as the network takes it: 0 is no signal, and 1 the brighter tissue."""
-    middle = image[tuple(slice(n // 4, 3 * n // 4, 2) for n in image.shape)]
-    signal = middle[middle > 0.05 * middle.mean()]
-    unit = np.percentile(signal, 70) if signal.size else 1
-    return np.ascontiguousarray(np.clip(image / unit, 0, 4), np.float32)
+def white_noise(rng):
+    """Independent values of variance 1. A random part of one long row is quicker than new ones."""
+    row, size = _noise_row(), np.prod(SHAPE)
+    return row[rng.integers(len(row) - size) :][:size].reshape(SHAPE)
+
+
+@cache
+def _noise_row():
+    return np.random.default_rng(0).standard_normal(8 * np.prod(SHAPE), np.float32)

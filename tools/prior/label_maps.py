@@ -3,6 +3,7 @@
 Axes run to the right, anterior and superior. Materials have voxels of 1 mm, and fields of 2 mm.
 """
 
+from concurrent.futures import ProcessPoolExecutor
 from typing import NamedTuple
 
 import nibabel as nib
@@ -42,24 +43,28 @@ class Head(NamedTuple):
     materials: np.ndarray
     fields: np.ndarray
     landmarks: np.ndarray
-    """(4, 3): the centres of the brain's box, of each hippocampus and of the brainstem."""
+    """(4, 3): the centres of the skull's cavity, of each hippocampus and of the brainstem."""
     ventricles_ml: float
+    intracranial_ml: float
 
 
-def read_heads(folder, cache):
+def read_heads(folder, cache, processes=1):
     """The heads of all label maps in `folder`. They are prepared once, and kept in `cache`."""
     paths = [p for p in sorted(folder.glob("training_seg_*.nii.gz")) if p.name not in LEFT_OUT]
     if not paths:
         raise FileNotFoundError(f"{folder} holds no training_seg_NN.nii.gz.")
     cache.mkdir(parents=True, exist_ok=True)
-    heads = []
-    for path in paths:
-        if not (file := cache / path.name.replace(".nii.gz", ".npz")).exists():
-            codes = np.asarray(nib.as_closest_canonical(nib.load(path)).dataobj).astype(np.int16)
-            np.savez(draft := cache / "draft.npz", **prepare(codes)._asdict())
-            draft.replace(file)
-        heads.append(Head(**np.load(file)))
-    return heads
+    files = [cache / path.name.replace(".nii.gz", ".npz") for path in paths]
+    with ProcessPoolExecutor(processes) as pool:
+        list(pool.map(_prepare_file, paths, files))
+    return [Head(**np.load(file)) for file in files]
+
+
+def _prepare_file(path, file):
+    if not file.exists():
+        codes = np.asarray(nib.as_closest_canonical(nib.load(path)).dataobj).astype(np.int16)
+        np.savez(draft := file.with_suffix(".draft.npz"), **prepare(codes)._asdict())
+        draft.replace(file)
 
 
 def prepare(codes):
@@ -71,12 +76,13 @@ def prepare(codes):
     _end_at_the_neck(materials)
     (box,) = ndimage.find_objects(IS_TISSUE[materials].view(np.uint8))
     centres = [np.mean(np.nonzero(codes == code), axis=1) for code in (17, 53, 16)]
-    landmarks = np.array([[(s.start + s.stop) / 2 for s in box], *centres], np.float32)
+    cavity = np.nonzero(IS_INTRACRANIAL[materials])
+    landmarks = np.array([np.mean(cavity, axis=1), *centres], np.float32)
     ventricles_ml = np.count_nonzero(materials == M.ventricle) / 1000
     fields = _fields(materials[::2, ::2, ::2], codes[::2, ::2, ::2])
     near = tuple(slice(max(s.start - 16, 0) // 2 * 2, s.stop + 16) for s in box)
     _add_thin_materials(materials[near], codes[near])
-    return Head(materials, fields, landmarks, ventricles_ml)
+    return Head(materials, fields, landmarks, ventricles_ml, len(cavity[0]) / 1000)
 
 
 def _end_at_the_neck(materials):
@@ -130,6 +136,8 @@ def _add_thin_materials(materials, codes):
     materials[cortex & (csf_share > 0.25)] = M.outer_cortex
     materials[white & (share(cortex, 1) > 0.25)] = M.outer_white
     materials[white & (share(materials == M.ventricle, 1) > 0.08)] = M.ependyma
+    is_shared = np.minimum(share(codes == 4, 1), share(codes == 43, 1)) > 0.1
+    materials[(materials == M.ventricle) & is_shared] = M.septum
     materials[(materials == M.thalamus) & (share(IS_WHITE[materials], 3) > 0.15)] = M.outer_thalamus
     materials[csf & (csf_share < 0.5)] = M.narrow_sulcus
     # Two random fields are both near zero along winding lines.

@@ -1,81 +1,105 @@
-"""How wrong the network is on one example."""
+"""How wrong each network is on a batch of examples.
 
-import numpy as np
+An example is used several times, so each use changes it a little. `random` holds uniform numbers
+for that, (n, RANDOM_NUMBERS). Nothing here branches on the data, so a GPU can replay all of it.
+"""
+
 import torch
-from grid import SHAPE
-from materials import CLASSES, KINDS
+from examples import UNKNOWN
+from materials import KINDS
 from materials import Material as M
-from network import input_features, into_cells
+from network import into_cells
 from torch.nn import functional
 
-CROP = np.array((12, 14, 12))
-"""The part of the grid that `network.Detail` is trained on, in cells of 8 mm."""
-COARSE_WEIGHT, KIND_WEIGHT, SIDE_WEIGHT = 0.6, 0.08, 0.2
-SCORED_SHARE = 0.4
-"""Of the crop's cells. Neighbours teach much the same, and the loss is costly."""
+RANDOM_NUMBERS = 12
+KIND_WEIGHT, STRIPPED_WEIGHT, SIDE_WEIGHT = 0.2, 0.03, 0.2
 DICE_SMOOTHING = 10
-"""In voxels. A structure that barely reaches into the crop then counts for little."""
+"""In voxels. A structure that is all but absent then counts for little."""
+SCORED_CELLS, BACKGROUND_WEIGHT = 20_000, 0.12
+"""Of 76,800. The loss is costly, so it is taken at a sample of cells, most of them in the head."""
+TURNED_CHANCE, MOST_SHIFT = 0.5, 1
 
 
-def loss_of(network, example, rng):
-    """The loss of an `examples.Example`, and each class's soft Dice (NaN if it is absent)."""
-    features = input_features(torch.from_numpy(example.image))
-    context, coarse, kind = network.context(features)
-    loss, dice = 0, torch.full([len(CLASSES)], torch.nan)
-    if example.kind:
-        wanted = torch.tensor([KINDS.index(example.kind)])
-        loss = KIND_WEIGHT * functional.cross_entropy(kind, wanted, label_smoothing=0.02)
-    if example.classes is None:
-        return loss, dice
-    shares = _shares_of_cells(example.classes)
-    logits = coarse[0].flatten(1).T
-    loss = loss + COARSE_WEIGHT * (
-        functional.cross_entropy(logits, shares) + _dice_loss(logits.softmax(1), shares, 1)[0] / 2
+def segmenter_loss(network, batch, random):
+    """The loss on `examples.CloseView`s, and each class's mean soft Dice where it is present."""
+    is_mirrored = random[:, 0] < 0.5
+    index = _moved(batch.image.shape[1:], is_mirrored, random[:, 2:5])
+    image = _with_gamma(batch.image[index], random)
+    features, whole = network.features(image, batch.size)
+    classes = into_cells(batch.classes[index]).flatten(1, 3)
+    right = into_cells(batch.right[index]).flatten(1, 3)
+    right = torch.where(is_mirrored[:, None, None], 255 - right, right)
+    weights = torch.where(classes.flatten(2).amax(dim=2) > 0, 1, BACKGROUND_WEIGHT)
+    # The outline of the head matters, so the cells just outside it count as inside.
+    weights = functional.max_pool3d(weights.reshape(features.shape[:4])[:, None], 3, 1, 1)
+    draws = torch.rand_like(weights).flatten(1).log() / weights.flatten(1)
+    chosen = draws.topk(SCORED_CELLS, sorted=False).indices[..., None]
+    outputs = network.outputs(features.flatten(1, 3).take_along_dim(chosen, 1))
+    outputs, whole = outputs.flatten(1, 2).float(), whole.float()
+    classes = classes.take_along_dim(chosen[..., None], 1).flatten(1, 2).long()
+    right = right.take_along_dim(chosen, 1).flatten(1) / 255
+
+    logs = outputs[..., :-1].log_softmax(dim=2)
+    shares = torch.zeros_like(logs).scatter_add_(2, classes, torch.full_like(logs[..., :4], 1 / 4))
+    predicted, truth = logs.exp(), shares.square().sum(1)
+    # With squares below the line, the loss is least where the prediction is the true share.
+    overlap, total = (predicted * shares).sum(1), predicted.square().sum(1) + truth
+    dice = (2 * overlap + DICE_SMOOTHING) / (total + DICE_SMOOTHING)
+    sides = _binary(outputs[..., -1], right) * (1 - shares[..., 0])
+    voxels = -(logs * shares).sum(2).mean(1) + 1 - dice[:, : M.missing].mean(1)
+    is_labelled = batch.kind != KINDS.index("no MR")
+    loss = ((voxels + SIDE_WEIGHT * sides.mean(1)) * is_labelled).mean()
+
+    kinds = functional.cross_entropy(
+        whole[:, :-1], batch.kind, ignore_index=UNKNOWN, reduction="none", label_smoothing=0.01
     )
-    if example.to_midline is None:
-        return loss, dice
-
-    start = _choose_crop(rng, shares.numpy())
-    cells, voxels = ([slice(n * a, n * b) for a, b in np.c_[start, start + CROP]] for n in (1, 4))
-    chosen = torch.from_numpy(np.flatnonzero(rng.random(8 * CROP.prod()) < SCORED_SHARE))
-    outputs = network.detail(features[:, :, *voxels], context[:, :, *cells], chosen).flatten(0, 1)
-    classes = _of_cells(example.classes[*voxels], chosen).long()
-    shares = torch.zeros(len(classes), len(CLASSES))
-    shares.scatter_add_(1, classes, torch.full(classes.shape, 1 / 4))
-    logs = outputs[:, :-1].log_softmax(1)
-    dice_loss, dice = _dice_loss(logs.exp(), shares, DICE_SMOOTHING)
-    side = torch.sigmoid(2 * _of_cells(example.to_midline[*voxels, None], chosen)[:, 0])
-    side_loss = functional.binary_cross_entropy_with_logits(outputs[:, -1], side, 1 - shares[:, 0])
-    return loss - (logs * shares).sum() / len(shares) + dice_loss + SIDE_WEIGHT * side_loss, dice
+    stripped = _binary(whole[:, -1], batch.is_stripped.float())
+    is_present = (truth > DICE_SMOOTHING) & is_labelled[:, None]
+    figures = torch.stack([(dice.detach() * is_present).sum(0), is_present.sum(0)])
+    return loss + (KIND_WEIGHT * kinds + STRIPPED_WEIGHT * stripped).mean(), figures
 
 
-def _dice_loss(predicted, shares, smoothing):
-    """With squares below the line, the loss is least where the prediction is the true share."""
-    overlap, truth = (predicted * shares).sum(0), shares.square().sum(0)
-    dice = (2 * overlap + smoothing) / (predicted.square().sum(0) + truth + smoothing)
-    return 1 - dice.mean(), torch.where(truth > smoothing, dice.detach(), torch.nan)
+def locator_loss(network, batch, random):
+    """The loss on `examples.WideView`s, each turned, zoomed and moved at random, and its parts."""
+    identity = torch.eye(3, device=random.device)
+    signs = torch.where(random[:, 2:5] < 0.5, -1, 1)[..., None]
+    is_turned = (random[:, 0] < TURNED_CHANCE)[:, None, None]
+    turns = torch.where(is_turned, identity[random[:, 5:8].argsort()] * signs, identity)
+    zooms = (0.24 * (random[:, 8, None, None] - 0.5)).exp()
+    with torch.autocast(random.device.type, enabled=False):
+        # `affine_grid` counts the axes from the last.
+        maps = torch.cat([(turns * zooms).flip(1, 2), 0.2 * random[:, 9:, None] - 0.1], dim=2)
+        pairs = torch.stack([_with_gamma(batch.image, random), batch.inside], dim=1)
+        grid = functional.affine_grid(maps, pairs.shape, align_corners=False)
+        pairs = functional.grid_sample(pairs, grid, align_corners=False)
+        directions = batch.directions @ turns
+    inside, vectors, is_brain = (output.float() for output in network(pairs[:, 0]))
+    has_brain = directions.square().sum(dim=(1, 2)) / 2
+    parts = torch.stack(
+        [
+            10 * _binary(inside, functional.avg_pool3d(pairs[:, 1:], 2)[:, 0]).mean(),
+            0.3 * ((vectors - directions).square().sum(dim=(1, 2)) * has_brain).mean(),
+            0.2 * _binary(is_brain, has_brain).mean(),
+        ]
+    )
+    return parts.sum(), torch.stack([parts.detach(), torch.ones_like(parts)])
 
 
-def _shares_of_cells(classes):
-    """(cells, classes): each class's share of each cell of 8 mm."""
-    x, y, z = (n // 4 for n in SHAPE)
-    first = len(CLASSES) * np.arange(x * y * z).reshape(x, 1, y, 1, z, 1)
-    keys = first + classes[..., 0].reshape(x, 4, y, 4, z, 4)
-    counts = np.bincount(keys.ravel(), minlength=x * y * z * len(CLASSES))
-    return torch.from_numpy(counts.reshape(-1, len(CLASSES)) / 64).float()
+def _moved(shape, is_mirrored, random):
+    """The index that mirrors some examples, and moves each by a few voxels against the cells."""
+    shifts = (random * (2 * MOST_SHIFT + 1)).long() - MOST_SHIFT
+    z, y, x = (
+        (torch.arange(size, device=random.device) + shifts[:, axis, None]).clamp(0, size - 1)
+        for axis, size in enumerate(shape)
+    )
+    x = torch.where(is_mirrored[:, None], x.flip(1), x)
+    example = torch.arange(len(random), device=random.device)
+    return example[:, None, None, None], z[:, :, None, None], y[:, None, :, None], x[:, None, None]
 
 
-def _choose_crop(rng, shares):
-    """The first cell of a crop around the small structures, a lesion, or any part of the brain."""
-    groups = [slice(M.hippocampus, M.white), slice(M.lesion, None), slice(M.csf, None)]
-    weights = shares[:, groups[rng.choice(3, p=(0.4, 0.1, 0.5))]].sum(axis=1, dtype=float)
-    weights += 1e-3 * (1 - shares[:, 0]) + 1e-9
-    shape = np.array(SHAPE) // 4
-    centre = np.unravel_index(rng.choice(len(weights), p=weights / weights.sum()), shape)
-    return np.clip(centre - CROP // 2 + rng.integers(-1, 2, 3), 0, shape - CROP)
+def _with_gamma(images, random):
+    return images ** (0.5 * (random[:, 1, None, None, None] - 0.5)).exp()
 
 
-def _of_cells(array, chosen):
-    """(voxels, n) from (x, y, z, n), in the order of `network.Detail`'s outputs."""
-    cells = into_cells(torch.from_numpy(array).permute(3, 0, 1, 2)[None], 2)
-    return cells[0].flatten(1).T[chosen].reshape(-1, array.shape[-1])
+def _binary(logits, targets):
+    return functional.binary_cross_entropy_with_logits(logits, targets, reduction="none")

@@ -7,24 +7,25 @@ import numpy as np
 CLASSES = (
     "background", "csf", "ventricle", "horn", "third", "fourth", "cortex", "cerebellum",
     "hippocampus", "amygdala", "accumbens", "caudate", "putamen", "pallidum", "thalamus",
-    "diencephalon", "white", "arbor", "brainstem", "lesion",
+    "diencephalon", "white", "arbor", "brainstem", "lesion", "missing",
 )  # fmt: skip
-"""The classes of a voxel. But for the first and the last, they are the atlas's structures."""
+"""The classes of a voxel: the atlas's structures, and three more. "missing" is where brain would
+be if the image had not been cut."""
 
-KINDS = ("T1", "T2", "PD", "FLAIR", "no MR", "turned", "no brain")
-"""The classes of a whole image. "turned" is a head that does not lie as its header says."""
+KINDS = ("T1", "T2", "PD", "FLAIR", "diffusion", "no MR", "no brain")
+"""The classes of a whole image. "no MR" also stands for perfusion maps, which look like PET."""
 
 _PARTS = {
-    "csf": ("narrow_sulcus", "dura", "falx", "vessel", "cavity"),
-    "ventricle": ("plexus",),
+    "csf": ("narrow_sulcus", "dura", "falx", "vessel", "cavity", "lining"),
+    "ventricle": ("plexus", "septum"),
     "horn": ("horn_plexus",),
     "cortex": ("outer_cortex",),
     "thalamus": ("outer_thalamus",),
-    "white": ("outer_white", "ependyma", "faint_lesion", "mapped_lesion"),
+    "white": ("outer_white", "ependyma", "faint_lesion", "mapped_lesion", "perivascular"),
     "lesion": ("oedema", "infarct", "tumour", "necrosis"),
     "background": (
         "artery", "vein", "eye", "muscle", "fat", "mucosa", "skin", "bone", "marrow", "cord",
-        "spinal_csf",
+        "spinal_csf", "outer_lining",
     ),
 }  # fmt: skip
 """Materials that have their own brightness, by the class that they count as."""

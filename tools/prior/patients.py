@@ -8,27 +8,39 @@ from label_maps import DEPTH, TO_VENTRICLE
 from loops import CORNERS, interpolate, look_up, replace_inside
 from materials import CLASS_OF, IS_INTRACRANIAL, IS_TISSUE, IS_WHITE, replacing
 from materials import Material as M
-from scipy.spatial.transform import Rotation
 
 CHANCES = {
-    "shrunken brain": 0.25,
-    "swollen ventricles": 0.25,
-    "wide sulci": 0.2,
+    "shrunken brain": 0.2,
+    "swollen ventricles": 0.2,
+    "narrow sulci": 0.25,
+    "wide sulci": 0.15,
+    "thick cortex": 0.08,
+    "perivascular spaces": 0.2,
     "shrunken hippocampus": 0.35,
     "mapped lesions": 0.35,
-    "confluent lesions": 0.2,
-    "plaques": 0.25,
-    "mass": 0.16,
+    "confluent lesions": 0.24,
+    "plaques": 0.28,
+    "mass": 0.14,
     "infarct": 0.05,
     "cavity": 0.08,
     "hemispherectomy": 0.015,
+    "bright lining": 0.15,
+    "thin skull": 0.06,
+    "phantom's skull": 0.04,
 }
 """Of each condition, for an adult. They are drawn independently."""
-CONDITIONS_OF_INFANTS = ("swollen ventricles", "shrunken brain")
+CHANCES_OF_INFANTS = {
+    "swollen ventricles": 0.15,
+    "shrunken brain": 0.15,
+    "narrow sulci": 0.5,
+    "thick cortex": 0.6,
+    "thin skull": 0.8,
+}
 WIDE_VENTRICLES_ML = 25
 """Narrower ventricles swell only a little, as the swelling would pull tissue into them."""
 
 _DEEP_WHITE = IS_WHITE & (np.arange(len(M)) != M.outer_white)
+_VENTRICLES = (M.ventricle, M.horn, M.third, M.fourth)
 _CEREBRUM = IS_TISSUE & ~np.isin(CLASS_OF, (M.cerebellum, M.arbor, M.brainstem))
 
 
@@ -53,39 +65,31 @@ class Patient(NamedTuple):
         return materials[self.samples[..., 0]]
 
 
-def random_patient(rng, head, *, is_infant=False, is_turned=False):
-    """A `Patient` with random conditions, made from a `label_maps.Head`."""
-    possible = CONDITIONS_OF_INFANTS if is_infant else CHANCES
-    conditions = {name for name in possible if rng.random() < CHANCES[name]}
-    return make_patient(rng, head, random_pose(rng, is_infant, is_turned), conditions)
+def random_conditions(rng, is_infant):
+    """A random set of the keys of `CHANCES`."""
+    chances = CHANCES_OF_INFANTS if is_infant else CHANCES
+    return {name for name, chance in chances.items() if rng.random() < chance}
 
 
-def random_pose(rng, is_infant=False, is_turned=False):
-    """The matrix from the grid's mm to the label map's."""
-    angles = rng.normal(0, (12, 5, 6)) * rng.choice((1, 2), p=(0.85, 0.15))
-    turn = Rotation.from_euler("xyz", angles, degrees=True)
-    if is_turned:
-        quarter_turns = Rotation.create_group("O")
-        turn *= quarter_turns[rng.choice(np.flatnonzero(quarter_turns.magnitude() > 1))]
-    size = rng.uniform(0.62, 0.92) if is_infant else np.exp(rng.normal(0, 0.06))
-    stretch = np.exp(rng.normal(0, 0.04, 3)) * (rng.choice((-1, 1)), 1, 1)
-    return (stretch[:, None] * turn.as_matrix() / size).astype(np.float32)
+def make_patient(rng, head, pose, centre, conditions):
+    """A `Patient` with just these conditions, which are keys of `CHANCES`.
 
-
-def make_patient(rng, head, pose, conditions):
-    """A `Patient` with just these conditions, which are keys of `CHANCES`."""
-    origin = head.landmarks[0] + rng.normal(0, rng.choice((3, 9)), 3)
-    warp = rng.uniform(0.5, 2.5)
-    skull = np.stack([warp * random_field(rng, 30) for _ in range(3)])
+    `pose` is the matrix from the grid's mm to the label map's, and `centre` is the place on the
+    grid of the middle of the skull's cavity.
+    """
+    origin = head.landmarks[0] - pose @ centre
+    warp = rng.uniform(0.8, 3.2)
+    skull = np.stack([warp * random_field(rng, 35) for _ in range(3)])
     for points, start, row in zip(skull, origin, pose, strict=True):
         points += float(start) + row[0] * AXES[0] + row[1] * AXES[1] + row[2] * AXES[2]
     [depth] = _fields_at(head, skull, DEPTH, 1)
 
-    brain = skull + np.stack([0.35 * warp * random_field(rng, 14) for _ in range(3)])
-    scale = rng.uniform(0.88, 1) if "shrunken brain" in conditions else rng.uniform(0.995, 1.03)
+    folds = rng.uniform(0.3, 1.2)
+    brain = skull + np.stack([folds * random_field(rng, 12) for _ in range(3)])
+    scale = rng.uniform(0.88, 1) if "shrunken brain" in conditions else rng.uniform(0.995, 1.04)
     brain += (brain - head.landmarks[[0, 3]].mean(0).reshape(3, 1, 1, 1)) * float(1 / scale - 1)
-    for centre in head.landmarks[1:3]:
-        place = np.linalg.solve(pose, centre - origin)
+    for hippocampus in head.landmarks[1:3]:
+        place = np.linalg.solve(pose, hippocampus - origin)
         bump = rng.uniform(-0.15, 0.25) * np.exp(-0.5 * (distance_from(place) / 11) ** 2)
         _push(brain, pose, place, bump)
     if "mass" in conditions:
@@ -129,18 +133,58 @@ def _push(points, pose, centre, factor):
 
 def _blob(rng, centre, radius, ragged):
     """The depth in mm below the surface of an irregular ellipsoid."""
-    bulges = radius * rng.uniform(0.05, 0.22) * random_field(rng, 22) + rng.uniform(0, 1.5) * ragged
+    bulges = radius * rng.uniform(0, 0.22) * random_field(rng, 22) + rng.uniform(0, 1.5) * ragged
     return radius - distance_from(centre, np.exp(rng.normal(0, 0.18, 3))) + bulges
 
 
 def _vary_the_scalp(rng, patient, ragged):
     patches = random_field(rng, rng.uniform(8, 20)) + 0.5 * ragged
     patient.replace(4 * (patches - rng.uniform(-0.6, 1)), [M.muscle], M.fat)
-    if rng.random() < 0.5:  # more marrow, between the skull's two tables
-        middle = rng.uniform(3.5, 5.5)
-        patient.replace(1 + patches - abs(patient.depth + middle), [M.bone], M.marrow)
+    if rng.random() < 0.6:  # more marrow, between the skull's two tables
+        table, half = rng.uniform(0, 4), rng.uniform(1, 4)
+        marrow = half + patches - abs(patient.depth + table + half)
+        patient.replace(marrow, [M.bone], M.marrow)
     if rng.random() < 0.2:  # a thick dura
         patient.replace(patient.depth + rng.uniform(0, 2.5), [M.bone], M.skin)
+
+
+def _thin_the_skull(rng, patient, ragged):
+    bone = rng.uniform(1.5, 4)
+    patient.replace(-patient.depth - bone, [M.bone, M.marrow], M.skin)
+    above_the_face = AXES[2] - 0.3 * AXES[1]
+    beyond = -patient.depth - bone - rng.uniform(2, 6)
+    patient.replace(np.minimum(beyond, above_the_face), ~IS_INTRACRANIAL, M.background)
+
+
+def _add_plain_skull(rng, patient, ragged):
+    """Two even shells and no face, as in a simulated head."""
+    bone = rng.uniform(2, 9)
+    patient.replace(1 + 0 * ragged, ~IS_INTRACRANIAL, M.bone)
+    patient.replace(-patient.depth - bone, [M.bone], M.skin)
+    patient.replace(-patient.depth - bone - rng.uniform(3, 10), [M.skin], M.background)
+
+
+def _line_the_skull(rng, patient, ragged):
+    """A thick dura, or marrow with no bone before it, which can be as bright as the cortex."""
+    u = rng.uniform
+    extent = 10 * (random_field(rng, 60) + u(0, 2) + (AXES[2] - u(-40, 0)).clip(None, 10) / 10)
+    inner = np.minimum(u(0.5, 4) - patient.depth, extent)
+    patient.replace(inner, M.csf == CLASS_OF, M.lining)
+    patient.replace(np.minimum(patient.depth + u(0, 3.5), extent), ~IS_INTRACRANIAL, M.outer_lining)
+
+
+def _narrow_sulci(rng, patient, ragged):
+    """In the young, the banks of a sulcus touch."""
+    depth = random_field(rng, 50) + rng.normal(0.3, 0.7)
+    patient.replace(np.minimum(depth, patient.depth - 4), [M.narrow_sulcus], M.outer_cortex)
+
+
+def _thicken_cortex(rng, patient, ragged):
+    patient.replace(random_field(rng, 50) + rng.normal(0, 0.7), [M.outer_white], M.cortex)
+
+
+def _add_perivascular_spaces(rng, patient, ragged):
+    patient.replace(2 * (random_field(rng, 3) - rng.uniform(1.9, 3)), [M.white], M.perivascular)
 
 
 def _widen_sulci(rng, patient, ragged):
@@ -154,7 +198,8 @@ def _show_mapped_lesions(rng, patient, ragged):
 
 def _add_confluent_lesions(rng, patient, ragged):
     reach = rng.uniform(0, 11)
-    depth = reach * (1 + 0.55 * random_field(rng, 25)) + (1 + 0.2 * reach) * ragged
+    patchy = 0.55 * reach * random_field(rng, 25) + (1 + 0.2 * reach) * ragged
+    depth = reach + rng.uniform(0.1, 1.2) * patchy
     # The corpus callosum and the temporal lobes are usually spared.
     depth -= patient.to_ventricle + 1.5 * (10 - abs(patient.to_midline)).clip(0)
     depth -= 0.5 * (-AXES[2] - rng.uniform(-5, 15)).clip(0)
@@ -163,8 +208,9 @@ def _add_confluent_lesions(rng, patient, ragged):
 
 
 def _add_plaques(rng, patient, ragged):
-    spots = ragged + 0.7 * random_field(rng, 12) - 0.04 * patient.to_ventricle.clip(0, 25)
-    depth = 3.5 * (spots - rng.uniform(1, 2.8))
+    spots = random_field(rng, rng.uniform(4.5, 9)) + 0.7 * random_field(rng, 12)
+    spots -= rng.uniform(0, 0.06) * patient.to_ventricle.clip(0, 25)
+    depth = 3.5 * (spots - rng.uniform(1, 3))
     patient.replace(depth + rng.uniform(0, 1.5), _DEEP_WHITE, M.faint_lesion)
     patient.replace(depth, IS_WHITE, M.lesion)
     patient.replace(depth - 2, [M.arbor, M.brainstem, M.thalamus, M.outer_thalamus], M.lesion)
@@ -182,9 +228,9 @@ def _add_cavity(rng, patient, ragged):
     centre = random_place(rng, patient.where(IS_TISSUE) & (patient.depth < 25))
     depth = _blob(rng, centre, rng.uniform(8, 42), ragged)
     depth = np.minimum(depth, _within_one_side(patient, depth))
-    if rng.random() < 0.6:
+    if rng.random() < 0.5:
         patient.replace(depth + rng.uniform(1, 7) + ragged, IS_WHITE, M.lesion)
-    patient.replace(depth, IS_TISSUE, M.cavity)
+    patient.replace(depth, IS_INTRACRANIAL & ~np.isin(CLASS_OF, _VENTRICLES), M.cavity)
 
 
 def _within_one_side(patient, depth):
@@ -211,7 +257,13 @@ def _add_mass(rng, patient, ragged, centre, radius):
 
 
 _CHANGES = {
+    "thin skull": _thin_the_skull,
+    "phantom's skull": _add_plain_skull,
+    "bright lining": _line_the_skull,
+    "narrow sulci": _narrow_sulci,
     "wide sulci": _widen_sulci,
+    "thick cortex": _thicken_cortex,
+    "perivascular spaces": _add_perivascular_spaces,
     "mapped lesions": _show_mapped_lesions,
     "confluent lesions": _add_confluent_lesions,
     "plaques": _add_plaques,

@@ -21,10 +21,16 @@ _MOST_CUT_EDGE = 0.03
 _LEAST_SHARPNESS = 0.15
 _MOST_GHOSTING = 0.05
 _MOST_NOISE = 0.3
-_LEAST_T1_FIT, _LEAST_OTHER_FIT = 0.7, 0.45
+_LEAST_T1_FIT, _LEAST_OTHER_FIT = 0.65, 0.25
 _MOST_OUTLIERS_ML = 10
 _LEAST_BRAIN_FRACTION = 0.65
 _LEAST_HEMISPHERE_RATIO = 0.9
+_LEAST_STRUCTURAL = 0.8
+
+_NO_BRAIN = "Brain mode could not be used, so the labels go by brightness alone. See the notes."
+_NOT_STRUCTURAL = (
+    "This may be no structural MR scan, but a diffusion image or CT. Check it before you use it."
+)
 
 
 def find_flags(run: Run, quality: Mapping[str, float]) -> Iterator[str]:
@@ -33,6 +39,8 @@ def find_flags(run: Run, quality: Mapping[str, float]) -> Iterator[str]:
     yield from _flags_of_voxel_size(run, quality)
     if (step := quality["slice_step"]) > _MOST_SLICE_STEP:
         yield f"Some slices are darker or brighter than their neighbours, by {step:.0%} or more."
+    if quality["structural"] < _LEAST_STRUCTURAL:
+        yield _NOT_STRUCTURAL if run.anatomy else _NO_BRAIN
     if run.anatomy:
         if not run.anatomy.sides_known:
             yield _flag_of_unknown_sides(run.anatomy.turn)
@@ -63,7 +71,7 @@ def _flag_of_unknown_sides(turn: float | None) -> str:
 
 def _flags_of_scan(quality: Mapping[str, float], contrast: str | None) -> Iterator[str]:
     if (outside := quality["outside_fov"]) > _MOST_OUTSIDE_FOV:
-        yield f"About {outside:.0%} of the brain is outside the field of view. Volumes are too low."
+        yield f"About {outside:.0%} of the brain is missing from the scan. Volumes are too low."
     elif (cut := quality["cut_edge"]) > _MOST_CUT_EDGE:
         yield f"The mask may be wrong, or the brain cut off: {cut:.0%} of its edge is white matter."
     # A smoothing filter leaves echoes in the finest detail, which could be mistaken for a ghost.

@@ -15,11 +15,12 @@ _SUBSAMPLED_LENGTH = 110
 _HEAD_DEVIATION_MM = (35, 42, 33)
 """The standard deviation of the positions of a head's voxels: upwards, forwards and sideways.
 
-A skull-stripped brain has less and a head with its neck has more, but registration can make up
+A skull-stripped brain has less and a head with its neck has more, but the locator can make up
 for both differences.
 """
 _TOLERATED_FACTOR = 1.2
-"""Registration makes up for a wrong size up to this factor, so it is not tried again for less."""
+"""The locator makes up for a wrong size up to this factor, so it is not tried again for less."""
+_NARROWEST_HEAD_MM, _LONGEST_SCAN_MM = 120, 2000
 _TO_RAS = np.eye(4)[[2, 1, 0, 3]]
 
 
@@ -32,8 +33,16 @@ class HeadSize(NamedTuple):
     """The atlas's largest stretch divided by its smallest. It is near 1 for a natural head."""
 
 
+def could_be_head(grid: Grid) -> bool:
+    """Tell whether a volume has a stated size that suits a scan of a head, or of a slab of one."""
+    if grid.spacing is None or len(grid.shape) < 3 or 1 in grid.shape:
+        return False
+    _, middle, longest = sorted(np.multiply(grid.shape, grid.spacing).tolist())
+    return bool(middle >= _NARROWEST_HEAD_MM and longest <= _LONGEST_SCAN_MM)
+
+
 def size_of_head(image: Array, spacing: Floats) -> HeadSize | None:
-    """Register the atlas as if the object in the image had the size of a head, and measure it.
+    """Look for a brain as if the object in the image had the size of a head, and measure it.
 
     ``image`` has canonical axes, and ``spacing`` is its stated voxel size in mm. The result is
     converted back to that stated size. It is None if no brain is found in this way either.

@@ -11,7 +11,7 @@ import numpy as np
 from napari_quorum.analysis.bands import slice_step
 from napari_quorum.analysis.flags import find_flags
 from napari_quorum.analysis.ghosts import ghosting
-from napari_quorum.analysis.head_size import size_of_head
+from napari_quorum.analysis.head_size import could_be_head, size_of_head
 from napari_quorum.analysis.tissue_quality import measure_tissues
 from napari_quorum.analysis.whole import is_large
 from napari_quorum.core.chunks import compute
@@ -28,6 +28,7 @@ QUALITY_NAMES = {
     "ghosting": "Strongest ghost",
     "slice_step": "Largest step in brightness between slices",
     "gain_range": "Range of the bias field",
+    "structural": "Probability of a structural MR scan of a brain",
     "atlas_fit": "Fit of the atlas",
     "head_ml": "Size of the head, mL",
     "head_distortion": "Distortion of the head",
@@ -55,6 +56,10 @@ def _measure(run: Run) -> dict[str, float]:
     if run.anatomy:
         figures |= {"atlas_fit": run.anatomy.fit, "outside_fov": run.anatomy.outside}
         figures["head_distortion"] = run.anatomy.distortion or math.nan
+        if run.anatomy.structural is not None:
+            figures["structural"] = run.anatomy.structural
+    elif run.fitted and run.fitted.missed_brain and could_be_head(run.grid):
+        figures["structural"] = 0.0
     # The other measures need another pass over the image. A Dask array gets it only for a brain.
     if run.is_lazy and (is_large(run.labels) or not run.anatomy):
         return figures

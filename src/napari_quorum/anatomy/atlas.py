@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from napari_quorum.anatomy.structures import CSF, KINDS
+from napari_quorum.anatomy.structures import KINDS
 from napari_quorum.core.arrays import Floats, Labels, Mask
 from napari_quorum.core.axes import Axes, Axis, box_covering, coarsen, crop, node_positions
 from napari_quorum.core.boxes import Box, bounding_box, grow
@@ -41,29 +41,22 @@ def table(*groups: Collection[str]) -> Floats:
     return np.array([[name in group for name in CLASSES] for group in groups], np.float32)
 
 
-def of_tissue(tissue: int) -> tuple[str, ...]:
-    """The classes that are CSF, GM or WM."""
-    return tuple(name for name, kind in KINDS.items() if kind.structure.tissue == tissue)
-
-
 INSIDE = tuple(KINDS)
-VENTRICLES = of_tissue(CSF)[1:]
 
 
 @dataclass(frozen=True)
 class Atlas:
     """Each class's share in 255ths, (z, y, x from the midline, class), read on first use."""
 
-    path: Path = FILE
     ventricles: int = VENTRICLES_ML[1]
 
     @classmethod
-    def load(cls, path: Path = FILE, ventricles: int = VENTRICLES_ML[1]) -> "Atlas":
+    def load(cls, ventricles: int = VENTRICLES_ML[1]) -> "Atlas":
         """The process's one copy of an atlas."""
-        return _shared(cls(path, ventricles))
+        return _shared(cls(ventricles))
 
     def _read(self, name: str) -> Labels:
-        with np.load(self.path) as file:
+        with np.load(FILE) as file:
             return np.asarray(file[f"{name}_{self.ventricles}"])
 
     @cached_property
@@ -89,7 +82,7 @@ class Atlas:
         )
 
     def paint(self, values: Floats, guide: Raster) -> Raster:
-        """The same at 2 mm, in the box where a `nearness` is not 0."""
+        """The same at 2 mm, in the box where a `smoothed` is not 0."""
         z, y, x = (slice(2 * s.start, 2 * s.stop) for s in _around(guide.values > 0.02, 2))
         middle, weights = AXES[2].size // 2, np.asarray(values / 255, np.float32)
         part = self.fine[z, y, : middle - x.start + 1]
@@ -100,9 +93,9 @@ class Atlas:
             _both_sides(half), crop(AXES, (z, y, slice(x.start, 2 * middle - x.start + 1)))
         )
 
-    def nearness(self, names: tuple[str, ...], sigma: float) -> Raster:
+    def smoothed(self, names: tuple[str, ...], sigma: float) -> Raster:
         """The share of some classes under a Gaussian of σ mm."""
-        return _nearness(self, names, sigma)
+        return _smoothed(self, names, sigma)
 
     def at(self, points: Floats, coarse: bool = False) -> Floats:
         """(classes, n): the shares at ``points``, (3, n)."""
@@ -148,10 +141,10 @@ class Warp:
         """The cells that the fine shifts cover."""
         return box_covering(axes, self.fine.axes if self.fine else axes)
 
-    def box_around(self, nearness: Raster, level: float, axes: Axes) -> Box:
-        """The box of a scan's nodes at which a `nearness` passes a level."""
+    def box_around(self, smoothed: Raster, level: float, axes: Axes) -> Box:
+        """The box of a scan's nodes at which a `smoothed` passes a level."""
         rough = coarsen(axes, 6)
-        near = nearness.at(self.points(rough))[0]
+        near = smoothed.at(self.points(rough))[0]
         return box_covering(axes, crop(rough, _around(near >= min(level, near.max()), 1)))
 
     def to_transform(self, cells: Axes, to_scanner: Floats) -> Transform:
@@ -181,7 +174,7 @@ def _around(mask: Mask, margin: int) -> Box:
 
 
 @cache
-def _nearness(atlas: Atlas, names: tuple[str, ...], sigma: float) -> Raster:
+def _smoothed(atlas: Atlas, names: tuple[str, ...], sigma: float) -> Raster:
     return atlas.paint_coarse(table(names)[0]).blurred(sigma)
 
 

@@ -1,49 +1,78 @@
-"""Find the brain in a scan: its contrast, mask, gain, tissues and structures."""
+"""Find the brain in a scan: its contrast, mask, bias field, tissues and structures."""
 
-from collections.abc import Callable
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 
-from napari_quorum.anatomy.atlas import FILE, INSIDE, Atlas, Warp
-from napari_quorum.anatomy.contrast import CONTRAST, possible_contrasts
-from napari_quorum.anatomy.cranium import Outline, inside_skull
-from napari_quorum.anatomy.likeness import Likeness, mix, tissue_levels
-from napari_quorum.anatomy.penalties import Levels, Penalties, penalties_of, wetness
-from napari_quorum.anatomy.pose import Pose, find_pose, is_stripped
-from napari_quorum.anatomy.region import Region
+from napari_quorum.anatomy.contrast import (
+    CONTRAST,
+    CONTRASTS,
+    choose_contrast,
+    is_in_hounsfield_units,
+)
+from napari_quorum.anatomy.intensities import TYPICAL_GM, TYPICAL_WM, fit_intensities
+from napari_quorum.anatomy.learned_prior import NO_BRAIN, LearnedPrior
+from napari_quorum.anatomy.networks import CLASSES
+from napari_quorum.anatomy.opinions import WARPS, combined, deep_cells
+from napari_quorum.anatomy.outline import Outline
+from napari_quorum.anatomy.penalties import Levels, penalties_of
 from napari_quorum.anatomy.scaled_scan import NoBrainError, ScaledScan
-from napari_quorum.anatomy.structure_lookup import StructureLookup, likeliest
-from napari_quorum.anatomy.tissues import PLAIN, fit_tissues
-from napari_quorum.anatomy.warping import warp_coarsely, warp_finely
+from napari_quorum.anatomy.structure_lookup import StructureLookup
+from napari_quorum.anatomy.structures import CSF, GM, TISSUES, WM, of_tissue
+from napari_quorum.anatomy.warping import fit_atlas
 from napari_quorum.core.arrays import Array, Floats, Integers
 from napari_quorum.core.axes import axes_to_scanner
 from napari_quorum.core.blas import serial_blas
 from napari_quorum.core.blocks import in_threads
 from napari_quorum.core.progress import Progress
 from napari_quorum.core.volume import Volume
-from napari_quorum.kernels.fields import Field
+from napari_quorum.kernels.fields import Field, FieldGrid
+from napari_quorum.registration.raster import Raster
 from napari_quorum.registration.transform import Transform
 
-_LEAST_POSE_FIT, _LEAST_FIT = 0.17, 0.37
 _MOST_OUTSIDE = 0.45
+_MOST_EXCLUDED = 0.1
+"""A cell is used in the fits if the user's masks exclude less than this fraction of it."""
 _MOST_TURN = 55
-"""In degrees. A head that lies further from its header's axes is taken to be misfiled."""
+"""In degrees. A head that lies further from its header's axes is taken to be stored wrongly."""
+_REFUSALS = {
+    "no brain": NO_BRAIN,
+    "no MR": "it looks like CT, PET or a perfusion map, and not like a structural MR scan",
+}
+_CELLS_AT_ONCE = 2**14
+"""So many cells' probabilities fit a processor's cache."""
 
-_AT_ONCE = 2**15
-"""Cells whose shares fit a processor's cache."""
+
+@dataclass(frozen=True, eq=False)
+class Penalties:
+    """A scan's `penalties_of`, under each warp of the atlas."""
+
+    grid: FieldGrid
+    learned: Floats
+    """(6, cells): those of the learned prior alone."""
+    deep: Integers
+    by_warp: Mapping[str, Floats]
+    """The penalties at the `deep` cells, where the atlas has a weight."""
+
+    def __call__(self, warp: str = "fine") -> Field:
+        """Get the three firm rows and then the three cortical rows, for one of `WARPS`."""
+        nodes = self.learned.copy()
+        nodes[:, self.deep] = self.by_warp[warp]
+        return Field(self.grid, nodes)
 
 
 @dataclass(frozen=True, eq=False)
 class Brain:
-    """What the atlas tells of one scan. Arrays and fields are in its canonical axes.
+    """What the learned prior and the atlas tell of one scan, in the scan's canonical axes.
 
-    A corrected intensity is ``(value - offset) * gains[name]``. Tissues run CSF, GM, WM.
+    A corrected intensity is ``(value - offset) * inverse_bias[name]``. Tissues run CSF, GM, WM.
     """
 
     contrast: str
+    structural: float
+    """The probability that the scan is a T1, T2, PD or FLAIR, and no diffusion image or CT."""
     stripped: bool
     """Whether the skull is gone, so that the mask is no intracranial volume."""
     turn: float | None
@@ -53,26 +82,23 @@ class Brain:
     transform: Transform = field(repr=False)
     """From the scan's scanner mm to the atlas's mm, both as RAS. It holds the whole warp."""
     fit: float
-    """The share of the variance inside the brain that the warped atlas explains."""
+    """The fraction of the variance inside the brain that the warped atlas explains."""
     outside: float
-    """The share of the atlas's brain that lies beyond the field of view."""
+    """The fraction of the brain that lies beyond the field of view, or that was erased."""
     mask: Array = field(repr=False)
     outliers: Array = field(repr=False)
-    """The voxels of the mask that fit no tissue, or that were given as lesions."""
+    """The voxels of the mask that are lesion or fit no tissue, and those given as lesions."""
     offset: float
     """The value that means no signal. It is 0 unless the scan was z-scored or shifted."""
-    gains: dict[str, Field] = field(repr=False)
-    """1 / gain, "smooth" and "fine"."""
-    centres: dict[str, Floats]
+    inverse_bias: dict[str, Field] = field(repr=False)
+    """1 / the bias field, "smooth" and "fine"."""
+    centers: dict[str, Floats]
     """Corrected intensities. "ventricles" holds those of pure tissue, with CSF's from the purest
-    part of the ventricles; "atlas" holds means under the atlas, mixed voxels included."""
-    spreads: Floats
-    """Each tissue's standard deviation."""
+    part of the ventricles; "atlas" holds means under the prior, mixed voxels included."""
     weights: Field = field(repr=False)
-    """From 0 to 1: how fit a place is to estimate the centres."""
+    """From 0 to 1: how well a place suits the estimate of the centres."""
     structure_lookup: StructureLookup = field(repr=False)
     penalties: Penalties = field(repr=False)
-    """Call it with one of `WARPS`."""
 
     @property
     def sides_known(self) -> bool:
@@ -88,132 +114,89 @@ def find_brain(
     mask: Array | None = None,
     lesions: Array | None = None,
     progress: Progress = lambda stage, share: None,
-    atlas_file: Path = FILE,
 ) -> Brain:
-    """Fit the atlas to a scan of a human head or brain. The masks are in canonical axes.
+    """Find the anatomy in a scan of a human head or brain. The masks have canonical axes.
 
-    Raises NoBrainError where the atlas does not apply, and a plain ValueError where the scan
-    contradicts a stated ``contrast``.
+    Raises NoBrainError if the scan is no structural MR scan of a brain, and a plain ValueError if
+    it contradicts a stated ``contrast``.
     """
     contrast = CONTRAST.check("contrast", contrast)
     reached = partial(progress, "Finding the brain")
     reached(0)
-    survey, atlas = ScaledScan.of(scan, mask, lesions), Atlas.load(atlas_file)
-    pose, stripped = _place(atlas, survey, partial(reached, 0.1))
+    scaled = ScaledScan.of(scan, mask, lesions)
+    reached(0.1)
+    prior = LearnedPrior.of(scaled)
+    reached(0.6)
+    outside = _check(prior, is_stated=contrast != "auto")
+    contrast = choose_contrast(scan.name, contrast, prior.kinds)
+    usable = prior.image.values > 0
+    if scaled.mask is not None:
+        usable &= prior.fraction_in(scaled.mask) > 1 - _MOST_EXCLUDED
+    if scaled.lesions is not None:
+        usable &= prior.fraction_in(scaled.lesions) < _MOST_EXCLUDED
+    intensities = fit_intensities(prior, scaled, usable)
+    levels = Levels.of(intensities, scaled, contrast)
 
-    # From here on a mm is the atlas's, so that a small head is treated as a large one is.
-    survey = survey.zoomed(1 / pose.scale)
-    warp = Warp(np.linalg.inv(np.vstack([pose.affine / pose.scale, (0, 0, 0, 1)]))[:3])
-    survey = survey.cut(warp.box_around(atlas.nearness(INSIDE, 6), 0.04, survey.axes))
-    cells, known = survey.means(survey.sample), survey.share_without(survey.lesions)
-    atlas, warp, likeness = warp_coarsely(atlas, cells, known, warp, partial(reached, 0.3))
-    contrast = _contrast(scan.name, contrast, likeness, pose)
+    def draw() -> tuple[Array, Array]:
+        outline = Outline.of(prior, scaled, intensities)
+        return outline.draw(scan.grid.to_canonical(scan.data), mask, lesions)
 
-    reached(0.5)
-    box = warp.box_around(atlas.nearness(INSIDE, 3), 0.2, survey.axes)
-    survey, cells, known = survey.cut(box), cells.cut(box), known.cut(box)
-    region = Region.of(atlas, warp, survey, cells, known)
-    tissues, (warp, brightness) = in_threads(
+    reached(0.7)
+    fit, (drawn, outliers), learned = in_threads(
         [
-            partial(fit_tissues, atlas, region, likeness),
-            partial(warp_finely, atlas, cells, known, warp, likeness),
+            partial(fit_atlas, prior, intensities, usable),
+            draw,
+            partial(_learned_penalties, prior, levels),
         ]
     )
-    warp.refine(region.points, cells.axes)
-
-    reached(0.75)
-    gain, unit = np.exp(tissues.log_gains["smooth"].on(cells.axes).values), survey.unit
-    centres = {name: values * unit for name, values in tissues.centres.items()}
-    levels = Levels(
-        centres["ventricles"], float(tissues.spreads[1:].mean() * unit), brightness * unit
-    )
-    corrected = cells.values / gain * unit
-    wet = wetness(corrected, region.by_ventricle, levels)
-    chances, plain, penalties, kinds = _describe(atlas, region, corrected, wet, levels)
-
     reached(0.9)
-    grid, canonical = survey.grid(cells.axes), scan.grid.to_canonical(scan.data)
-    (drawn, outliers), structure_lookup = in_threads(
-        [
-            lambda: Outline.of(region, tissues, gain, chances, stripped).draw(
-                canonical, mask, lesions
-            ),
-            lambda: StructureLookup.of(grid, region.chosen, kinds, region.points[2]),
-        ]
-    )
-    to_scanner = axes_to_scanner(scan.grid) @ np.diag([*[pose.scale] * 3, 1])
-    reached(1)
-    return Brain(
+    deep, grid = deep_cells(prior), prior.grid(prior.image.axes)
+    opinions = {warp: combined(prior, fit, warp, deep) for warp in WARPS}
+    by_warp = {warp: penalties_of(p, levels).reshape(6, -1) for warp, p in opinions.items()}
+    probabilities = prior.probabilities.reshape(len(CLASSES), -1)
+    probabilities[:, deep] = opinions["fine"]
+    typical = prior.of_classes([*of_tissue(CSF), *TYPICAL_GM, *TYPICAL_WM])
+    to_scanner = axes_to_scanner(scan.grid) @ np.diag([*[prior.size] * 3, 1])
+    is_ct = is_in_hounsfield_units((levels.centers + scaled.zero).tolist())
+    brain = Brain(
         contrast=contrast,
-        stripped=stripped,
-        turn=pose.turn if scan.grid.sides_known else None,
-        stretch=pose.affine[:, :3],
-        transform=warp.to_transform(cells.axes, to_scanner),
-        fit=likeness.fit,
-        outside=pose.outside,
+        structural=0 if is_ct else sum(prior.kinds[name] for name in CONTRASTS),
+        stripped=prior.is_stripped,
+        turn=fit.turn if scan.grid.sides_known else None,
+        stretch=fit.stretch * prior.size,
+        transform=fit.warp.to_transform(prior.image.axes, to_scanner),
+        fit=fit.explained,
+        outside=outside,
         mask=drawn,
         outliers=outliers,
-        offset=survey.zero,
-        gains={
-            name: Field(survey.grid(log_gain.axes), np.exp(-log_gain.values).reshape(1, -1))
-            for name, log_gain in tissues.log_gains.items()
+        offset=scaled.zero,
+        inverse_bias={
+            name: prior.field(Raster(np.exp(-values), axes))
+            for name, (values, axes) in intensities.log_bias.items()
         },
-        centres=centres,
-        spreads=tissues.spreads * unit,
-        weights=Field(grid, (region.spread(plain) * region.usable).reshape(1, -1)),
-        structure_lookup=structure_lookup,
-        penalties=Penalties(
-            (atlas.path, atlas.ventricles),
-            warp,
-            cells.axes,
-            grid,
-            region.chosen,
-            penalties,
-            wet,
-            levels,
-        ),
+        centers={name: own * scaled.unit for name, own in intensities.centers.items()},
+        weights=Field(grid, ((5 * typical - 3.5).clip(0, 1) * usable).reshape(1, -1)),
+        structure_lookup=StructureLookup.of(grid, prior.probabilities, prior.right),
+        penalties=Penalties(grid, learned, deep, by_warp),
     )
+    reached(1)
+    return brain
 
 
-def _place(atlas: Atlas, survey: ScaledScan, tick: Callable[[], object]) -> tuple[Pose, bool]:
-    """The atlas's pose, and whether the scan is stripped."""
-    rough = survey.rough()
-    pose = find_pose(atlas, rough, tick)
-    if pose.fit < _LEAST_POSE_FIT:
-        raise NoBrainError("the atlas of the human brain fits nothing in it")
-    if pose.outside > _MOST_OUTSIDE:
+def _check(prior: LearnedPrior, is_stated: bool) -> float:
+    """Refuse what is no MR scan of most of a brain. Returns the fraction that is missing."""
+    for kind, reason in _REFUSALS.items():
+        if prior.kinds[kind] > 0.5 and not (is_stated and kind == "no MR"):
+            raise NoBrainError(reason)
+    volumes = dict(zip(CLASSES, prior.probabilities.sum(axis=(1, 2, 3)).tolist(), strict=True))
+    seen = sum(volumes[name] for name in (*of_tissue(GM), *of_tissue(WM), "lesion"))
+    if (outside := volumes["missing"] / (volumes["missing"] + seen)) > _MOST_OUTSIDE:
         raise NoBrainError("it covers too little of a brain")
-    return pose, is_stripped(atlas, rough, pose, survey.usual)
+    return float(outside)
 
 
-def _describe(
-    atlas: Atlas, region: Region, corrected: Floats, wet: Floats, levels: Levels
-) -> list[Array]:
-    """Of each chosen cell: its chance of lying inside, its weight, penalties and structures."""
-
-    def describe(cells: Integers) -> tuple[Array, ...]:
-        shares = atlas.at(region.points_of(cells))
-        return (
-            inside_skull(corrected.take(cells), shares, levels.centres),
-            (5 * mix(PLAIN.sum(axis=0), shares) - 3.5).clip(0, 1),
-            penalties_of(shares, wet.take(cells), levels),
-            likeliest(shares, region.by_ventricle.take(cells)),
-        )
-
-    parts = np.array_split(region.chosen, len(region.chosen) // _AT_ONCE + 1)
-    described = in_threads([partial(describe, cells) for cells in parts])
-    return [np.concatenate(rows, axis=-1) for rows in zip(*described, strict=True)]
-
-
-def _contrast(name: str, stated: str, likeness: Likeness, pose: Pose) -> str:
-    """The scan's contrast, which is the stated one if that is possible."""
-    levels = tissue_levels(likeness.brightness)
-    if likeness.fit < _LEAST_FIT or min(levels[1:]) <= 0:
-        raise NoBrainError("the atlas of the human brain fits it poorly")
-    possible = possible_contrasts(levels, pose.scale)
-    if stated != "auto" and stated not in possible:
-        raise ValueError(
-            f"{name!r} was given as {stated}, but its tissues look like {possible[0]}. "
-            f"State {possible[0]} as the contrast, or leave it to be recognised."
-        )
-    return possible[0] if stated == "auto" else stated
+def _learned_penalties(prior: LearnedPrior, levels: Levels) -> Floats:
+    probabilities = prior.probabilities.reshape(len(CLASSES), -1)
+    parts = np.array_split(probabilities, probabilities.shape[1] // _CELLS_AT_ONCE + 1, axis=1)
+    penalties = np.concatenate([penalties_of(part, levels) for part in parts], axis=-1)
+    return penalties.reshape(2 * len(TISSUES), -1)

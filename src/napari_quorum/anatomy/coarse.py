@@ -9,12 +9,13 @@ import numpy as np
 
 from napari_quorum.anatomy.scaled_scan import NoBrainError, blanked, strides_of
 from napari_quorum.core.arrays import Array, Floats, Mask
-from napari_quorum.core.axes import spacing_of
+from napari_quorum.core.axes import Axis, spacing_of
 from napari_quorum.core.blocks import map_blocks
 from napari_quorum.core.boxes import Block
 from napari_quorum.core.subsample import read_every_nth
 from napari_quorum.core.volume import Volume
 from napari_quorum.preparation.background import Background
+from napari_quorum.registration.raster import cell_weights
 
 _BLOCK = (64, 256, 256)
 
@@ -97,18 +98,12 @@ def _normalize(sample: Floats, signal: Mask, fill: float | None) -> Floats:
 
 
 def _weights(count: int, length: int, ratio: float) -> Floats:
-    """(count, length): each new voxel, ``ratio`` times as long as an old one, from the old ones.
-
-    It is the mean over a larger voxel, and a linear interpolation for a smaller one.
-    """
-    centres = (np.arange(count) - (count - 1) / 2) * ratio + (length - 1) / 2
-    distance = np.abs(np.clip(centres, 0, length - 1)[:, None] - np.arange(length))
-    weights = np.clip((max(ratio, 1) + 1) / 2 - distance, 0, 1)
-    return np.asarray(weights / weights.sum(axis=1, keepdims=True), np.float32)
+    """Get the matrix, (count, length), that makes the voxels ``ratio`` times as long."""
+    first = (length - 1) / 2 - ratio * (count - 1) / 2
+    return cell_weights(Axis(0, 1, length), Axis(first, ratio, count))
 
 
 def _resize(image: Floats, weights: Sequence[Floats]) -> Floats:
-    # `Raster.on` has no plain mean over a voxel, and its products round differently.
     for axis, rows in enumerate(weights):
         image = np.moveaxis(np.tensordot(rows, image, (1, axis)), 0, axis)
     return image

@@ -1,25 +1,35 @@
-"""An MR contrast, told from the brightness of tissues that are named by where they lie."""
+"""Decide a scan's MR contrast from the network's probabilities and from what the user states."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from napari_quorum.parameters import Parameter
 
 CONTRASTS = ("T1", "T2", "PD", "FLAIR")
 CONTRAST = Parameter("auto", "The scan's MR contrast.", str, choices=("auto", *CONTRASTS))
 
-INFANT_SCALE = 0.86
-"""Of the atlas's length: a head of about 950 mL, at an age when WM may be darker than GM on T1."""
+_MOST_CONTRADICTION = 0.9
+"""A stated contrast is refused if an unlike one has more than this share of the probability."""
+_HOUNSFIELD_RANGES = (-5, 18), (28, 48), (18, 38)
+_ALIKE = {"T2": "PD", "PD": "T2"}
+"""Protocols lie anywhere between these two, so a user may call a scan by either name."""
 
 
-def possible_contrasts(levels: Sequence[float], scale: float) -> tuple[str, ...]:
-    """What CSF, GM and WM of these brightnesses can be, the likeliest first; 0 is no signal."""
-    csf, grey, white = levels
-    if csf > 1.45 * min(grey, white) and csf > 1.3 * grey:
-        return ("T2", "PD") if csf < 1.5 * grey else ("T2",)
-    if csf > 0.8 * white and grey > white:
-        return ("PD", "T2") if csf > 1.15 * grey else ("PD",)
-    if scale < INFANT_SCALE:
-        return ("T1", "FLAIR")
-    if abs(white - grey) < 0.03 * white:
-        return ("FLAIR", "T1")
-    return ("T1",) if white > grey else ("FLAIR",)
+def is_in_hounsfield_units(centers: Sequence[float]) -> bool:
+    """Tell whether CSF, GM and WM have their values in CT. Without a skull, CT looks like FLAIR."""
+    _, grey, white = centers
+    pairs = zip(centers, _HOUNSFIELD_RANGES, strict=True)
+    return grey > white and all(low <= value <= high for value, (low, high) in pairs)
+
+
+def choose_contrast(name: str, stated: str, kinds: Mapping[str, float]) -> str:
+    """Get the stated contrast if it is possible, or for "auto" the most probable one."""
+    found = max(CONTRASTS, key=kinds.__getitem__)
+    if stated == "auto":
+        return found
+    is_sure = kinds[found] > _MOST_CONTRADICTION * sum(kinds[each] for each in CONTRASTS)
+    if is_sure and found not in (stated, _ALIKE.get(stated)):
+        raise ValueError(
+            f"{name!r} was given as {stated}, but its tissues look like {found}. "
+            f"State {found} as the contrast, or leave it to be recognised."
+        )
+    return stated

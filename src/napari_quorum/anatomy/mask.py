@@ -1,4 +1,4 @@
-"""A brain's mask: by the atlas, or by intensities alone where the atlas cannot apply."""
+"""A brain's mask: by the learned prior, or by intensities alone where that cannot apply."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -22,8 +22,8 @@ def brain_mask(
 ) -> Array:
     """Find the brain and its CSF in an MR scan of a head, without segmenting it.
 
-    The mask comes from the atlas. Where the atlas does not fit, as in a single slice, it comes from
-    the intensities alone. A skull-stripped scan keeps all of its voxels but the background.
+    The mask comes from the learned prior. Where that cannot apply, as in a single slice, it comes
+    from the intensities alone. A skull-stripped scan keeps all of its voxels but the background.
 
     Parameters
     ----------

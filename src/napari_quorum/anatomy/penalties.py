@@ -1,131 +1,160 @@
-"""What the atlas adds to a classifier's squared distance from each tissue's centre.
+"""Turn the prior's probabilities into penalties on a classifier's squared distances.
 
-A penalty of 2 g s on one of two tissues whose centres are g apart moves the threshold between them
-by s. All are bounded, so that a cavity or a swollen ventricle is still CSF.
+If two tissues have centres that lie g apart, a penalty of 2 g² s on one of them moves the threshold
+between them by the fraction s of g. All penalties are bounded, so the voxel's own intensity decides
+wherever the prior leaves room for two tissues.
+
+There are two sets, which a member weights on its own:
+
+- The cortical set is like a Gaussian mixture's −2σ² log p. It matters where the noise is high, the
+  contrast is low, or the voxels are large.
+- The firm set handles what intensity cannot tell. It draws the borders of the deep nuclei and the
+  brainstem, and it rules a tissue out where it is very improbable, as GM is in the dura.
 """
 
-import math
-from dataclasses import dataclass
-from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from napari_quorum.anatomy.atlas import CLASSES, OUTER, Atlas, Warp, of_tissue, table
-from napari_quorum.anatomy.structures import CSF, GM, WM
-from napari_quorum.core.arrays import Floats, Integers
-from napari_quorum.core.axes import Axes, block_centers
-from napari_quorum.core.blas import serial_blas
-from napari_quorum.kernels.fields import Field, FieldGrid
-from napari_quorum.registration.raster import Raster
+from napari_quorum.anatomy.intensities import Intensities
+from napari_quorum.anatomy.networks import CLASSES
+from napari_quorum.anatomy.scaled_scan import ScaledScan
+from napari_quorum.anatomy.structures import CSF, GM, NUCLEI, WM, of_tissue
+from napari_quorum.core.arrays import Floats
 
-WARPS = ("affine", "coarse", "fine")
+_GROUPS = {
+    "grey": of_tissue(GM),
+    "white": (*of_tissue(WM), "lesion"),
+    "nuclei": NUCLEI,
+    "brainstem": ["brainstem"],
+    "ventricles": of_tissue(CSF)[1:],
+    "outer_csf": ["csf"],
+}
+_IN_GROUP = np.array([[name in own for name in CLASSES] for own in _GROUPS.values()], np.float32)
 
-_NUCLEI = ("accumbens", "caudate", "putamen", "pallidum", "thalamus", "diencephalon")
-_GROUPS = table(*map(of_tissue, (CSF, GM, WM)), _NUCLEI, ["brainstem"], OUTER)
-# The pallidum is small, and shows no edge against WM, so a warp leaves its prior too faint.
-_GROUPS[3, CLASSES.index("pallidum")] = 2
+_FLOOR = 0.04
+"""It is added to the probabilities of GM and WM, which bounds their log odds."""
+_WEIGHT_OF_NOISE, _WEIGHT_PER_MM, _MOST_MM = 3.8, 1.6, 4
+"""The cortical set's weight grows with the noise, and with the voxel's length beyond 1 mm."""
+_CSF_WEIGHT, _EVEN_TISSUE = 5.3, 0.15
+"""CSF's cortical penalty is proportional to the probability of tissue minus this even point. It is
+low, because the label maps draw a thinner cortex than manual protocols do."""
+_MOST_AGAINST_CSF = 1.5
+"""With this limit, a voxel of plain fluid is CSF to a default member, whatever the prior says."""
+_DEEP_WEIGHT, _DEEP_SHIFT = 0.45, -0.33
+"""At a nucleus, the threshold follows the log odds with this weight. The shift makes up for nuclei
+that are larger in the label maps than in manual protocols."""
+_IN_NUCLEI, _IN_VENTRICLES, _IN_OUTER_CSF = 0.1, 0.6, 0.2
+"""How far CSF's threshold moves where the prior is sure of these. So a nucleus that iron darkens
+is no CSF, but the choroid plexus and an enhanced vessel are."""
+_FLAIR_VENTRICLES, _FLAIR_OUTER_CSF = 0.15, 0.33
+"""It moves this much further on FLAIR, where a voxel with any tissue in it is bright."""
+_SURE = 0.2
+"""The prior is sure of a class if it leaves the others less than this probability."""
+_BONE_WEIGHT = 1.15
+"""Times the penalty that just changes the class of a voxel with no signal."""
+_NO_WHITE, _WITHOUT_WHITE = 0.03, 0.4
+"""Under this probability of WM, its threshold moves by up to so many gaps."""
+_MIXTURE_WEIGHT, _MIXTURE_LIMIT = 0.33, 0.26
+"""The penalty on the tissue of middle brightness where its probability is under the limit."""
 
 
 class Levels(NamedTuple):
-    """A scan's corrected intensities."""
+    """What the penalties depend on besides the prior. Intensities are corrected for the bias."""
 
-    centres: Floats
-    """Of CSF, GM and WM."""
+    centers: Floats
+    """Of CSF, GM and WM, in the scan's units."""
     spread: float
-    """Of GM and WM."""
-    classes: Floats
-    """The brightness of each class of the atlas."""
+    means: Floats
+    """Of each class of the prior."""
+    voxel_mm: float
+    """The longest side of a voxel."""
+    is_flair: bool
+
+    @classmethod
+    def of(cls, intensities: Intensities, scan: ScaledScan, contrast: str) -> Self:
+        """Convert from the scale of the fit."""
+        centers, unit = intensities.centers["ventricles"], scan.unit
+        scaled = centers * unit, intensities.spread * unit, intensities.means * unit
+        return cls(*scaled, max(scan.voxel_mm), contrast == "FLAIR")
 
 
-def _log_odds(a: Floats, b: Floats, floor: float) -> Floats:
-    return np.log((a + floor) / (b + floor))
+class _Groups(NamedTuple):
+    """The probability of each of `_GROUPS` in each cell."""
+
+    grey: Floats
+    white: Floats
+    nuclei: Floats
+    brainstem: Floats
+    ventricles: Floats
+    outer_csf: Floats
+    whiteness: Floats
+    """The sum over the nuclei of probability × brightness, where GM is 0 and WM is 1."""
 
 
-def wetness(cells: Floats, by_ventricle: Floats, levels: Levels) -> Floats:
-    """From 0 to 1: how surely cells hold some outer CSF. It is only told where WM is the middle."""
-    csf, grey, white = levels.centres.tolist()
-    if not csf < white < grey:
-        return np.zeros(cells.shape, np.float16)
-    share = (white - cells) / (white - csf)
-    return np.asarray((6 * share - 0.25).clip(0, 1) * (by_ventricle < 0.1), np.float16)
-
-
-def penalties_of(shares: Floats, wet: Floats, levels: Levels) -> Floats:
-    """(6, n) from the classes' shares: the firm penalties of CSF, GM and WM, then the cortical."""
-    _, grey_level, white_level = levels.centres.tolist()
+def penalties_of(probabilities: Floats, levels: Levels) -> Floats:
+    """Compute the firm and the cortical set, (2, tissues, n), from probabilities, (classes, n)."""
+    csf_level, grey_level, white_level = levels.centers.tolist()
     gap = white_level - grey_level
-    # Where each class lies on a scale from GM, 0, to WM, 1.
-    whiteness = 1 + (levels.classes - levels.classes[CLASSES.index("white")]) / (gap or 1e-6)
-    rows = np.vstack([_GROUPS, _GROUPS[3] * whiteness.clip(-0.5, 1.2)], dtype=np.float32)
-    csf, grey, white, nuclei, stem, outer, tint = rows @ shares
-    csf += outer
-    # This moves the threshold between GM and WM by a whole gap.
-    to_white = 2 * gap**2
-    out = np.zeros((6, len(csf)), np.float32)
+    whiteness = ((levels.means - grey_level) / (gap or 1e-6)).clip(-1, 1.2)
+    rows = np.vstack([_IN_GROUP, _IN_GROUP[2] * whiteness], dtype=np.float32)
+    p = _Groups(*rows @ probabilities)
+    tissue = p.grey + p.white
+    csf = np.maximum(1 - tissue, 0)
+    # It is 1 where the choice is about a deep structure, and 0 where it is about the cortex.
+    deep = p.nuclei + p.brainstem + p.ventricles
+    deep = np.minimum(deep / (np.minimum(p.grey + csf, 0.5) + 0.02), 1)
 
-    # In a nucleus the threshold starts halfway from its own brightness to WM's, and then follows
-    # the atlas. The brainstem is WM, and dura, marrow and fat are not.
-    deep = np.minimum(nuclei / (grey + 0.02), 1)
-    shift = tint / (2 * nuclei + 1e-4) + 0.55 * _log_odds(nuclei, white, 0.01) + 0.25
-    rim = np.minimum(3 * outer + 0.1 * csf, 1) * np.maximum(1 - white / 0.03, 0)
-    out[2] = to_white * np.minimum(deep * shift.clip(-0.7, 2.5) + 4 * rim, 4)
-    out[1] = 1.5 * to_white * stem / (stem + grey + 0.05) * np.minimum(2 * stem, 1)
+    # Where GM and WM hardly differ, the penalties must be large against the noise instead.
+    unit = gap**2 + 2 * levels.spread**2
+    weight = _WEIGHT_OF_NOISE * levels.spread**2 / unit
+    weight += _WEIGHT_PER_MM * (min(max(levels.voxel_mm, 1), _MOST_MM) - 1)
+    odds = np.log((p.grey + _FLOOR) / (p.white + _FLOOR))
+    # In a nucleus, the threshold starts halfway between that nucleus's own brightness and WM's.
+    shift = gap**2 / unit * p.whiteness / (p.nuclei + 0.01) + _DEEP_WEIGHT * odds + _DEEP_SHIFT
 
-    # Where the darkest and the brightest tissue meet, their mixture looks like the third: like GM
-    # at a ventricle's wall, or on FLAIR like WM on the cortex.
-    low, middle, high = np.argsort(levels.centres, kind="stable").tolist()
-    between = np.prod(np.diff(levels.centres[[low, middle, high]])).item()
-    if middle == 1:
-        out[1] += between * np.maximum(1 - grey / 0.03, 0) * np.minimum(20 * csf, 1)
-    elif middle == 2:
-        out[2] += 2 * between * np.maximum(1 - white / 0.7, 0) * wet
+    firm, cortical = out = np.zeros((2, len(levels.centers), len(csf)), np.float32)
+    for own, for_grey in ((firm, deep * shift), (cortical, (1 - deep) * weight * odds)):
+        own[1], own[2] = 2 * unit * np.maximum(-for_grey, 0), 2 * unit * np.maximum(for_grey, 0)
+    to_grey, to_white = 2 * (csf_level - grey_level) ** 2, 2 * (csf_level - white_level) ** 2
+    against_csf = to_grey * _CSF_WEIGHT * weight * (tissue - _EVEN_TISSUE)
+    cortical[0] = (1 - deep) * np.minimum(against_csf, _MOST_AGAINST_CSF * min(to_grey, to_white))
+    firm[0] = _firm_on_csf(p, csf, levels)
+    firm[2] += _against_white(levels) * _absence(p.white, _NO_WHITE)
 
-    # −2σ² log prior.
-    variance = 2 * levels.spread**2
-    out[3] = variance * _log_odds(grey + white, csf, 0.1)
-    out[5] = (1 - deep) * 0.7 * variance * _log_odds(grey, white, 0.005)
+    # A mixture of the darkest and the brightest tissue looks like the third one. On T1 that is GM,
+    # at the walls of the ventricles. On FLAIR it is WM, at the surface of the cortex.
+    low, middle, high = np.argsort(levels.centers, kind="stable").tolist()
+    gaps = np.prod(np.diff(levels.centers[[low, middle, high]])).item()
+    firm[middle] += (
+        _MIXTURE_WEIGHT * gaps * _absence((csf, p.grey, p.white)[middle], _MIXTURE_LIMIT)
+    )
     return out
 
 
-@dataclass(frozen=True, eq=False)
-class Penalties:
-    """A scan's penalties under each warp. Those of the fine one are kept, the others worked out."""
+def _firm_on_csf(p: _Groups, csf: Floats, levels: Levels) -> Floats:
+    center, grey_level, white_level = levels.centers.tolist()
+    to_grey, to_white = 2 * (center - grey_level) ** 2, 2 * (center - white_level) ** 2
+    in_ventricles = _IN_VENTRICLES + _FLAIR_VENTRICLES * levels.is_flair
+    shift = _IN_NUCLEI * np.square(p.nuclei + p.brainstem)
+    shift -= in_ventricles * np.square(np.square(p.ventricles))
+    shift -= _FLAIR_OUTER_CSF * levels.is_flair * (csf - p.ventricles)
+    penalty: Floats = to_grey * shift
+    penalty -= _IN_OUTER_CSF * max(to_grey, to_white) * _absence(1 - p.outer_csf, _SURE)
+    # Where CSF is bright, any bone in the mask is nearest to WM. This makes it CSF, as on T1.
+    to_no_signal = center**2 - min(center, grey_level, white_level) ** 2
+    penalty -= _BONE_WEIGHT * to_no_signal * _absence(1 - csf, _SURE)
+    return penalty
 
-    atlas: tuple[Path, int]
-    warp: Warp
-    axes: Axes
-    grid: FieldGrid
-    cells: Integers
-    """The flat indices of those that may be brain."""
-    fine: Floats
-    wet: Floats
-    """Of every cell."""
-    levels: Levels
 
-    @serial_blas()
-    def __call__(self, warp: str = "fine") -> Field:
-        """To add to the squared distances from the centres: 3 firm rows, then 3 cortical ones."""
-        if warp not in WARPS:
-            raise ValueError(f"warp must be one of {', '.join(WARPS)}, not {warp!r}.")
-        if warp == "affine":
-            # It is a few mm off anyway, so cells twice as wide will do.
-            axes = block_centers(self.axes, [2, 2, 2])
-            wet = Raster(self.wet, self.axes).on(axes).values
-            grid = FieldGrid(block_centers(self.grid.axes, [2, 2, 2]))
-            return Field(grid, self._at(Warp(self.warp.affine).points(axes), wet))
-        nodes = np.zeros((6, math.prod(self.grid.shape)), np.float32)
-        for row, values in zip(nodes, self.fine, strict=True):
-            row[self.cells] = values
-        if warp == "coarse" and self.warp.fine is not None:
-            z, y, x = self.warp.fine_box(self.axes)
-            moved = self.warp.fine.values.any(axis=0)
-            points = self.warp.points(self.warp.fine.axes)[:, moved]
-            nodes.reshape(6, *self.grid.shape)[:, z, y, x][:, moved] = self._at(
-                points, self.wet[z, y, x][moved]
-            )
-        return Field(self.grid, nodes)
+def _against_white(levels: Levels) -> float:
+    """Get the penalty that keeps the edge of the brain from being WM, however dark or bright."""
+    center, grey_level, white_level = levels.centers.tolist()
+    if white_level < min(center, grey_level):
+        return float(_BONE_WEIGHT * (grey_level**2 - white_level**2))
+    return float(_WITHOUT_WHITE * 2 * (white_level - grey_level) ** 2)
 
-    def _at(self, points: Floats, wet: Floats) -> Floats:
-        shares = Atlas.load(*self.atlas).at(points.reshape(3, -1))
-        return penalties_of(shares, wet.ravel(), self.levels)
+
+def _absence(p: Floats, limit: float) -> Floats:
+    """Give 1 where a probability is 0, and 0 from ``limit`` on."""
+    return np.square(np.maximum(1 - p / limit, 0))

@@ -1,21 +1,18 @@
 """A scan's voxels about 1 mm apart, on a scale from 0, no signal, to 1, bright tissue."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
-from numpy.typing import NDArray
 
-from napari_quorum.anatomy.speckle import without_speckle
 from napari_quorum.core.arrays import Array, Floats, Mask
-from napari_quorum.core.axes import Axes, Axis, coarsen, crop, spacing_of
-from napari_quorum.core.blocks import in_threads
-from napari_quorum.core.boxes import Box
+from napari_quorum.core.axes import Axis, spacing_of
+from napari_quorum.core.blocks import fill_blocks
+from napari_quorum.core.boxes import Block
 from napari_quorum.core.subsample import every_nth, read_every_nth
 from napari_quorum.core.volume import Volume
-from napari_quorum.kernels.fields import FieldGrid
 from napari_quorum.preparation.background import Background, find_background
 from napari_quorum.registration.raster import Raster
 
@@ -27,6 +24,10 @@ _LARGEST_SAMPLE = 400**3
 
 _HOT = 5
 """Brighter than this is a fault of the scanner."""
+_FEW_APART_MM = 5
+"""The statistics of the intensities come from voxels about this far apart."""
+_MOST_EQUAL_NEIGHBORS, _MOST_LABELS = 0.3, 500
+_BLOCK = (16, 512, 512)
 
 
 class NoBrainError(ValueError):
@@ -64,28 +65,24 @@ def noise_ceiling(noise: Floats) -> float:
 
 @dataclass(frozen=True, eq=False)
 class ScaledScan:
-    """The sample, in canonical axes, and its cells of about 2 mm."""
+    """A sample of a scan in its canonical axes. Positions are in mm from the first voxel."""
 
-    sample: NDArray[Any]
+    image: Raster
+    """Blank voxels are 0. Hot voxels and given lesions have the median brightness of the head."""
     mask: Mask | None
     lesions: Mask | None
-    steps: tuple[int, ...]
-    """The strides that give the sample."""
-    cell: tuple[int, ...]
-    """In voxels of the sample."""
-    axes: Axes
-    """The centres of the cells."""
+    """The user's masks, at the voxels of `image`."""
+    voxel_mm: tuple[float, ...]
+    """The size of the scan's own voxels."""
     background: Background | None
-    """What a program has blanked part of the scan with."""
+    """The value that a program has filled a part of the scan with."""
     zero: float
     unit: float
-    """What 0 and a step of 1 are in the scan's units."""
-    usual: float
-    """The median of what is not background."""
+    """What 0 and a step of 1 of `image` are in the scan's units."""
 
     @classmethod
     def of(cls, volume: Volume, mask: Array | None, lesions: Array | None) -> Self:
-        """Read ``volume`` once. The masks are canonical."""
+        """Read ``volume`` once. The masks have canonical axes."""
         scan, spacing = volume.grid.to_canonical(volume.data), spacing_of(volume.grid)
         if min(scan.shape) == 1:
             raise NoBrainError("it is a single slice")
@@ -93,95 +90,51 @@ class ScaledScan:
             raise NoBrainError("it is under 60 mm or 8 voxels across")
         steps = strides_of(volume)
         sample, mask, lesions = read_every_nth([scan, mask, lesions], steps)
-        mask, lesions = (None if a is None else np.asarray(a, bool) for a in (mask, lesions))
-        apart = np.multiply(spacing, steps).tolist()
-        cell = tuple(max(round(2 / mm), 1) for mm in apart)
-        axes = tuple(
-            Axis((n - 1) / 2 * mm, n * mm, length // n)
-            for n, mm, length in zip(cell, apart, sample.shape, strict=True)
-        )
-        few = tuple(2 * n + 1 for n in cell)
+        triples = zip(spacing, steps, sample.shape, strict=True)
+        axes = tuple(Axis(0, mm * step, length) for mm, step, length in triples)
+        few = tuple(max(round(_FEW_APART_MM / axis.step), 1) for axis in axes)
         values = np.ascontiguousarray(every_nth(sample, few), np.float32)
         background, signal = blanked(values)
         if lesions is not None:
+            lesions = np.asarray(lesions, bool)
             signal &= ~every_nth(lesions, few)
-        scale = _scale(values[signal], background.level if background else 0)
-        zero, unit, usual = scale
-        quiet = without_speckle(sample, zero, unit * usual)
-        sample = sample if quiet is None else quiet
-        return cls(sample, mask, lesions, steps, cell, axes, background, *scale)
+        zero, unit, usual = _scale(values[signal], background.level if background else 0)
+        if _is_drawn(values, signal & (values > zero + unit * usual / 2)):
+            raise NoBrainError("it is a map of labels, and not a scan")
 
-    def scaled(self, values: NDArray[Any]) -> Floats:
-        """Voxels on the survey's scale. What is blank is 0, and what is hot is of no note."""
-        out = values.astype(np.float32)
-        if self.background is not None and self.background.level != self.zero:
-            np.copyto(out, self.zero, where=~self.background.excludes(out))
-        out -= np.float32(self.zero)
-        out *= np.float32(1 / self.unit)
-        if not -1 < out.min() <= out.max() < _HOT:
-            np.copyto(out, 0, where=~np.isfinite(out) | (out <= -1))
-            np.copyto(out, self.usual, where=out >= _HOT)
-        return out
+        image = np.empty(sample.shape, np.float32)
+        scale = partial(_scale_block, background, zero, unit, usual)
+        fill_blocks(scale, [sample], [image], _BLOCK, (0, 0, 0))
+        mask = None if mask is None else np.asarray(mask, bool)
+        if lesions is not None:
+            image[lesions] = usual
+        return cls(Raster(image, axes), mask, lesions, tuple(spacing), background, zero, unit)
 
-    def cut(self, box: Box) -> Self:
-        """A box of the cells."""
-        voxels = tuple(slice(s.start * n, s.stop * n) for s, n in zip(box, self.cell, strict=True))
-        mask, lesions = (None if a is None else a[voxels] for a in (self.mask, self.lesions))
-        axes = crop(self.axes, box)
-        return replace(self, sample=self.sample[voxels], mask=mask, lesions=lesions, axes=axes)
 
-    def one_each(self, array: NDArray[Any]) -> NDArray[Any]:
-        """One voxel from each cell, of an array like the sample."""
-        pairs = zip(self.cell, self.axes, strict=True)
-        return array[tuple(slice(n // 2, n * axis.size, n) for n, axis in pairs)]
+def _scale_block(
+    background: Background | None, zero: float, unit: float, usual: float, block: Block
+) -> None:
+    (values,), (out,) = block.inputs, block.outputs
+    out[...] = values
+    if background is not None and background.level != zero:
+        np.copyto(out, zero, where=~background.excludes(out))
+    out -= np.float32(zero)
+    out *= np.float32(1 / unit)
+    np.fmax(out, 0, out=out)  # this replaces NaN too
+    if out.max() >= _HOT:
+        np.copyto(out, usual, where=out >= _HOT)
 
-    def rough(self) -> Raster:
-        """The whole scan at about 4 mm, from one voxel in each cell."""
-        values = np.ascontiguousarray(self.scaled(self.one_each(self.sample)))
-        if self.lesions is not None:
-            values[self.one_each(self.lesions)] = self.usual
-        axes = tuple(
-            axis._replace(first=n // 2 * axis.step / n)
-            for axis, n in zip(self.axes, self.cell, strict=True)
-        )
-        return Raster(values, axes).on(coarsen(axes, 4), 1.6)
 
-    def share_without(self, mask: Mask | None) -> Raster:
-        """1 for the cells that a mask like the sample does not touch, and else 0."""
-        clear = np.ones([axis.size for axis in self.axes], np.float32)
-        return Raster(clear if mask is None else clear * (self.means(mask).values == 0), self.axes)
-
-    def means(self, voxels: NDArray[Any]) -> Raster:
-        """The mean of each cell of a `cut`: of the sample, scaled, or of a mask like it."""
-        out = np.empty([axis.size for axis in self.axes], np.float32)
-        # In slabs that lie together in memory. Each cell's sum has one order, however it is stored.
-        along = int(np.argmax(np.abs(voxels.strides)))
-
-        def slab(start: int) -> None:
-            lead, n = (slice(None),) * along, self.cell[along]
-            part = voxels[(*lead, slice(start * n, (start + 8) * n))]
-            part = part.astype(np.float32) if voxels is not self.sample else self.scaled(part)
-            for axis, n in enumerate(self.cell):
-                first, *rest = (part[(*(slice(None),) * axis, slice(i, None, n))] for i in range(n))
-                part = sum(rest, first)
-            out[(*lead, slice(start, start + 8))] = part
-
-        in_threads([partial(slab, start) for start in range(0, out.shape[along], 8)])
-        out /= math.prod(self.cell)
-        return Raster(out, self.axes)
-
-    def zoomed(self, factor: float) -> Self:
-        """The same, with every length multiplied."""
-        axes = tuple(Axis(a.first * factor, a.step * factor, a.size) for a in self.axes)
-        return replace(self, axes=axes)
-
-    def grid(self, axes: Axes) -> FieldGrid:
-        """The grid, in the scan's voxels, of nodes that are a whole number of cells apart."""
-        in_voxels = []
-        for axis, own, n, step in zip(axes, self.axes, self.cell, self.steps, strict=True):
-            mm = own.step / (n * step)
-            in_voxels.append(Axis(round(axis.first / mm, 3), round(axis.step / mm), axis.size))
-        return FieldGrid(tuple(in_voxels))
+def _is_drawn(values: Floats, is_bright: Mask) -> bool:
+    """Tell whether voxels a few mm apart are often exactly equal, and have few distinct values."""
+    is_bright = is_bright & (values < values[is_bright].max())  # a scan may be saturated
+    for axis in range(3):  # along one axis, a scan's thick slices may have been repeated
+        lines, bright = np.moveaxis(values, axis, 0), np.moveaxis(is_bright, axis, 0)
+        pairs = bright[1:] & bright[:-1]
+        equal = np.count_nonzero(pairs & (lines[1:] == lines[:-1]))
+        if equal <= _MOST_EQUAL_NEIGHBORS * np.count_nonzero(pairs):
+            return False
+    return len(np.unique(values[is_bright])) < _MOST_LABELS
 
 
 def _scale(values: Floats, fill: float) -> tuple[float, float, float]:
@@ -189,12 +142,12 @@ def _scale(values: Floats, fill: float) -> tuple[float, float, float]:
     if values.size < 100:
         raise NoBrainError("it is blank")
     values = np.sort(values)
-    low, high = (float(values[int(share * len(values))]) for share in (0.002, 0.97))
+    low, dark, high = (float(values[int(share * len(values))]) for share in (0.002, 0.05, 0.97))
     if high <= low:
         raise NoBrainError("it is uniform")
-    span = high - low
-    # A gain multiplies what lies above the level of no signal, which z-scoring has moved.
-    near = (level for level in (0, fill) if -0.1 < (low - level) / span < 2)
+    # The bias field multiplies what lies above the level of no signal, which z-scoring has moved.
+    # Resampling with splines leaves a few voxels well below that level.
+    near = (level for level in (0, fill) if -0.1 < (dark - level) / (high - low) < 2)
     zero = min(near, key=lambda level: abs(low - level), default=low)
     # The noise of air, whose magnitude is Rayleigh's, ends at some five times its lowest tenth.
     air = np.clip(5.5 * (values[len(values) // 10] - zero) / (high - zero), 0.15, 0.45)

@@ -5,83 +5,36 @@ the most probable structure of that tissue. It is saved with a result, so the st
 later change of the labels.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from napari_quorum.anatomy.atlas import CLASSES, of_tissue
-from napari_quorum.anatomy.structures import CODE_DTYPE, KINDS, STRUCTURES, TISSUES
+from napari_quorum.anatomy.networks import CLASSES
+from napari_quorum.anatomy.structures import CODE_DTYPE, KINDS, TISSUES, of_tissue
 from napari_quorum.core.arrays import Array, Floats, Integers, Labels
 from napari_quorum.core.blocks import map_blocks
 from napari_quorum.core.boxes import Block
 from napari_quorum.kernels.fields import FieldGrid
 from napari_quorum.kernels.jit import kernel
 
-_NEIGHBORS = {
-    "csf": {
-        "white": 0.005,
-        "cortex": 0.1,
-        "cerebellum": 0.1,
-        "brainstem": 0.02,
-        "diencephalon": 0.02,
-        "putamen": 0.02,
-        "pallidum": 0.02,
-    },
-    "ventricle": {"caudate": 0.1, "thalamus": 0.02},
-    "horn": {"hippocampus": 0.02, "amygdala": 0.02},
-    "fourth": {"arbor": 0.02},
-    "cortex": {"white": 0.02},
-    "cerebellum": {"arbor": 0.1, "brainstem": 0.01, "fourth": 0.05},
-    "diencephalon": {"brainstem": 0.01, "third": 0.02},
-    "white": {"cortex": 0.1, "ventricle": 0.1, "thalamus": 0.1, "diencephalon": 0.1},
-    "arbor": {"cerebellum": 0.1},
-    "brainstem": {"fourth": 0.02},
-}
-"""The weights with which a structure also counts the probabilities of its neighbours.
-
-A voxel can have a tissue that the atlas does not expect there, such as CSF in the caudate. It then
-goes to a neighbouring structure of its own tissue, which in this case is the ventricle.
-"""
-_SCORES = np.array(
-    [[{name: 1, **_NEIGHBORS.get(name, {})}.get(other, 0) for other in CLASSES] for name in KINDS],
-    np.float32,
-)
-_NEAR_VENTRICLE_WEIGHT = 0.1
-_MIDLINE_LEAD, _MIDLINE_LEAD_PER_MM = 25, 127
+_MIDLINE_LEAD, _MIDLINE_LEAD_PER_LOG_ODDS = 25, 64
 """The lead is limited near the midline, so that the border between left and right lies on it."""
+_MOST_BACKGROUND = 0.995
 _BLOCK = (32, 128, 256)
 
 
-def likeliest(probabilities: Floats, near_ventricle: Floats) -> Labels:
-    """Find each tissue's most probable structure from the atlas's probabilities, (classes, n).
-
-    ``near_ventricle`` is a wide blur of the lateral ventricles, by which enlarged ones keep their
-    CSF. Returns (2, tissues, n): the structure's index in `of_tissue`, and its lead.
-    """
-    scores = dict(zip(KINDS, _SCORES @ probabilities, strict=True))
-    scores["ventricle"] += _NEAR_VENTRICLE_WEIGHT * near_ventricle
-    kinds, leads = found = np.zeros((2, len(TISSUES), len(near_ventricle)), np.uint8)
-    for tissue, kind, lead in zip(TISSUES, kinds, leads, strict=True):
-        first, *others = [scores[name] for name in of_tissue(tissue)] or [np.ones(len(kind))]
-        best, second = first + 1e-4, np.zeros_like(first)
-        for index, score in enumerate(others, 1):
-            np.maximum(kind, (score > best).view(np.uint8) * np.uint8(index), out=kind)
-            np.maximum(second, np.minimum(score, best), out=second)
-            np.maximum(best, score, out=best)
-        lead[:] = 1 + 254 * (best - second) / (best + second)
-    return found
-
-
-def _codes_of(tissue: int) -> Integers:
-    """List the left and then the right code of each of a tissue's structures in the atlas.
-
-    A tissue that the atlas lacks gets its first code in `STRUCTURES`, on both sides.
-    """
-    codes = [KINDS[name].codes[side] for name in of_tissue(tissue) for side in (0, -1)]
-    first = min(code for code, structure in STRUCTURES.items() if structure.tissue == tissue)
-    return np.array(codes or [first, first], CODE_DTYPE)
+def _likeliest(probabilities: Sequence[Floats]) -> tuple[Labels, Floats]:
+    """Find the index of the highest of some probabilities, and its lead over the next."""
+    best, *others = probabilities
+    best, second, index = best.copy(), np.zeros_like(best), np.zeros(best.shape, np.uint8)
+    for number, own in enumerate(others, 1):
+        np.maximum(index, (own > best).view(np.uint8) * np.uint8(number), out=index)
+        np.maximum(second, np.minimum(own, best), out=second)
+        np.maximum(best, own, out=best)
+    return index, best - second
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,21 +59,21 @@ class StructureLookup:
             raise ValueError("its table of structures is damaged")
 
     @classmethod
-    def of(cls, grid: FieldGrid, cells: Integers, found: Labels, right: Floats) -> Self:
-        """Build the table from what `likeliest` has ``found`` at the flat indices ``cells``.
+    def of(cls, grid: FieldGrid, probabilities: Floats, right: Floats) -> Self:
+        """Build the table from the probabilities of `networks.CLASSES`, (classes, z, y, x).
 
-        ``right`` is each cell's distance in mm to the right of the midline. Cells that are not
-        listed get the tissue's first structure, on their own side.
+        ``right`` holds the log odds that a cell lies in the right half of the brain.
         """
-        side, shape = (right.ravel() > 0).view(np.uint8), (len(TISSUES), *grid.shape)
-        codes, leads = np.empty(shape, CODE_DTYPE), np.ones(shape, np.uint8)
-        limit = _MIDLINE_LEAD + _MIDLINE_LEAD_PER_MM * np.abs(right.take(cells))
-        limit = np.minimum(limit, 255).astype(np.uint8)
-        for i, (tissue, kind, lead) in enumerate(zip(TISSUES, *found, strict=True)):
-            pairs, row = _codes_of(tissue), codes[i].ravel()
-            row[:] = pairs[0] + (pairs[1] - pairs[0]) * side
-            row[cells] = pairs.take(2 * kind + side.take(cells))
-            leads[i].ravel()[cells] = np.minimum(lead, limit)
+        side, shape = (right > 0).view(np.uint8), (len(TISSUES), *grid.shape)
+        codes, leads = np.empty(shape, CODE_DTYPE), np.empty(shape, np.uint8)
+        limit = np.minimum(_MIDLINE_LEAD + _MIDLINE_LEAD_PER_LOG_ODDS * np.abs(right), 255)
+        # Outside the head, the probabilities are noise, which would make a saved table large.
+        is_near = probabilities[0] < _MOST_BACKGROUND
+        for i, names in enumerate(map(of_tissue, TISSUES)):
+            index, lead = _likeliest([probabilities[CLASSES.index(name)] for name in names])
+            pairs = [KINDS[name].codes[end] for name in names for end in (0, -1)]
+            codes[i] = np.array(pairs, CODE_DTYPE).take(2 * index * is_near + side)
+            leads[i] = np.minimum(1 + 254 * lead * is_near, limit)
         return cls(codes, leads, np.array(grid.corner, float), np.array(grid.cell, float))
 
     def to_arrays(self) -> dict[str, NDArray[Any]]:

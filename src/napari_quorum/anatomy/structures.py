@@ -60,6 +60,15 @@ KINDS = {
 """The atlas's classes inside the skull, in the order in which its file holds them."""
 
 
+def of_tissue(tissue: int) -> tuple[str, ...]:
+    """List the `KINDS` that belong to a tissue."""
+    return tuple(name for name, kind in KINDS.items() if kind.structure.tissue == tissue)
+
+
+NUCLEI = tuple(name for name in of_tissue(GM) if name not in ("cortex", "cerebellum"))
+"""The compact structures of GM. The hippocampus counts as one of them."""
+
+
 def _on_each_side(kind: Kind) -> dict[int, Structure]:
     if len(kind.codes) == 1:
         return {kind.codes[0]: kind.structure}

@@ -41,7 +41,7 @@ def segment(
 ) -> Result:
     """Segment a 2-D or 3-D image with an ensemble of fuzzy classifiers.
 
-    A brain scan is recognised and segmented in brain mode, with the help of an atlas. Any other
+    A brain scan is recognised and segmented in brain mode, with a learned prior. Any other
     image gets plain clustering by intensity. The same input always gives the same result.
 
     Parameters
@@ -133,7 +133,7 @@ class Mode(NamedTuple):
 
 
 def choose_mode(image: Any, **options: Any) -> Mode:
-    """Tell whether `segment` would use brain mode. This fits the atlas, but no classifier.
+    """Tell whether `segment` would use brain mode. This finds the brain, but fits no member.
 
     Parameters
     ----------
@@ -156,7 +156,7 @@ def choose_mode(image: Any, **options: Any) -> Mode:
     mode = find_mode(call.inputs, call.settings, call.progress)
     if mode.brain is None:
         return Mode(None, f"Plain clustering, as {mode.reason}.")
-    return Mode(mode.contrast, f"Brain mode, as the atlas fits a {mode.contrast} scan.")
+    return Mode(mode.contrast, f"Brain mode, as this is a {mode.contrast} scan of a brain.")
 
 
 def preview(image: Any, axis: int, index: int, **options: Any) -> Result:

@@ -17,7 +17,7 @@ from scipy import ndimage
 from napari_quorum.anatomy.head import Head, foreground_of
 from napari_quorum.anatomy.morphology import dilate, main_parts
 from napari_quorum.anatomy.scaled_scan import NoBrainError
-from napari_quorum.anatomy.speckle import without_speckle
+from napari_quorum.charts.speckle import without_speckle
 from napari_quorum.core.arrays import Array, Floats, Lazy, Mask, is_lazy
 from napari_quorum.core.blocks import map_blocks
 from napari_quorum.core.boxes import Block

@@ -61,8 +61,8 @@ class Classifier:
 
     - ``x`` is a voxel's intensity, scaled so that the bright tissues are near 1.
     - ``v_i`` is the centre of class i, and ``u_i`` is the voxel's membership of that class.
-    - ``d_i = (x − v_i)²`` is the squared distance to the centre, summed over the channels. An atlas
-      or a prior adds a penalty to it.
+    - ``d_i = (x − v_i)²`` is the squared distance to the centre, summed over the channels. A prior
+      adds a penalty to it.
     - ``m`` is the fuzzifier.
     - ``fuzzy(D)`` turns any distances into memberships that sum to 1, with the most for the nearest
       class: ``u_i = D_i^(−1/(m−1)) / Σ_j D_j^(−1/(m−1))``.
@@ -77,7 +77,7 @@ class Classifier:
     - ``x`` holds the intensities as (channels, voxels).
     - ``inside`` is (voxels,), with 1 in the mask. What a step returns elsewhere is ignored.
     - ``covariates[name]`` holds a further image as (rows, voxels).
-    - ``penalty`` is what an atlas or a prior adds to the distances, as (classes, voxels), or None.
+    - ``penalty`` is what a prior adds to the distances, as (classes, voxels), or None.
     - ``neighbour_mean(f, radius)`` computes ``mean(f)`` along the last axis.
     - ``blend_neighbours(alpha, radius)`` computes the `Features` of the distance ``d + α mean(d)``.
     - ``weight``, in a sample only, is each voxel's weight in the centres, as (voxels,).

@@ -1,4 +1,4 @@
-"""Preprocessing in brain mode, where the atlas gives the bias fields, the centres and the prior."""
+"""Preprocessing in brain mode, where the anatomy gives the bias fields, centres and prior."""
 
 from dataclasses import replace
 from functools import cache, partial
@@ -25,9 +25,6 @@ _CENTER_RANGE = 0.15
 """A fit may move a centre by this share of the gap to the nearest other centre."""
 _FIXED_CENTERS = {"fitted": (), "ventricles": (CSF,), "atlas": tuple(TISSUES)}
 """For each choice of `Assumptions.centers`, the tissues whose centres the fit may not move."""
-_BRIGHTEST_CSF = 2.1
-"""The limit of CSF's centre, as a multiple of the brightest tissue. On a heavily weighted T2, the
-ventricles are far brighter than the sulci, and the CSF of the sulci would then pass for cortex."""
 
 
 class BrainPreprocessing(Preprocessing):
@@ -35,29 +32,28 @@ class BrainPreprocessing(Preprocessing):
 
     def __init__(self, inspection: Inspection, brain: Brain) -> None:
         if PENALTY in inspection.scan.covariates:
-            raise ValueError("Brain mode has the atlas as its prior; use contrast=None with yours.")
+            raise ValueError("Brain mode has its own prior; use contrast=None with yours.")
         self._brain, self._penalties = brain, cache(partial(_relative_penalties, brain))
         super().__init__(inspection, len(TISSUES))
 
     def unguided_model(self, prepared: Prepared, m: float, n_classes: int) -> Model:
-        return self._atlas_model(prepared)
+        return self._anatomy_model(prepared)
 
     def initial_model(self, prepared: Prepared, m: float, assumptions: Assumptions) -> Model:
-        """Start from the atlas's centres, and limit how far each may move.
+        """Start from the anatomy's centres, and limit how far each may move.
 
         Without a limit, the centre of a tissue that is rare in the mask would drift away.
         """
         choice = assumptions.centers or "ventricles"
-        model = self._atlas_model(prepared, "atlas" if choice == "atlas" else "ventricles")
+        model = self._anatomy_model(prepared, "atlas" if choice == "atlas" else "ventricles")
         shares = [0 if tissue in _FIXED_CENTERS[choice] else _CENTER_RANGE for tissue in TISSUES]
         nearest_gap = np.sqrt(np.sort(model.gaps, axis=1)[:, 1])
         margin = np.multiply(shares, nearest_gap)[:, None]
         return replace(model, limits=np.stack([model.centers - margin, model.centers + margin]))
 
-    def _atlas_model(self, prepared: Prepared, estimator: str = "ventricles") -> Model:
-        """The atlas's centres in the first channel, and the same classes' means in the others."""
-        first = self._brain.centres[estimator][:, None] / prepared.preparation.correction.scale[0]
-        first[CSF - 1] = np.minimum(first[CSF - 1], _BRIGHTEST_CSF * first[[GM - 1, WM - 1]].max())
+    def _anatomy_model(self, prepared: Prepared, estimator: str = "ventricles") -> Model:
+        """The anatomy's centres in the first channel, and those classes' means in the others."""
+        first = self._brain.centers[estimator][:, None] / prepared.preparation.correction.scale[0]
         if len(self.scan.channels) == 1:
             return Model.at(first)
         values = prepared.sample.values
@@ -72,15 +68,15 @@ class BrainPreprocessing(Preprocessing):
 
     def _prior(self, assumptions: Assumptions, prepared: Prepared) -> Prior:
         # The penalties suit the GM-WM gap of the first channel. Further channels widen that gap.
-        centers = self._atlas_model(prepared).centers
+        centers = self._anatomy_model(prepared).centers
         gap = np.square(centers[WM - 1] - centers[GM - 1])
         unit = gap.sum() / max(gap[0], 1e-9) / prepared.preparation.correction.scale[0] ** 2
         weights = unit * (assumptions.deep_weight or 0), unit * (assumptions.prior_weight or 0)
         return Prior(self._penalties(assumptions.warp or "fine"), weights)
 
     def _estimate_bias(self, bias: str) -> IntensityCorrection:
-        """The first channel's bias field comes from the atlas's fit, and the others' from CLIC."""
-        field, n = self._brain.gains[bias], len(self.scan.channels)
+        """The first channel's bias field comes from the anatomy, and the others' from CLIC."""
+        field, n = self._brain.inverse_bias[bias], len(self.scan.channels)
         first = Field(field.grid, np.vstack([field.nodes, *[np.ones_like(field.nodes)] * (n - 1)]))
         correction = replace(self.correction("none"), inverse_bias_fields=(first,))
         others = correction.has_true_zero & (np.arange(n) > 0)
@@ -98,12 +94,12 @@ class BrainPreprocessing(Preprocessing):
         return sample.weight * self._typical_tissue(sample)
 
     def _downweight_partial_volume(self, prepared: Prepared) -> None:
-        downweight_partial_volume(prepared.sample, self._atlas_model(prepared))
+        downweight_partial_volume(prepared.sample, self._anatomy_model(prepared))
 
 
 def _relative_penalties(brain: Brain, warp: str) -> Field:
-    """The atlas's penalties minus those of the first class, in the form that a `Prior` takes."""
+    """The penalties minus those of the first class, in the form that a `Prior` takes."""
     field = brain.penalties(warp)
     n_nodes = field.nodes.shape[-1]
-    sets = field.nodes.reshape(-1, len(TISSUES), n_nodes)  # one for the nuclei, one for the cortex
+    sets = field.nodes.reshape(-1, len(TISSUES), n_nodes)  # the firm set and the cortical one
     return Field(field.grid, (sets[:, 1:] - sets[:, :1]).reshape(-1, n_nodes))

@@ -34,16 +34,18 @@ def numbered(n_classes: int) -> ClassTable:
     return ClassTable(tuple(f"class {i}" for i in range(1, n_classes + 1)))
 
 
-def by_brightness(brightness: Floats, contrast: str | None) -> ClassTable:
-    """Name the classes by the rank of their centres, if a contrast is known.
+def brightness_ranks(contrast: str | None, n_classes: int) -> list[int] | None:
+    """Get the rank in brightness of CSF, GM and WM, or None if the classes are other things."""
+    if contrast is None or n_classes != len(TISSUES.names):
+        return None
+    return [BY_BRIGHTNESS[contrast].index(name) for name in TISSUES.names]
 
-    The centres need not be sorted, because strokes can renumber the classes.
-    """
-    tissues = BY_BRIGHTNESS.get(contrast or "", ())
-    if len(tissues) != len(brightness):
+
+def of_plain_clustering(brightness: Floats, contrast: str | None) -> ClassTable:
+    """Name the classes of a run without anatomy, whose centres have this ``brightness``."""
+    if (ranks := brightness_ranks(contrast, len(brightness))) is None:
         return numbered(len(brightness))
-    names = tuple(tissues[rank] for rank in brightness.argsort().argsort())
-    if tissues[0] == "CSF" and brightness.min() > _BRIGHTEST_DARK_CSF * brightness.max():
+    if ranks[0] == 0 and brightness[0] > _BRIGHTEST_DARK_CSF * brightness.max():
         doubt = "The darkest class is bright for CSF: if the mask has none, it is grey matter."
-        return ClassTable(names, (doubt,))
-    return ClassTable(names)
+        return ClassTable(TISSUES.names, (doubt,))
+    return TISSUES

@@ -122,7 +122,9 @@ def flag_fit(sample: PackedSample, classifier: Classifier, model: Model) -> tupl
     """Describe the centres that have merged and the classes that are empty, a clause for each."""
     classes, gaps = range(len(model.centers)), model.gaps
     nearest_earlier = [(int(gaps[j, :j].argmin()), j) for j in classes[1:]]
-    pairs = [(i, j) for i, j in nearest_earlier if gaps[i, j] < _MERGED**2]
+    # A prior can tell two classes apart that have one brightness, as GM and WM in some FLAIRs.
+    least = _MERGED**2 if sample.penalty is None else 0
+    pairs = [(i, j) for i, j in nearest_earlier if gaps[i, j] < least]
     voxels = sample.fork()
     u = classifier.memberships(voxels, classifier.observe(voxels, model), model, None, 0)
     labels = voxels.vote(voxels.checked_memberships(u, model)).take(sample.counted)

@@ -48,7 +48,7 @@ class FittedEnsemble:
     correction: IntensityCorrection
     """It holds the bias field that the run reports. A member may use a finer one."""
     missed_brain: bool
-    """Whether brain mode was tried, but the atlas did not fit."""
+    """Whether brain mode was tried, but found no MR scan of a brain."""
 
     def label(
         self,

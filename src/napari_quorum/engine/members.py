@@ -96,7 +96,7 @@ _FRACTION: dict[str, Any] = {"kind": float, "low": 0.2, "high": 0.8}
 _CENTERS = {
     "fitted": "its own centres",
     "ventricles": "CSF as in the ventricles",
-    "atlas": "the atlas's means",
+    "atlas": "the prior's means",
 }
 
 
@@ -138,18 +138,18 @@ class Assumptions:
     )
     prior_weight: float | None = parameter(
         None,
-        "Weight of the atlas in the cortex, or of a prior that you give.",
+        "Weight of the prior in the cortex, or of a prior that you give.",
         kind=float,
         low=0,
         high=4,
     )
     deep_weight: float | None = parameter(
-        None, "Weight of the atlas in the deep nuclei and the brainstem.", kind=float, low=0, high=4
+        None, "Weight of the prior in the deep structures and the dura.", kind=float, low=0, high=4
     )
     centers: str | None = parameter(
         None,
         "Where the centres come from in brain mode: the member's own fit, the same but with CSF "
-        "measured in the ventricles, or the mean intensities under the atlas.",
+        "measured in the ventricles, or the mean intensities under the prior.",
         kind=str,
         choices=tuple(_CENTERS),
     )
@@ -173,7 +173,7 @@ class Assumptions:
             self.gain and {"none": "no bias field"}.get(self.gain, f"a {self.gain} bias field"),
             self.smoothing is not None and ("a filter" if self.smoothing else "no filter"),
             self.warp
-            and f"the {self.warp} atlas at weight {self.prior_weight or 0:g} in the cortex and "
+            and f"the {self.warp} atlas, the prior at {self.prior_weight or 0:g} in the cortex and "
             f"{self.deep_weight or 0:g} in the nuclei",
             self.centers and _CENTERS[self.centers],
             self.boundary not in usual and f"{higher} from {self.boundary:.0%} of a voxel",
@@ -203,9 +203,9 @@ BRAIN_MEMBERS = {
     "frbs": _assume("fine", 1, "coarse", 0.3, 0.8, "ventricles"),
 }
 """The assumptions of each default member in brain mode. The columns are the bias field, the
-filter's strength, the warp, the atlas's weights in the cortex and in the nuclei, and the centres.
+filter's strength, the warp, the prior's weights in the cortex and in the nuclei, and the centres.
 
-The members should differ, but none may bias a volume. So the atlas's weights stay close together.
+The members should differ, but none may bias a volume. So the prior's weights stay close together.
 No member fits CSF's centre freely, because partial volume would pull it towards GM. The filter also
 sharpens, to make up for the members' own smoothing. CLIC does not smooth, so its filter is weaker.
 """

@@ -21,13 +21,13 @@ class ModeChoice(NamedTuple):
     """The mode of a run, and the reason for it."""
 
     brain: Brain | None = None
-    """The atlas's fit in brain mode, and None in plain clustering."""
+    """The anatomy in brain mode, and None in plain clustering."""
     contrast: str | None = None
     """The contrast as stated or recognised."""
     reason: str = ""
     """Why the run is plain clustering, as a clause that can follow the word "as"."""
     missed_brain: bool = False
-    """Whether brain mode was tried, but the atlas did not fit."""
+    """Whether brain mode was tried, but found no MR scan of a brain."""
 
 
 class Region(NamedTuple):
@@ -41,7 +41,7 @@ class Region(NamedTuple):
 
 
 def find_mode(inputs: Inputs, settings: Settings, progress: Progress) -> ModeChoice:
-    """Fit the atlas, unless the options or the image rule brain mode out."""
+    """Look for a brain, unless the options or the image rule brain mode out."""
     stated = None if settings.contrast == "auto" else settings.contrast
     if reason := _reason_against_brain_mode(inputs, settings):
         return ModeChoice(None, stated, reason)
@@ -80,7 +80,7 @@ def _reason_against_brain_mode(inputs: Inputs, settings: Settings) -> str | None
 
 
 def find_region(inputs: Inputs, mode: ModeChoice) -> Region:
-    """Take the mask from the atlas or from the user, or strip the skull without the atlas."""
+    """Take the mask from the anatomy or from the user, or strip the skull by intensities."""
     scan, mask, notes = inputs.channels[0], inputs.mask, []
     if mode.brain:
         restore = scan.grid.from_canonical
@@ -95,7 +95,7 @@ def find_region(inputs: Inputs, mode: ModeChoice) -> Region:
         if mask is not None:
             notes.append("The scan was masked to the brain.")
     if mode.contrast:
-        notes.append(f"The atlas was not used, as {mode.reason}; classes go by brightness.")
+        notes.append(f"Brain mode was not used, as {mode.reason}; tissues go by brightness.")
     elif mode.missed_brain and not is_thin(scan):  # nobody expects brain mode of a thin slab
         notes.append(f"This is plain clustering and not brain mode, as {mode.reason}.")
     return Region(mask, inputs.lesions, tuple(notes))

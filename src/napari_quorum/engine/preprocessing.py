@@ -1,9 +1,10 @@
 """Estimate each member's preprocessing, and make the samples on which the member is fitted.
 
 Preprocessing is intensity scaling, bias correction, denoising, and a spatial prior. This module
-estimates all of them from the image alone. `brain_mode` takes some of them from the atlas.
+estimates all of them from the image alone. `brain_mode` takes some of them from the anatomy.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
@@ -64,10 +65,15 @@ def downweight_partial_volume(sample: PackedSample, model: Model) -> None:
 
 
 class Preprocessing:
-    """The samples of one image. Steps that several members have in common are done once."""
+    """The samples of one image. Steps that several members have in common are done once.
 
-    def __init__(self, inspection: Inspection, n_classes: int) -> None:
-        self.n_classes = n_classes
+    ``ranks`` holds each class's rank in brightness. By default the classes run from dark to bright.
+    """
+
+    def __init__(
+        self, inspection: Inspection, n_classes: int, ranks: Sequence[int] | None = None
+    ) -> None:
+        self.n_classes, self._ranks = n_classes, slice(None) if ranks is None else list(ranks)
         self.scan, self.strided = scan, strided = take_strided(inspection, n_classes)
         values = strided.field_points.values[: len(scan.channels)]
         self._corrections = {"none": IntensityCorrection.for_values(values, self._zeros(values))}
@@ -108,13 +114,14 @@ class Preprocessing:
         return Prepared(preparation, sample, sparse)
 
     def unguided_model(self, prepared: Prepared, m: float, n_classes: int) -> Model:
-        """Converged FCM without any prior or stroke, with its classes from dark to bright."""
+        """Converged FCM without any prior or stroke, with its classes in their order."""
         key = prepared.preparation._replace(prior=None), m, n_classes
         if key not in self._unguided:
             model = FCM(m=m).fit_from_scratch(
                 prepared.sample.with_intensities(prepared.sample.x), n_classes
             )
-            self._unguided[key] = model.reordered(np.argsort(model.centers[:, 0], kind="stable"))
+            order = np.argsort(model.centers[:, 0], kind="stable")[self._ranks]
+            self._unguided[key] = model.reordered(order)
         return self._unguided[key]
 
     def initial_model(self, prepared: Prepared, m: float, assumptions: Assumptions) -> Model:

@@ -88,7 +88,8 @@ def fit_ensemble(inputs: Inputs, settings: Settings, progress: Progress) -> Fitt
     matches = match_before_labelling(inputs.imported, ensemble, preprocessing)
     table = classes.TISSUES
     if not mode.brain:
-        table = classes.by_brightness(next(iter(fits.values())).model.centers[:, 0], mode.contrast)
+        brightness = next(iter(fits.values())).model.centers[:, 0]
+        table = classes.of_plain_clustering(brightness, mode.contrast)
     return Fitting(mode, ensemble, matches, table.names, (*image.notes, *table.notes))
 
 
@@ -110,12 +111,13 @@ def sample_image(
         scan = replace(scan, excluded=in_three_axes(region.excluded))
     inspection = inspect_scan(scan, [channel.name for channel in channels], settings.c)
     preprocessing: Preprocessing
+    ranks = classes.brightness_ranks(mode.contrast, settings.c)
     if mode.brain:
         frame = channels[0].grid.canonical
         preprocessing = BrainPreprocessing(inspection.reoriented(frame), mode.brain)
     else:
         frame = frame_from_content(inspection)
-        preprocessing = Preprocessing(inspection.reoriented(frame), settings.c)
+        preprocessing = Preprocessing(inspection.reoriented(frame), settings.c, ranks)
     scan = replace(inspection.scan, backgrounds=preprocessing.scan.backgrounds)
 
     progress("Estimating the bias field", 0.25)
@@ -126,7 +128,7 @@ def sample_image(
     constraints = None
     if inputs.strokes is not None:
         strokes = frame.apply(in_three_axes(inputs.strokes))
-        constraints = fit_strokes(preprocessing, settings.shared, strokes, bool(mode.brain))
+        constraints = fit_strokes(preprocessing, settings.shared, strokes, ranks is not None)
         if constraints is None:
             notes.append("No stroke lies inside the mask, so the run was not guided.")
         scan = scan.with_covariates({STROKES: [inputs.strokes]})

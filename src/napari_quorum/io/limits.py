@@ -7,7 +7,7 @@ from napari_quorum.io.errors import NotEnoughMemory, Unusable
 from napari_quorum.io.memory import ADVICE, memory_limit
 
 PROGRAM_BYTES = 600 * 2**20
-"""The memory for Python, the libraries, the compiled kernels and the atlas."""
+"""The memory for Python, the libraries, the compiled kernels, the networks and the atlas."""
 WORKING_BYTES = 50
 """The memory for each voxel to segment and save an image, in addition to the image itself."""
 CHANNEL_BYTES = 18

@@ -1,4 +1,4 @@
-"""What a run in brain mode keeps of the atlas's fit."""
+"""What a run in brain mode keeps of the anatomy."""
 
 from dataclasses import dataclass, field, fields
 from typing import TYPE_CHECKING, Any, Self
@@ -17,9 +17,9 @@ class Anatomy:
     """What is needed to name the structures and judge the fit, without the scan or the atlas."""
 
     fit: float
-    """The share of the variance inside the brain that the warped atlas explains."""
+    """The fraction of the variance inside the brain that the warped atlas explains."""
     outside: float
-    """The share of the atlas's brain that lies beyond the field of view."""
+    """The fraction of the brain that lies beyond the field of view, or that was erased."""
     sides_known: bool
     stripped: bool
     """Whether the scan was skull-stripped. The mask is then not the whole intracranial volume."""
@@ -29,6 +29,8 @@ class Anatomy:
     """The angle in degrees between the head and its header's axes; None if that is not known."""
     distortion: float | None = None
     """The ratio of the atlas's largest to its smallest scaling. A natural head has about 1."""
+    structural: float | None = None
+    """The probability that the scan is a structural MR scan. It is None in runs of version 0.2."""
 
     @classmethod
     def of(cls, brain: "Brain") -> Self:
@@ -40,7 +42,8 @@ class Anatomy:
             bool(brain.stripped),
         )
         distortion = float(np.linalg.cond(brain.stretch))
-        return cls(*figures, brain.structure_lookup, brain.transform, brain.turn, distortion)
+        parts = brain.structure_lookup, brain.transform
+        return cls(*figures, *parts, brain.turn, distortion, float(brain.structural))
 
     def to_dict(self) -> dict[str, Any]:
         """The plain values, for JSON. The lookup and the transform have files of their own."""

@@ -71,7 +71,7 @@ class RunData:
     channels: tuple[str, ...] = ()
     """The names of the image's channels."""
     anatomy: "Anatomy | None" = None
-    """How the atlas fits the scan. It is None in plain clustering."""
+    """The anatomy that was found in the scan. It is None in plain clustering."""
     is_masked: bool = False
     """Whether a brain mask or a given mask limited the run, and not only the background."""
     corrections: Array | None = None
