@@ -1,25 +1,17 @@
 """Brain mode against the truths: tissues, structures and the mask, on clean and on hard scans.
 
-    python benchmarks/anatomy.py [clean] [hard] [contrasts]
-
-The painted heads of `contrasts` are scored with the atlas that QUORUM_ATLAS names, which is built
-with `tools/build_atlas.py FOLDER --leave-out 01 08 13 --output FILE`.
+python benchmarks/anatomy.py [clean] [hard]
 """
 
-import os
 import sys
-from functools import partial
-from pathlib import Path
-from unittest import mock
 
 import hard_scans
 import numpy as np
 import real_scans
-from common import DATA, print_table
+from common import print_table
 from real_scans import NUCLEI, dice
 
 import napari_quorum as nq
-from napari_quorum.anatomy.brain import find_brain
 from napari_quorum.anatomy.structures import KINDS
 
 SCORED = ("ventricle", "hippocampus", "thalamus", "caudate", "putamen", "pallidum", "brainstem")
@@ -27,6 +19,11 @@ DEEP = (*NUCLEI, 26, 58, 28, 60, 16)
 TISSUES = ("GM", "WM", "GM ratio", "WM ratio")
 STRUCTURES = (*map(str.title, SCORED), "Structures")
 MASK = ("Held", "Mask", "Accuracy")
+
+
+def structure_dice(ours, true, name):
+    """The overlap of one of `KINDS` in two maps of codes, with both sides together."""
+    return dice(np.isin(ours, KINDS[name].codes), np.isin(true, KINDS[name].codes))
 
 
 def score(subject):
@@ -43,6 +40,7 @@ def score(subject):
         figures[name] = dice(labels == label, subject.tissues == label)
         volume = result.volumes[name]
         figures[f"{name} ratio"] = volume.voxels / np.count_nonzero(true == label)
+        figures[f"{name} mL"] = volume.ml, volume.ml / figures[f"{name} ratio"]
         departures += [1 - volume.low_ml / volume.ml, volume.high_ml / volume.ml - 1]
     figures["Departure"] = max(departures)
     figures["Mask"] = dice((labels > 0) | np.asarray(result.outliers), inside)
@@ -51,8 +49,9 @@ def score(subject):
         either = (structures > 0) | (subject.structures > 0)
         ours, true = structures[either], subject.structures[either]
         for name in SCORED:
-            codes = KINDS[name].codes
-            figures[name.title()] = dice(np.isin(ours, codes), np.isin(true, codes))
+            figures[name.title()] = structure_dice(ours, true, name)
+            counts = [np.isin(codes, KINDS[name].codes).sum() for codes in (ours, true)]
+            figures[f"{name.title()} mL"] = np.multiply(counts, result.grid.voxel_ml)
         figures["Structures"] = np.mean([figures[name.title()] for name in SCORED])
     return figures, result
 
@@ -65,6 +64,13 @@ def cells(scores, names):
         else ""
         for name in names
     ]
+
+
+def agreement(scores, name):
+    """One volume's Dice, its bias against the reference, and its correlation with it."""
+    ours, true = np.transpose([each[f"{name} mL"] for each in scores])
+    bias, r = ours.mean() / true.mean() - 1, np.corrcoef(ours, true)[0, 1]
+    return f"{cells(scores, [name])[0]}, {bias:+.0%}, {r:.2f}"
 
 
 def clean():
@@ -80,6 +86,10 @@ def clean():
     for names in (TISSUES, STRUCTURES, MASK):
         rows = [[title, *cells(scores, names)] for title, scores in groups.items()]
         print_table(["Scans", *names], [row for row in rows if any(row[1:])])
+    labelled = {t: s for t, s in groups.items() if len(s) > 3 and "Structures" in s[0]}
+    names = "GM", "WM", *STRUCTURES[:-1]
+    rows = [[name, *(agreement(each, name) for each in labelled.values())] for name in names]
+    print_table(["Dice, bias, r", *labelled], rows)
     rows = [
         [title, f"{max(each.get('Departure', 0) for each in scores):.1%}"]
         for title, scores in groups.items()
@@ -101,26 +111,6 @@ def hard():
     print_table(["Case", *columns], rows)
 
 
-def contrasts():
-    rows = []
-    for name in ("t1", "t2", "flair"):
-        result = nq.segment(DATA / f"scans/ms_patient07/{name}.nii.gz")
-        rows.append([name, result.contrast, *(f"{v.ml:.0f}" for v in result.volumes.values())])
-    print_table(["One patient's", "Seen as", "CSF, mL", "GM, mL", "WM, mL"], rows)
-
-    if "QUORUM_ATLAS" not in os.environ:
-        print("Left out: the painted heads, as QUORUM_ATLAS is not set.")
-        return
-    find = partial(find_brain, atlas_file=Path(os.environ["QUORUM_ATLAS"]))
-    names, rows = ["GM", "WM", "Structures", "Mask"], []
-    with mock.patch("napari_quorum.engine.mode.find_brain", find):
-        for contrast in hard_scans.PAINTS:
-            runs = [score(hard_scans.painted(number, contrast)) for number in ("01", "08", "13")]
-            seen = ", ".join(sorted({str(result.contrast) for _, result in runs}))
-            rows.append([contrast, seen, *cells([figures for figures, _ in runs], names)])
-    print_table(["Painted as", "Seen as", *names], rows)
-
-
 if __name__ == "__main__":
-    for part in sys.argv[1:] or ["clean", "hard", "contrasts"]:
-        {"clean": clean, "hard": hard, "contrasts": contrasts}[part]()
+    for part in sys.argv[1:] or ["clean", "hard"]:
+        {"clean": clean, "hard": hard}[part]()

@@ -33,7 +33,7 @@ def files(pattern):
 
 def match(first, second, stretch):
     """The match after a rigid alignment. With ``stretch``, the second first takes the proportions
-    of the first, as two people do in a standard space. None if the atlas finds no brain."""
+    of the first, as two people do in a standard space. None if no brain is found."""
     scan, other = load(first), load(second)
     with suppress(NoBrainError):
         brain = find_brain(scan)

@@ -1,4 +1,4 @@
-"""Faults of real scans, to be laid on any head, and heads painted from label maps.
+"""Faults of real scans, to be laid on any head.
 
 Each case takes a `Subject` and gives another. Places and sizes are in mm about the brain's centre,
 along superior, anterior and right.
@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
-from real_scans import REAL, Subject, load, tissues_of
+from real_scans import Subject
 from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
@@ -194,33 +194,3 @@ CASES = {
     "Cut at the midbrain": partial(cut_short, low=-25, high=200),
     "Crown cut off": partial(cut_short, low=-200, high=30),
 }
-
-# CSF, GM, pallidum, thalamus, WM, vein, bone, marrow, flesh, skin and fat, eye.
-PAINTS = {
-    "T1": (25, 65, 92, 84, 100, 40, 10, 85, 55, 130, 25),
-    "T2": (100, 45, 26, 37, 32, 10, 4, 30, 20, 55, 100),
-    "PD": (98, 100, 80, 90, 80, 25, 8, 65, 65, 105, 98),
-    "FLAIR": (15, 100, 65, 88, 76, 20, 8, 60, 50, 105, 15),
-}
-
-
-def painted(number, contrast):
-    """A head from one of the atlas's label maps. Score it with an atlas built without that map."""
-    source = load(REAL / "label_maps" / f"training_seg_{number}.nii.gz")
-    codes = np.ascontiguousarray(source.grid.to_canonical(source.data), np.int16)
-    for code, like in {25: 2, 57: 41, 136: 4, 163: 43, 137: 5, 164: 44, 72: 4}.items():
-        codes[codes == code] = like
-    tissues = tissues_of(codes)
-    csf, grey, pallidum, thalamus, white, *outer = PAINTS[contrast]
-    image = np.float32([0, csf, grey, white])[tissues]
-    parts = [(13, 52, 28, 60), (10, 49, 12, 51), (512, 85, 30, 62), (514,), (502, 515), (516,)]
-    parts += [(507, 508, 509, 530), (511,), (506,)]
-    for part, value in zip(parts, (pallidum, thalamus, white, *outer), strict=True):
-        image[np.isin(codes, part)] = value
-    # The maps' CSF follows the cord down the neck, where nothing is scored.
-    tissues[: (tissues > 1).any(axis=(1, 2)).argmax()] = 0
-    subject = on_grid(
-        f"{contrast} {number}", ndimage.gaussian_filter(image, 0.6), (1, 1, 1), tissues, codes
-    )
-    subject = gain(subject, centre=(30, -40, 40), width=70, fold=1.3)
-    return noisy(subject, 3 / white)

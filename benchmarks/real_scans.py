@@ -5,7 +5,8 @@ freesurfer/NN_{T1,aseg}.mgz             whole heads with FreeSurfer's automatic 
 ixi/*_T1{,_DLMUSE}.nii.gz               raw heads at 2 mm with DLMUSE's automatic labels
 elderly/*_{T1,T1_DLMUSE,FL}.nii.gz      the same of old people, who also have a FLAIR
 ibsr/IBSR_NN/IBSR_NN{,_seg}.nii.gz      stripped T1s with manual tissue labels
-label_maps/training_seg_NN.nii.gz       the atlas's source
+decubitus/*.nii.gz                      one head's T1 in four positions
+and the patients' folders that `clinical.py` names
 
 Whatever the folder holds is read. `set_aside.py` says which scans nothing may be tuned on.
 """

@@ -1,9 +1,8 @@
 """Our registration beside SimpleITK's, on the heads with FreeSurfer's labels.
 
-SimpleITK gets a head start: the scan at 2 mm without its gain, the atlas that we chose, painted
-with the brightnesses that we fitted, and a start from the brain's centre. Its time is that of the
-affine map, 11 demons steps at 4 mm and 8 at 2 mm around the deep structures, as in ours. Our time
-is that of all of `find_brain`. The overlap is the warped atlas's alone, without any classifier.
+Both get the scan at 2 mm after bias correction, the same atlas painted in the scan's contrast, and
+a start from the brain's centre. Both fit an affine map, 11 demons steps at 4 mm and 8 at 2 mm
+around the deep structures. The overlap is the warped atlas's alone, without any classifier.
 """
 
 import time
@@ -14,10 +13,13 @@ import SimpleITK as sitk
 from anatomy import SCORED
 from common import print_table
 
-from napari_quorum.anatomy.atlas import INSIDE, Atlas, table
-from napari_quorum.anatomy.brain import find_brain
+from napari_quorum.anatomy.atlas import INSIDE, table
+from napari_quorum.anatomy.intensities import fit_intensities
+from napari_quorum.anatomy.learned_prior import LearnedPrior, centroid
+from napari_quorum.anatomy.scaled_scan import ScaledScan
 from napari_quorum.anatomy.structures import KINDS
-from napari_quorum.core.axes import Axis, node_positions
+from napari_quorum.anatomy.warping import fit_atlas, in_one_scale
+from napari_quorum.core.axes import node_positions
 from napari_quorum.registration.raster import Raster
 
 
@@ -75,31 +77,25 @@ def timed(function, *arguments):
 def main():
     rows = []
     for subject in real_scans.freesurfer():
-        brain, ours = timed(find_brain, subject.scan)
-        fit, canonical = brain.penalties, subject.scan.grid.to_canonical
-        # A field's axes are in voxels, which are of 1 mm here.
-        atlas, axes = Atlas.load(*fit.atlas), fit.grid.axes
-        points = fit.warp.points(fit.axes)
-        fit.warp.refine(points, fit.axes)
-        truth = canonical(subject.structures)[tuple(node_positions(axes).astype(int))].ravel()
+        scan = ScaledScan.of(subject.scan, None, None)
+        prior = LearnedPrior.of(scan)
+        axes, usable = prior.image.axes, prior.image.values > 0
+        intensities = fit_intensities(prior, scan, usable)
+        (atlas, warp, _), ours = timed(fit_atlas, prior, intensities, usable)
+        points = warp.points(axes)
+        warp.refine(points, axes)
+        voxels = np.rint(node_positions(prior.grid(axes).axes)).astype(int)
+        truth = subject.scan.grid.to_canonical(subject.structures)[tuple(voxels)].ravel()
 
-        image, gain = canonical(subject.scan.data).astype(np.float32), brain.gains["smooth"]
-        cells = Raster(image, tuple(Axis(0, 1, n) for n in image.shape)).on(axes, 0.6).values
-        cells *= Raster(gain.nodes.reshape(gain.grid.shape), gain.grid.axes).on(axes).values
-        top = 1.2 * float(brain.centres["ventricles"].max())
-        near = atlas.nearness(INSIDE, 3)
-        inside = near.at(points)[0]
-        centres = (
-            np.average(node_positions(each.axes).reshape(3, -1), 1, each.values.ravel())
-            for each in (near, Raster(inside, axes))
-        )
+        image, brightness = in_one_scale(prior, intensities)
+        inside = Raster(1 - prior.of_classes(["background"]), axes)
         shift, theirs = timed(
             with_itk,
-            to_itk(Raster(cells.clip(0, top), axes)),
-            to_itk(atlas.paint(fit.levels.classes.clip(0, top), atlas.nearness(INSIDE, 12))),
-            to_itk(Raster((inside > 0.05).astype(np.uint8), axes)),
-            fit.warp.fine_box(fit.axes),
-            np.subtract(*centres),
+            to_itk(image),
+            to_itk(atlas.paint(brightness, atlas.smoothed(INSIDE, 12))),
+            to_itk(Raster((inside.blurred(3).values > 0.05).astype(np.uint8), axes)),
+            warp.fine_box(axes),
+            centroid(atlas.smoothed(INSIDE, 0)) - centroid(inside),
         )
         rows.append(
             [
@@ -113,8 +109,8 @@ def main():
     print_table(
         ["Registration", "CPU seconds", "× ours", "Dice of the structures"],
         [
-            ["Ours, with all else", f"{ours:.2f}", "1.0", f"{our_dice:.3f}"],
-            ["SimpleITK, alone", f"{theirs:.2f}", f"{theirs / ours:.1f}", f"{their_dice:.3f}"],
+            ["Ours", f"{ours:.2f}", "1.0", f"{our_dice:.3f}"],
+            ["SimpleITK", f"{theirs:.2f}", f"{theirs / ours:.1f}", f"{their_dice:.3f}"],
         ],
     )
 
