@@ -18,6 +18,7 @@ nav:
       - own-classifier.md
   - Methods and evidence:
       - methods.md
+      - model-card.md
       - performance.md
       - papers.md
   - Reference:
