@@ -47,8 +47,12 @@ def test_tissues_and_structures_are_scored_over_the_whole_image(result, aseg):
     assert by_name["Left-Thalamus"] == dice(aseg == 10, result.structures == 10)
     assert by_name["Right-Cerebral-Cortex"] == dice(aseg == 42, result.structures == 42)
     assert (evaluation.match[253], evaluation.match[17]) == (3, 2)
-    assert list(evaluation.member_table()[1]) == ["member", "SA", "Dice CSF", "Dice GM", "Dice WM"]
-    assert list(evaluation.confusion_table()[0]) == ["truth", "background", "CSF", "GM", "WM"]
+    assert list(evaluation.member_table()[1]) == [
+        "member",
+        "SA",
+        *(f"Dice {name}" for name in result.class_names),
+    ]
+    assert list(evaluation.confusion_table()[0]) == ["truth", "background", *result.class_names]
 
 
 def test_outer_csf_is_excused_only_where_the_truth_has_none(result, aseg):

@@ -168,7 +168,7 @@ def test_a_saved_run_keeps_these_flags_through_a_correction(tmp_path):
 def test_lesions_in_the_white_matter_are_no_edge(result):
     lesions = ndimage.binary_erosion(TRUTH.data == 3, iterations=3)
     run = nq.segment(SCAN, lesions=lesions, members=MEMBERS)
-    assert run.quality["outliers_ml"] == pytest.approx(lesions.sum() * 0.008, abs=1)
+    assert run.volumes["Lesion"].ml == pytest.approx(lesions.sum() * 0.008, abs=1)
     assert run.quality["cut_edge"] == pytest.approx(result.quality["cut_edge"], abs=0.005)
 
 

@@ -43,10 +43,10 @@ def classify(brain, image, warp="fine"):
         rows = field.nodes.reshape(-1, *grid.shape)
         return np.array([ndimage.map_coordinates(r, where, order=1, mode="nearest") for r in rows])
 
-    values = (image[chosen] - brain.offset) * at_voxels(brain.inverse_bias["smooth"])
+    values = (image[chosen] - brain.offsets) * at_voxels(brain.inverse_bias["smooth"])
     firm, cortical = np.split(at_voxels(brain.penalties(warp)), 2)
     labels = np.zeros(image.shape, np.uint8)
-    distances = (values - brain.centers["ventricles"][:, None]) ** 2 + firm + 0.3 * cortical
+    distances = (values - brain.centers["ventricles"]) ** 2 + firm + 0.3 * cortical
     labels[chosen] = 1 + distances.argmin(axis=0)
     return labels
 
@@ -66,7 +66,7 @@ def test_tissues_are_named_by_where_they_lie(truth, contrast, skull):
     image = head(truth, contrast) * (1 if skull else inside(truth))
     brain = find_brain(upright(image))
     assert (brain.contrast, brain.stripped, brain.sides_known) == (contrast, not skull, True)
-    centres, levels = brain.centers["ventricles"], np.array(LEVELS[contrast][1:4])
+    centres, levels = brain.centers["ventricles"][:, 0], np.array(LEVELS[contrast][1:4])
     assert centres / centres.max() == pytest.approx(levels / levels.max(), abs=0.1)
     assert overlap(classify(brain, image), truth) > (0.8 if contrast == "PD" else 0.88)
     assert brain.outliers.sum() < 1e-4 * brain.mask.sum()
@@ -84,7 +84,7 @@ def test_structures_lie_where_they_do_in_mni_space(clean, image, stripped):
     tissue_of = np.zeros(256, np.uint8)
     tissue_of[list(STRUCTURES)] = [structure.tissue for structure in STRUCTURES.values()]
     assert np.array_equal(tissue_of[structures], labels)
-    assert set(np.unique(structures)) >= STRUCTURES.keys() - {5, 44}
+    assert set(np.unique(structures)) >= STRUCTURES.keys() - {5, 44, 99}
     to_voxels = np.linalg.inv(stripped.image.affine)
     for mm, code in [
         ((-12, -18, 8), 10),
@@ -190,7 +190,8 @@ def test_a_mass_and_hot_voxels_are_set_apart_and_drag_nothing(clean, image, trut
     hot = (np.random.default_rng(0).random(image.shape) < 0.003) & (truth == 3)
     spoilt = np.where(hot, 40, np.where(mass, 1.7 * image.clip(0.8), image))
     brain = find_brain(upright(spoilt))
-    assert dice(brain.outliers, mass | hot) > 0.97
+    assert (brain.unfit | ~(mass | hot)).mean() > 0.9999
+    assert dice(brain.outliers[~mass], hot[~mass]) > 0.95
     assert brain.centers["ventricles"] == pytest.approx(clean.centers["ventricles"], abs=0.015)
     assert overlap(classify(brain, spoilt), classify(clean, image), ~(mass | hot)) > 0.97
 
@@ -198,7 +199,7 @@ def test_a_mass_and_hot_voxels_are_set_apart_and_drag_nothing(clean, image, trut
 def test_what_given_lesions_hold_does_not_matter(image, truth):
     lesions = distance(image.shape, (25, -20, -28)) < 18
     a, b = (find_brain(upright(np.where(lesions, x, image)), lesions=lesions) for x in (0.6, 1.1))
-    assert a.outliers[lesions].all()
+    assert a.unfit[lesions].all()
     assert a.centers["ventricles"] == pytest.approx(b.centers["ventricles"], abs=0.003)
     assert overlap(classify(a, image), classify(b, image)) > 0.995
 

@@ -271,7 +271,7 @@ def test_derivatives_of_brains_inherit_rightly_guess_no_side_and_follow_edits(
     unoriented.to_filename(tmp_path / "raw/sub-02/anat/sub-02_T1w.nii")
     command(*(run := ("segment", tmp_path / "raw", "-o", out, "--members", "fcm")))
     images = sorted(out.glob("sub-*/anat/*.nii.gz"))
-    assert len(images) == 3 * 8
+    assert len(images) == 3 * 9
     for image in images:
         sidecars = [json.loads(file.read_text()) for file in metadata_of(image, ".json")]
         is_tissues = image.name.endswith("dseg.nii.gz") and "aseg" not in image.name
@@ -281,7 +281,7 @@ def test_derivatives_of_brains_inherit_rightly_guess_no_side_and_follow_edits(
             thalamus = "Left-Thalamus" if "sub-01" in image.name else "Thalamus"
             code, name = (10, thalamus) if "aseg" in image.name else (2, "Gray Matter")
             assert labels_of(image)[code] == name
-    assert not any(name.startswith("Right") for name in labels_of(images[-8]).values())
+    assert not any(name.startswith("Right") for name in labels_of(images[-9]).values())
     assert table()["sub-02_T1w"]["Left-Thalamus mL"] == "" != table()["sub-02_T1w"]["Thalamus mL"]
 
     for name, edit in (("labels", (2, 3)), ("structures", (49, 10))):

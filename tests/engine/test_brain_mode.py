@@ -175,9 +175,9 @@ def test_lesions_are_set_apart_and_drag_no_centre(contrast):
     result = nq.segment(
         like_scan(np.where(lesions, 1.25, SCAN.data)), contrast=contrast, lesions=lesions
     )
-    assert result.outliers[lesions].all()
-    assert not result.labels[lesions].any()
-    assert result.outliers_ml == pytest.approx(lesions.sum() * 0.008, rel=0.02)
+    assert (result.labels[lesions] == (4 if contrast else 0)).all()
+    ml = result.volumes["Lesion"].ml if contrast else result.outliers_ml
+    assert ml == pytest.approx(lesions.sum() * 0.008, rel=0.02)
     assert (result.labels == clean.labels)[INSIDE & ~lesions].mean() > 0.98
 
 

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from napari_quorum.anatomy.structures import structure_table
 from napari_quorum.results.volumes import structure_volumes
 
 
@@ -11,7 +12,7 @@ def test_a_pair_of_structures_has_one_name_where_the_sides_are_unknown():
     diversity = np.array([[0, 0, 0.2, 0.6, 0.5, 1]], np.float32)
     sided = structure_volumes(structures, diversity, 2.0)
     assert (sided["Left-Thalamus"].ml, sided["Right-Thalamus"].ml) == (6, 2)
-    pooled = structure_volumes(structures, diversity, 2.0, sides_known=False)
+    pooled = structure_volumes(structures, diversity, 2.0, structure_table(False))
     assert pooled["Thalamus"] == pytest.approx((4, 8, 0.2))
     assert pooled["Brain-Stem"] == sided["Brain-Stem"] == (1, 2, 0.5)
     assert not [name for name in pooled if name.startswith(("Left", "Right"))]

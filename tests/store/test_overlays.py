@@ -72,7 +72,7 @@ def assert_one_answer(result):
     for code, structure in STRUCTURES.items():
         assert result.structure_volumes[structure.name].voxels == np.sum(structures == code)
     assert [size.voxels for size in result.volumes.values()] == [
-        np.sum(labels == label) for label in (1, 2, 3)
+        np.sum(labels == label) for label in (1, 2, 3, 4)
     ]
 
 
@@ -82,7 +82,7 @@ def test_a_correction_is_taken_back_bit_for_bit(rule, brain, tmp_path):
     fixed = result.with_corrections(MARKS)
     loaded = nq.load_result(fixed.save(tmp_path / "fixed"))
     assert_same_maps(loaded, fixed)
-    assert loaded.outliers_ml < result.outliers_ml
+    assert loaded.volumes["Lesion"].ml < result.volumes["Lesion"].ml
     some = MARKS * (np.indices(MARKS.shape)[1] % 2 == 0)
     loaded = nq.load_result(loaded.with_corrections(some).save(tmp_path / "some"))
     assert_same_maps(loaded, result.with_corrections(some))

@@ -61,7 +61,7 @@ def write_series(folder, voxels, affine, number=1, form="plain", keep=slice(None
             image.PixelData = pydicom.encaps.encapsulate([codec(np.ascontiguousarray(pixels))])
             image["PixelData"].VR, image.file_meta.TransferSyntaxUID = "OB", syntax
         # With no suffix, and in no order.
-        name = f"SECRET{number}{common['EchoTime']}{k * 7 % 31:02}"
+        name = f"SECRET{number}{common['EchoTime']}{k * 7 % 31 + k // 31 * 31:02}"
         image.save_as(folder / name, enforce_file_format=True)
 
     if form == "frames":

@@ -41,9 +41,9 @@ def test_the_brain_of_the_real_colin27_head(data):
     assert dice(result.labels > 1, stripped) > 0.945  # GM and WM
 
 
-def test_the_outliers_of_a_real_flair_against_its_manual_lesion_mask(data):
-    """The bar is low: only the brightest voxels of these small lesions are outliers."""
+def test_the_lesions_of_a_real_flair_against_its_manual_lesion_mask(data):
+    """The bar is low: these lesions are small and faint, and hold 1.2 mL in all."""
     result = nq.segment(data / "scans/ms_patient07/flair.nii.gz")
     lesions = nq.load(data / "scans/ms_patient07/lesions.nii.gz").data > 0
     assert result.contrast == "FLAIR"
-    assert dice(result.outliers > 0, lesions) > 0.12
+    assert dice(result.labels == 4, lesions) > 0.18

@@ -76,7 +76,7 @@ def test_dark_white_matter_beside_the_ventricles_is_no_nucleus_and_no_cortex(hea
     for codes in (CAUDATE, THALAMUS):
         assert ml(result, codes) == pytest.approx(ml(head.result, codes), rel=0.1)
     assert np.isin(result.structures[patch], CORTEX).mean() < 0.03
-    assert result.outliers[patch].mean() > 0.7
+    assert (result.labels[patch] == 4).mean() > 0.7
 
 
 def test_a_bright_dura_is_no_cortex(head):

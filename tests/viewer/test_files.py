@@ -10,7 +10,7 @@ import pytest
 import tifffile
 from napari.layers import Image, Labels
 from npe2 import PluginManager
-from qtpy.QtWidgets import QFileDialog, QInputDialog
+from qtpy.QtWidgets import QFileDialog
 from support.synthetic_dicom import write_series
 
 import napari_quorum as nq
@@ -18,6 +18,7 @@ from napari_quorum.io.names import MEDICAL_SUFFIXES, TIFF_SUFFIXES
 from napari_quorum.io.write import write_image
 from napari_quorum.viewer.reader import read
 from napari_quorum.viewer.scene.scans import channels_of
+from napari_quorum.viewer.widgets.series import SeriesDialog
 
 PLUGIN = "napari-quorum"
 
@@ -240,7 +241,7 @@ def test_the_widget_opens_dicom_whose_files_have_no_suffix(user, tmp_path, monke
             file.rename(folder / f"IM{index + 1:04}")
     monkeypatch.setattr(QFileDialog, "getOpenFileNames", lambda *_: ([tmp_path / "a/IM0001"], ""))
     monkeypatch.setattr(QFileDialog, "getExistingDirectory", lambda *_: str(tmp_path))
-    monkeypatch.setattr(QInputDialog, "getItem", lambda *given: (given[3][1], True))
+    monkeypatch.setattr(SeriesDialog, "ask", lambda _: [1])
     opener = user.open("Run").opener
     for button in (opener.files, opener.folder):
         user.click(button)

@@ -218,7 +218,7 @@ def test_the_brain_mask_is_an_editable_layer_and_contrast_names_the_tissues(widg
     mask.data[:, :, :20] = 0
     widget.form.basic["contrast"].value = "T1"
     view, _ = press()
-    assert view.result.class_names == ("CSF", "GM", "WM")
+    assert view.result.class_names == ("CSF", "GM", "WM", "Lesion")
     assert view.layers["consensus"].data.any()
     assert not view.layers["consensus"].data[mask.data == 0].any()
 

@@ -6,16 +6,17 @@ leaving out difficult tissue, and tissue that the reference does not have is a f
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
 
 from napari_quorum.analysis import freesurfer
 from napari_quorum.analysis.errors import Reference, ScoringRule
-from napari_quorum.anatomy.structures import CSF, TISSUES
+from napari_quorum.anatomy.structures import CLASS_NAMES, CSF, LESION, TISSUES
 from napari_quorum.core.arrays import Array, Integers, Labels
 from napari_quorum.ensemble import scoring
-from napari_quorum.ensemble.alignment import overlap_table, ranks
+from napari_quorum.ensemble.alignment import in_last_class, overlap_table, ranks
 from napari_quorum.ensemble.fuse import count_patterns
 from napari_quorum.ensemble.label_values import find_values, recode
 from napari_quorum.ensemble.tally import Tally
@@ -319,15 +320,25 @@ def _match(
     all_imported = not any(member.classifier for member in result.members.values())
     may_be_class = scores_zero and (not all_imported or 2 * overlap[0].sum() > sizes[0])
     if not is_freesurfer:
-        classes = scoring.match_reference(overlap, values, align, may_be_class)
+        # Without alignment, only a reference with four values can have one for Lesion.
+        if result.has_lesion_class and (align or len(values) < LESION):
+            is_tissue = ~(in_last_class(overlap) & align)
+            own = list(compress(values, is_tissue[1:]))
+            classes = np.full(len(overlap), LESION, np.uint8)
+            classes[is_tissue] = scoring.match_reference(
+                overlap[is_tissue, :-1], own, align, may_be_class and bool(own)
+            )
+        else:
+            classes = scoring.match_reference(overlap, values, align, may_be_class)
         return ScoringRule(classes, scores_zero, excused=scoring.NO_CLASS)
 
     tissues, names = np.array([0, *map(freesurfer.tissue_of, values)]), result.class_names
-    if set(names) == set(TISSUES.values()):
-        label_of = np.array([0, *(names.index(name) + 1 for name in TISSUES.values())], np.uint8)
+    label_of = np.full(1 + LESION, scoring.NO_CLASS, np.uint8)
+    if set(names) <= set(CLASS_NAMES):
+        label_of[[0, *(1 + CLASS_NAMES.index(name) for name in names)]] = range(1 + len(names))
     else:
-        by_tissue = np.eye(1 + len(TISSUES), dtype=int)[tissues].T @ overlap
-        label_of = scoring.match_reference(by_tissue, list(TISSUES), align, may_be_class)
+        by_tissue = np.eye(1 + LESION, LESION, dtype=int)[tissues].T @ overlap
+        label_of[:LESION] = scoring.match_reference(by_tissue, list(TISSUES), align, may_be_class)
     outer_csf = sizes[1:][np.equal(values, freesurfer.OUTER_CSF)].sum()
     has_outer_csf = outer_csf >= _LEAST_OUTER_CSF * sizes[1:].sum()
     excused = scoring.NO_CLASS if has_outer_csf else int(label_of[CSF])

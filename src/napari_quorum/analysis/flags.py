@@ -7,8 +7,9 @@ that is NaN fails every comparison, and so raises no flag.
 import math
 from collections.abc import Iterator, Mapping
 
+from napari_quorum.analysis.lesions import Lesion, lesions_of
 from napari_quorum.analysis.whole import is_large
-from napari_quorum.anatomy.structures import GM, TISSUES, WM
+from napari_quorum.anatomy.structures import CSF, TISSUES
 from napari_quorum.results.run import Run
 from napari_quorum.results.volumes import structure_volumes
 
@@ -23,6 +24,7 @@ _MOST_GHOSTING = 0.05
 _MOST_NOISE = 0.3
 _LEAST_T1_FIT, _LEAST_OTHER_FIT = 0.65, 0.25
 _MOST_OUTLIERS_ML = 10
+_LARGE_ML = 10
 _LEAST_BRAIN_FRACTION = 0.65
 _LEAST_HEMISPHERE_RATIO = 0.9
 _LEAST_STRUCTURAL = 0.8
@@ -44,9 +46,15 @@ def find_flags(run: Run, quality: Mapping[str, float]) -> Iterator[str]:
     if run.anatomy:
         if not run.anatomy.sides_known:
             yield _flag_of_unknown_sides(run.anatomy.turn)
-        yield from _flags_of_scan(quality, run.contrast)
+        largest = _large_lesion(run)
+        if largest:
+            yield (
+                f"There is a large lesion of {largest.ml:.0f} mL at the {largest.place}. Check its "
+                "outline and the tissues around it. This is no diagnosis."
+            )
+        yield from _flags_of_scan(quality, run.contrast, largest is not None)
         if not is_large(run.labels):
-            yield from _flags_of_volumes(run)
+            yield from _flags_of_volumes(run, largest is not None)
     for name, member in run.members.items():
         yield from (f"{name}: {flag}" for flag in member.flags)
 
@@ -69,7 +77,17 @@ def _flag_of_unknown_sides(turn: float | None) -> str:
     return f"Left and right are unknown, because {reason}. Check the file's orientation."
 
 
-def _flags_of_scan(quality: Mapping[str, float], contrast: str | None) -> Iterator[str]:
+def _large_lesion(run: Run) -> Lesion | None:
+    if is_large(run.labels) or not run.has_lesion_class or run.volumes["Lesion"].ml < _LARGE_ML:
+        return None
+    largest = lesions_of(run)[0]
+    return largest if largest.ml >= _LARGE_ML else None
+
+
+def _flags_of_scan(
+    quality: Mapping[str, float], contrast: str | None, has_large_lesion: bool
+) -> Iterator[str]:
+    """A large lesion explains a poor fit, and its two edges can pass for a ghost."""
     if (outside := quality["outside_fov"]) > _MOST_OUTSIDE_FOV:
         yield f"About {outside:.0%} of the brain is missing from the scan. Volumes are too low."
     elif (cut := quality["cut_edge"]) > _MOST_CUT_EDGE:
@@ -77,20 +95,23 @@ def _flags_of_scan(quality: Mapping[str, float], contrast: str | None) -> Iterat
     # A smoothing filter leaves echoes in the finest detail, which could be mistaken for a ghost.
     if (sharpness := quality["sharpness"]) < _LEAST_SHARPNESS:
         yield f"The scan is blurred to about {1 / sharpness:.0f} mm. Check it for smoothing."
-    elif (ghost := quality["ghosting"]) > _MOST_GHOSTING:
+    elif (ghost := quality["ghosting"]) > _MOST_GHOSTING and not has_large_lesion:
         yield f"The scan has a ghost at about {ghost:.0%} of its intensity. Check it for motion."
     if (noise := quality["noise"]) > _MOST_NOISE:
         yield f"The scan is noisy: the noise is {noise:.0%} of the contrast between GM and WM."
-    if (fit := quality["atlas_fit"]) < (_LEAST_T1_FIT if contrast == "T1" else _LEAST_OTHER_FIT):
+    least_fit = _LEAST_T1_FIT if contrast == "T1" else _LEAST_OTHER_FIT
+    if (fit := quality["atlas_fit"]) < least_fit and not has_large_lesion:
         yield f"The atlas fits poorly, and explains {fit:.0%} of the variance. Check the labels."
     if (ml := quality["outliers_ml"]) > _MOST_OUTLIERS_ML:
         yield f"{ml:.0f} mL was excluded, and is in no tissue's volume. Check the outlier map."
 
 
-def _flags_of_volumes(run: Run) -> Iterator[str]:
-    brain = (run.volumes[TISSUES[GM]].ml + run.volumes[TISSUES[WM]].ml) / run.icv_ml
+def _flags_of_volumes(run: Run, has_large_lesion: bool) -> Iterator[str]:
+    brain = sum(size.ml for name, size in run.volumes.items() if name != TISSUES[CSF]) / run.icv_ml
     if brain < _LEAST_BRAIN_FRACTION:
         yield f"The brain fills only {brain:.0%} of the mask. Check whether the mask is too large."
+    if has_large_lesion:  # a lesion has no side, so its hemisphere would seem smaller
+        return
     sizes = run.structure_volumes
     if not run.sides_known and run.structures is not None:
         # The run then sums each pair of structures, but the halves can still be compared.

@@ -91,7 +91,8 @@ def _limits(result: Run, values: Floats, old: Labels, new: Labels) -> Floats:
     if not fitted:
         return np.full((2, len(old)), _SIMILARITY * np.nanstd(values))
     levels = np.full(ERASE + 1, np.nan)
-    levels[1 : result.n_classes + 1] = centers = fitted[0].reshape(result.n_classes, -1)[:, 0]
+    centers = fitted[0].reshape(len(fitted[0]), -1)[:, 0]
+    levels[1 : len(centers) + 1] = centers
     factor = _DIRECTION_FACTOR ** np.nan_to_num(np.sign(levels[new] - levels[old]))
     limit = _SIMILARITY * np.diff(np.sort(centers)).min()
     return np.asarray(limit * np.stack([1 / factor, factor]))

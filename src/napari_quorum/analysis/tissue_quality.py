@@ -116,7 +116,7 @@ def _measure_sample(run: Run, sample: _Sample, spacing: Floats, air: Floats) -> 
     gm, wm = [names.index(TISSUES[k]) + 1 for k in (GM, WM)] if is_brain else (c - 1, c)
     is_inner = (near_labels == labels).all(axis=(0, 1))
     is_pure = is_inner | (spacing.max() >= _COARSE_VOXEL_MM)
-    tissues = {k: values[is_pure & (labels == k)] for k in range(1, c + 1)}
+    tissues = {k: values[is_pure & (labels == k)] for k in range(1, run.settings.c + 1)}
     tissues = {k: own for k, own in tissues.items() if len(own) >= _FEWEST_VOXELS}
     figures: dict[str, Any] = {"gain_range": np.ptp(np.percentile(bias, (5, 95))) / np.median(bias)}
     if tissues:

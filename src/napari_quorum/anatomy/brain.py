@@ -1,26 +1,24 @@
 """Find the brain in a scan: its contrast, mask, bias field, tissues and structures."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
 
 from napari_quorum.anatomy.contrast import (
-    CONTRAST,
-    CONTRASTS,
-    choose_contrast,
     is_in_hounsfield_units,
 )
-from napari_quorum.anatomy.intensities import TYPICAL_GM, TYPICAL_WM, fit_intensities
-from napari_quorum.anatomy.learned_prior import NO_BRAIN, LearnedPrior
+from napari_quorum.anatomy.intensities import TYPICAL_GM, TYPICAL_WM, Intensities
+from napari_quorum.anatomy.learned_prior import LearnedPrior
+from napari_quorum.anatomy.lesion_prior import Evidence, lesion_evidence, lesion_probability
 from napari_quorum.anatomy.networks import CLASSES
 from napari_quorum.anatomy.opinions import WARPS, combined, deep_cells
-from napari_quorum.anatomy.outline import Outline
+from napari_quorum.anatomy.outline import Masks, Outline
 from napari_quorum.anatomy.penalties import Levels, penalties_of
-from napari_quorum.anatomy.scaled_scan import NoBrainError, ScaledScan
+from napari_quorum.anatomy.reading import Reading
 from napari_quorum.anatomy.structure_lookup import StructureLookup
-from napari_quorum.anatomy.structures import CSF, GM, TISSUES, WM, of_tissue
+from napari_quorum.anatomy.structures import CSF, TISSUES, of_tissue
 from napari_quorum.anatomy.warping import fit_atlas
 from napari_quorum.core.arrays import Array, Floats, Integers
 from napari_quorum.core.axes import axes_to_scanner
@@ -32,15 +30,10 @@ from napari_quorum.kernels.fields import Field, FieldGrid
 from napari_quorum.registration.raster import Raster
 from napari_quorum.registration.transform import Transform
 
-_MOST_OUTSIDE = 0.45
-_MOST_EXCLUDED = 0.1
-"""A cell is used in the fits if the user's masks exclude less than this fraction of it."""
 _MOST_TURN = 55
 """In degrees. A head that lies further from its header's axes is taken to be stored wrongly."""
-_REFUSALS = {
-    "no brain": NO_BRAIN,
-    "no MR": "it looks like CT, PET or a perfusion map, and not like a structural MR scan",
-}
+_BY_TISSUE_CONTRAST = ("T1", "T2", "FLAIR", "PD")
+_MORE_OUTSIDE, _SURELY_STRUCTURAL = 0.01, 0.8
 _CELLS_AT_ONCE = 2**14
 """So many cells' probabilities fit a processor's cache."""
 
@@ -70,7 +63,12 @@ class Brain:
     A corrected intensity is ``(value - offset) * inverse_bias[name]``. Tissues run CSF, GM, WM.
     """
 
+    channels: tuple[Volume, ...] = field(repr=False)
+    """As they were given, or aligned with the first if the head had moved."""
+    lead: int
+    """The index of the channel that gave the mask, the structures and the penalties."""
     contrast: str
+    """That of the first channel."""
     structural: float
     """The probability that the scan is a T1, T2, PD or FLAIR, and no diffusion image or CT."""
     stripped: bool
@@ -87,18 +85,22 @@ class Brain:
     """The fraction of the brain that lies beyond the field of view, or that was erased."""
     mask: Array = field(repr=False)
     outliers: Array = field(repr=False)
-    """The voxels of the mask that are lesion or fit no tissue, and those given as lesions."""
-    offset: float
-    """The value that means no signal. It is 0 unless the scan was z-scored or shifted."""
+    unfit: Array = field(repr=False)
+    """See `Masks`."""
+    offsets: Floats
+    """Each channel's value that means no signal. It is 0 unless it was z-scored or shifted."""
     inverse_bias: dict[str, Field] = field(repr=False)
-    """1 / the bias field, "smooth" and "fine"."""
+    """1 / each channel's bias field, "smooth" and "fine"."""
     centers: dict[str, Floats]
-    """Corrected intensities. "ventricles" holds those of pure tissue, with CSF's from the purest
-    part of the ventricles; "atlas" holds means under the prior, mixed voxels included."""
+    """Corrected intensities, (tissues, channels). "ventricles" holds those of pure tissue, with
+    CSF's from the ventricles. "atlas" holds means under the prior, mixed voxels included."""
     weights: Field = field(repr=False)
     """From 0 to 1: how well a place suits the estimate of the centres."""
     structure_lookup: StructureLookup = field(repr=False)
     penalties: Penalties = field(repr=False)
+    lesion: Field = field(repr=False)
+    """The probability of a lesion."""
+    lesion_evidence: Evidence = field(repr=False)
 
     @property
     def sides_known(self) -> bool:
@@ -111,41 +113,36 @@ def find_brain(
     scan: Volume,
     contrast: str = "auto",
     *,
+    others: Sequence[Volume] = (),
     mask: Array | None = None,
     lesions: Array | None = None,
     progress: Progress = lambda stage, share: None,
 ) -> Brain:
     """Find the anatomy in a scan of a human head or brain. The masks have canonical axes.
 
-    Raises NoBrainError if the scan is no structural MR scan of a brain, and a plain ValueError if
-    it contradicts a stated ``contrast``.
+    ``others`` are further channels on the scan's grid. Raises NoBrainError if the scan is no
+    structural MR scan of a brain. Raises a plain ValueError if it contradicts a stated
+    ``contrast``, or if another channel does not show the same brain.
     """
-    contrast = CONTRAST.check("contrast", contrast)
     reached = partial(progress, "Finding the brain")
     reached(0)
-    scaled = ScaledScan.of(scan, mask, lesions)
-    reached(0.1)
-    prior = LearnedPrior.of(scaled)
+    readings = [first := Reading.of(scan, contrast, mask, lesions)]
+    reached(0.5)
+    if others:
+        from napari_quorum.anatomy.identity import as_same_brain
+
+        inside = _draw(first, lesion_probability(readings)).inside
+        readings += [first.of_channel(as_same_brain(other, scan, inside)) for other in others]
+    lead = _best_for_tissues(readings)
     reached(0.6)
-    outside = _check(prior, is_stated=contrast != "auto")
-    contrast = choose_contrast(scan.name, contrast, prior.kinds)
-    usable = prior.image.values > 0
-    if scaled.mask is not None:
-        usable &= prior.fraction_in(scaled.mask) > 1 - _MOST_EXCLUDED
-    if scaled.lesions is not None:
-        usable &= prior.fraction_in(scaled.lesions) < _MOST_EXCLUDED
-    intensities = fit_intensities(prior, scaled, usable)
-    levels = Levels.of(intensities, scaled, contrast)
-
-    def draw() -> tuple[Array, Array]:
-        outline = Outline.of(prior, scaled, intensities)
-        return outline.draw(scan.grid.to_canonical(scan.data), mask, lesions)
-
+    fits = [each.intensities_under(lead) for each in readings]
+    prior, intensities, lesion = lead.prior, lead.intensities, lesion_probability(readings)
+    levels = Levels.of(intensities, lead.scaled, lead.contrast)
     reached(0.7)
-    fit, (drawn, outliers), learned = in_threads(
+    fit, masks, learned = in_threads(
         [
-            partial(fit_atlas, prior, intensities, usable),
-            draw,
+            partial(fit_atlas, prior, intensities, lead.usable),
+            partial(_draw, lead, lesion),
             partial(_learned_penalties, prior, levels),
         ]
     )
@@ -153,46 +150,58 @@ def find_brain(
     deep, grid = deep_cells(prior), prior.grid(prior.image.axes)
     opinions = {warp: combined(prior, fit, warp, deep) for warp in WARPS}
     by_warp = {warp: penalties_of(p, levels).reshape(6, -1) for warp, p in opinions.items()}
-    probabilities = prior.probabilities.reshape(len(CLASSES), -1)
-    probabilities[:, deep] = opinions["fine"]
+    prior.probabilities.reshape(len(CLASSES), -1)[:, deep] = opinions["fine"]
     typical = prior.of_classes([*of_tissue(CSF), *TYPICAL_GM, *TYPICAL_WM])
     to_scanner = axes_to_scanner(scan.grid) @ np.diag([*[prior.size] * 3, 1])
-    is_ct = is_in_hounsfield_units((levels.centers + scaled.zero).tolist())
+    units = [each.scaled.unit for each in readings]
+    centers = {
+        name: np.column_stack([own.centers[name] for own in fits]) * units
+        for name in intensities.centers
+    }
+    is_ct = is_in_hounsfield_units((centers["ventricles"][:, 0] + first.scaled.zero).tolist())
     brain = Brain(
-        contrast=contrast,
-        structural=0 if is_ct else sum(prior.kinds[name] for name in CONTRASTS),
+        channels=tuple(each.scan for each in readings),
+        lead=readings.index(lead),
+        contrast=first.contrast,
+        structural=0 if is_ct else first.structural,
         stripped=prior.is_stripped,
         turn=fit.turn if scan.grid.sides_known else None,
         stretch=fit.stretch * prior.size,
         transform=fit.warp.to_transform(prior.image.axes, to_scanner),
         fit=fit.explained,
-        outside=outside,
-        mask=drawn,
-        outliers=outliers,
-        offset=scaled.zero,
-        inverse_bias={
-            name: prior.field(Raster(np.exp(-values), axes))
-            for name, (values, axes) in intensities.log_bias.items()
-        },
-        centers={name: own * scaled.unit for name, own in intensities.centers.items()},
-        weights=Field(grid, ((5 * typical - 3.5).clip(0, 1) * usable).reshape(1, -1)),
+        outside=lead.outside,
+        mask=masks.inside,
+        outliers=masks.outliers,
+        unfit=masks.unfit,
+        offsets=np.array([each.scaled.zero for each in readings]),
+        inverse_bias={name: _inverse_bias(prior, fits, name) for name in intensities.log_bias},
+        centers=centers,
+        weights=Field(grid, ((5 * typical - 3.5).clip(0, 1) * lead.usable).reshape(1, -1)),
         structure_lookup=StructureLookup.of(grid, prior.probabilities, prior.right),
         penalties=Penalties(grid, learned, deep, by_warp),
+        lesion=Field(grid, lesion.reshape(1, -1)),
+        lesion_evidence=lesion_evidence(readings, fits, lead),
     )
     reached(1)
     return brain
 
 
-def _check(prior: LearnedPrior, is_stated: bool) -> float:
-    """Refuse what is no MR scan of most of a brain. Returns the fraction that is missing."""
-    for kind, reason in _REFUSALS.items():
-        if prior.kinds[kind] > 0.5 and not (is_stated and kind == "no MR"):
-            raise NoBrainError(reason)
-    volumes = dict(zip(CLASSES, prior.probabilities.sum(axis=(1, 2, 3)).tolist(), strict=True))
-    seen = sum(volumes[name] for name in (*of_tissue(GM), *of_tissue(WM), "lesion"))
-    if (outside := volumes["missing"] / (volumes["missing"] + seen)) > _MOST_OUTSIDE:
-        raise NoBrainError("it covers too little of a brain")
-    return float(outside)
+def _best_for_tissues(readings: Sequence[Reading]) -> Reading:
+    """Choose the channel whose contrast shows the tissues best, if it holds as much brain."""
+    first, *others = readings
+    whole = (each for each in others if each.outside < first.outside + _MORE_OUTSIDE)
+    fit_to_lead = [first, *(each for each in whole if each.structural > _SURELY_STRUCTURAL)]
+    return min(fit_to_lead, key=lambda each: _BY_TISSUE_CONTRAST.index(each.contrast))
+
+
+def _draw(reading: Reading, lesion: Floats) -> Masks:
+    voxels = reading.scan.grid.to_canonical(reading.scan.data)
+    return Outline.of(reading, lesion).draw(voxels, reading.mask, reading.lesions)
+
+
+def _inverse_bias(prior: LearnedPrior, fits: Sequence[Intensities], name: str) -> Field:
+    logs = np.stack([fit.log_bias[name].values for fit in fits])
+    return prior.field(Raster(np.exp(-logs), fits[0].log_bias[name].axes))
 
 
 def _learned_penalties(prior: LearnedPrior, levels: Levels) -> Floats:

@@ -7,7 +7,7 @@ is upright and has the usual size, and the segmenter classifies that view.
 import itertools
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -38,6 +38,16 @@ _FRAMES = [
 """The 24 ways in which a head can be stored without a mirror image."""
 
 
+class _View(NamedTuple):
+    """The segmenter's view of a scan."""
+
+    axes: Axes
+    frame: Reorientation
+    """It turns the head upright."""
+    box: Box | None
+    """Only the cells around the head are kept, which saves a third of all later work."""
+
+
 @dataclass(frozen=True, eq=False)
 class LearnedPrior:
     """All arrays have the scan's canonical axes, and the shape of `image`.
@@ -58,6 +68,7 @@ class LearnedPrior:
     """The true length of one mm of `image`."""
     directions: Floats
     """(2, 3): rough vectors to the top and to the front of the head."""
+    view: _View
     voxel_mm: tuple[float, ...]
     """The true size of the scan's voxels."""
     sample_axes: Axes
@@ -71,15 +82,23 @@ class LearnedPrior:
         turn = frame.matrix((1, 1, 1))[:3, :3]
         shape = np.abs(turn @ CLOSE_SHAPE).astype(int).tolist()
         axes = _axes_around(center / size - turn @ networks.CENTER_MM, CLOSE_MM, shape)
-        image = Raster(scan.image.averaged(_zoomed(axes, size)).values, axes)
-        reading = networks.read(frame.apply(image.values), size)
-        by_cell = frame.undo(np.moveaxis(reading.probabilities, 0, -1))
-        # Only the box around the head is kept, which saves a third of all later work.
-        box = _box_of_head(by_cell[..., 0])
+        return cls._read(scan, _View(axes, frame, None), size, directions)
+
+    def of_channel(self, scan: ScaledScan) -> Self:
+        """Run the segmenter on a further channel. The result has the same cells."""
+        return self._read(scan, self.view, self.size, self.directions)
+
+    @classmethod
+    def _read(cls, scan: ScaledScan, view: _View, size: float, directions: Floats) -> Self:
+        axes, frame, box = view
+        values = scan.image.averaged(_zoomed(axes, size)).values
+        found = networks.read(frame.apply(values), size)
+        by_cell = frame.undo(np.moveaxis(found.probabilities, 0, -1))
+        box = box or _box_of_head(by_cell[..., 0])
         probabilities = np.ascontiguousarray(np.moveaxis(by_cell[box], -1, 0))
-        right = np.ascontiguousarray(frame.undo(reading.right)[box])
-        image = Raster(np.ascontiguousarray(image.values[box]), crop(axes, box))
-        whole = reading.kinds, reading.is_stripped, size, directions
+        right = np.ascontiguousarray(frame.undo(found.right)[box])
+        image = Raster(np.ascontiguousarray(values[box]), crop(axes, box))
+        whole = found.kinds, found.is_stripped, size, directions, view._replace(box=box)
         return cls(image, probabilities, right, *whole, scan.voxel_mm, scan.image.axes)
 
     def of_classes(self, names: Collection[str]) -> Floats:

@@ -42,7 +42,7 @@ class Location(NamedTuple):
     """A probability."""
 
 
-class Reading(NamedTuple):
+class Prediction(NamedTuple):
     """What the segmenter finds in the close view."""
 
     probabilities: Floats
@@ -60,11 +60,11 @@ def locate(view: Floats) -> Location:
     return Location(inside, directions, is_brain.item())
 
 
-def read(view: Floats, size: float) -> Reading:
+def read(view: Floats, size: float) -> Prediction:
     """Classify the close view, in which the head has 1 / ``size`` of its true length."""
     probabilities, right, kinds, is_stripped = _run("segmenter", image=view, size=np.array([size]))
     named = dict(zip(IMAGE_KINDS, kinds.tolist(), strict=True))
-    return Reading(probabilities, right, named, is_stripped.item() > 0.5)
+    return Prediction(probabilities, right, named, is_stripped.item() > 0.5)
 
 
 def _run(name: str, **inputs: Floats) -> list[Floats]:

@@ -2,13 +2,11 @@
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from napari_quorum.anatomy.intensities import Intensities
-from napari_quorum.anatomy.learned_prior import LearnedPrior
-from napari_quorum.anatomy.scaled_scan import ScaledScan
+from napari_quorum.anatomy.reading import Reading
 from napari_quorum.anatomy.stripping import Stripping
 from napari_quorum.anatomy.structures import GM, WM, of_tissue
 from napari_quorum.core.arrays import Array, Floats, Mask
@@ -34,29 +32,35 @@ _MISSING_WEIGHT = 0.7
 _CEILING, _CEILING_SPREADS = 1.6, 7
 """A voxel fits no tissue if it is this many times as bright as the brightest one, and this many
 standard deviations brighter."""
-_MOST_EVIDENCE = 2.0
-"""The most that a voxel's intensity adds to the prior's log odds of a lesion, or takes away."""
-_LEAST_ODDS = 0.7
-_LESION_FLOOR = 0.02
-_LESION_MM = 4
-"""σ of the window in which a lesion's brightness is measured."""
+_SUSPECT = 0.3
+"""From this probability of a lesion on, a voxel is left out of the fits, and is no outlier."""
 _BLOCK = (32, 64, 256)
+
+
+class Masks(NamedTuple):
+    """Boolean maps in canonical axes. They are lazy if any input is."""
+
+    inside: Array
+    outliers: Array
+    """The voxels inside that are too bright for a tissue, and are no lesion."""
+    unfit: Array
+    """The outliers, and the probable or given lesions. No member is fitted to these voxels."""
 
 
 @dataclass(frozen=True, eq=False)
 class Outline:
     """The rule for each voxel, as smooth fields in the scan's own units."""
 
-    inside: Field
-    """The probability of lying inside the skull, and the limits of bone, dura and tissue."""
-    lesion: Field
-    """The prior's log odds of a lesion, then a and b. A voxel of value x adds a x + b to them."""
+    limits: Field
+    """The probabilities of lying inside the skull and of a lesion, and then the limits of bone,
+    dura and tissue."""
     background: Background | None
     stripping: Stripping | None
 
     @classmethod
-    def of(cls, prior: LearnedPrior, scan: ScaledScan, intensities: Intensities) -> Self:
-        """Make the fields."""
+    def of(cls, reading: Reading, lesion: Floats) -> Self:
+        """Make the fields. ``lesion`` is the probability of one in each cell."""
+        prior, scan, intensities = reading.prior, reading.scaled, reading.intensities
         axes, centers = prior.image.axes, intensities.centers["ventricles"].tolist()
         bias = np.exp(intensities.log_bias["smooth"].on(axes).values)
         inside = 1 - prior.of_classes(["background"])
@@ -69,23 +73,19 @@ class Outline:
         dura = csf + _DURA * (grey - csf) if csf < grey else ceiling
         levels = floor, dura + _DURA_PER_TISSUE * brightest * tissue, ceiling
         limits = [scan.zero + scan.unit * level * bias for level in levels]
-        odds, slope, offset = _lesion_terms(prior, scan, intensities, prior.image.values / bias)
-        slope /= bias * scan.unit
-        rows = np.stack([inside, *limits]), np.stack([odds, slope, offset - slope * scan.zero])
-        inside_field, lesion_field = (prior.field(Raster(each, axes)) for each in rows)
-        return cls(inside_field, lesion_field, scan.background, Stripping.of(prior, scan))
+        field = prior.field(Raster(np.stack([inside, lesion, *limits]), axes))
+        return cls(field, scan.background, Stripping.of(prior, scan))
 
-    def draw(self, scan: Array, mask: Array | None, lesions: Array | None) -> tuple[Array, Array]:
-        """Get the mask and the outliers of a canonical scan. They are lazy if any input is."""
+    def draw(self, scan: Array, mask: Array | None, lesions: Array | None) -> Masks:
+        """Apply the rule to a scan in canonical axes, with the user's masks."""
         inputs = [array for array in (scan, mask, lesions) if array is not None]
         draw = partial(self._draw, mask is not None, lesions is not None)
         halo = (int(self.stripping is not None and self.stripping.is_soft),) * 3
-        (drawn, outliers), _ = map_blocks(draw, inputs, [bool, bool], shape=_BLOCK, halo=halo)
-        return drawn, outliers
+        return Masks(*map_blocks(draw, inputs, [bool] * 3, shape=_BLOCK, halo=halo)[0])
 
     def _draw(self, has_mask: bool, has_lesions: bool, block: Block) -> None:
-        values, (mask, outliers) = np.array(block.inputs[0], np.float32, order="C"), block.outputs
-        found, grid = np.zeros((2, *values.shape), bool), self.inside.grid
+        values = np.array(block.inputs[0], np.float32, order="C")
+        found, grid = np.zeros((3, *values.shape), bool), self.limits.grid
         ends = np.array([grid.corner, np.add(grid.corner, np.multiply(grid.cell, grid.shape))])
         start, stop = np.clip(np.ceil(ends).astype(int) - block.origin, 0, values.shape)
         if (stop > start).all():
@@ -93,50 +93,26 @@ class Outline:
             found[:, *box] = self._classify(values[box], (start + block.origin).tolist())
         if self.stripping is not None:
             found[0] |= self.stripping.signal(values)
-        mask[...] = (block.inputs[1] if has_mask else found[0])[block.core]
-        outliers[...] = found[1][block.core]
+        is_inside, is_bright, is_suspect = found[:, *block.core]
+        mask, outliers, unfit = block.outputs
+        mask[...] = block.inputs[1][block.core] if has_mask else is_inside
         if has_lesions:
             lesions = block.inputs[-1][block.core].astype(bool, copy=False)
-            outliers |= lesions
+            is_suspect |= lesions
             mask |= lesions & (not has_mask)
-        outliers &= mask
+        outliers[...] = mask & is_bright & ~is_suspect
+        unfit[...] = is_bright | is_suspect
 
-    def _classify(self, values: Floats, first: list[int]) -> tuple[Mask, Mask]:
-        """Find the voxels that the prior puts in the mask, and the outliers, in a box of voxels."""
-        inside, floor, dura, ceiling = _at_voxels(self.inside, first, values.shape)
+    def _classify(self, values: Floats, first: list[int]) -> tuple[Mask, Mask, Mask]:
+        """Find in a box the voxels that are inside, too bright, and suspected of being lesion."""
+        inside, lesion, floor, dura, ceiling = _at_voxels(self.limits, first, values.shape)
         is_inside = inside > _SURELY_INSIDE
         if self.stripping is None:
             is_rim = (inside > _MAYBE_INSIDE) & (values > floor) & (values < dura)
             is_inside |= is_rim & self.background.excludes(values) if self.background else is_rim
         else:  # the prior is needed only where dark CSF could pass for a noisy background
             is_inside &= self.stripping.background.tolerance > 0
-        odds, slope, offset = _at_voxels(self.lesion, first, values.shape)
-        with np.errstate(invalid="ignore", over="ignore"):
-            odds += (slope * values + offset).clip(-_MOST_EVIDENCE, _MOST_EVIDENCE)
-        return is_inside & np.isfinite(values), (values > ceiling) | (odds > _LEAST_ODDS)
-
-
-def _lesion_terms(
-    prior: LearnedPrior, scan: ScaledScan, intensities: Intensities, corrected: Floats
-) -> tuple[Floats, Floats, Floats]:
-    """Compute the rows of `Outline.lesion`, for corrected intensities.
-
-    The intensity's term is the log likelihood ratio of two Gaussians, one at WM's centre and one at
-    the mean of the lesion nearby. Partial volume adds to their variance, which bounds the term.
-    """
-    p, white = prior.of_classes(["lesion"]), float(intensities.centers["ventricles"][2])
-    if scan.lesions is not None:  # the user has drawn the borders of these
-        from scipy import ndimage  # slow to import
-
-        given = prior.fraction_in(scan.lesions) > 0
-        p *= ~ndimage.binary_propagation(given, mask=given | (p > _LESION_FLOOR))
-    weight = np.square(p)
-    sums = Raster(np.stack([weight * (corrected - white), weight]), prior.image.axes)
-    total, weight = sums.blurred(_LESION_MM).values
-    contrast = total / (weight + 1e-5)
-    slope = contrast / (intensities.spread**2 + 1e-6 + contrast**2 / (2 * _MOST_EVIDENCE))
-    odds = np.log((p + _LESION_FLOOR) / (1 - p + _LESION_FLOOR))
-    return odds, slope, -slope * (white + contrast / 2)
+        return is_inside & np.isfinite(values), values > ceiling, lesion > _SUSPECT
 
 
 def _at_voxels(field: Field, first: list[int], shape: tuple[int, ...]) -> Floats:

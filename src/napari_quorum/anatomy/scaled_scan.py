@@ -79,6 +79,8 @@ class ScaledScan:
     zero: float
     unit: float
     """What 0 and a step of 1 of `image` are in the scan's units."""
+    is_drawn: bool
+    """Whether the image is a map of labels."""
 
     @classmethod
     def of(cls, volume: Volume, mask: Array | None, lesions: Array | None) -> Self:
@@ -99,16 +101,16 @@ class ScaledScan:
             lesions = np.asarray(lesions, bool)
             signal &= ~every_nth(lesions, few)
         zero, unit, usual = _scale(values[signal], background.level if background else 0)
-        if _is_drawn(values, signal & (values > zero + unit * usual / 2)):
-            raise NoBrainError("it is a map of labels, and not a scan")
+        is_drawn = _is_drawn(values, signal & (values > zero + unit * usual / 2))
 
         image = np.empty(sample.shape, np.float32)
-        scale = partial(_scale_block, background, zero, unit, usual)
-        fill_blocks(scale, [sample], [image], _BLOCK, (0, 0, 0))
+        scale_block = partial(_scale_block, background, zero, unit, usual)
+        fill_blocks(scale_block, [sample], [image], _BLOCK, (0, 0, 0))
         mask = None if mask is None else np.asarray(mask, bool)
         if lesions is not None:
             image[lesions] = usual
-        return cls(Raster(image, axes), mask, lesions, tuple(spacing), background, zero, unit)
+        scale = background, zero, unit, is_drawn
+        return cls(Raster(image, axes), mask, lesions, tuple(spacing), *scale)
 
 
 def _scale_block(

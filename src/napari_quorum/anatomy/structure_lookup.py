@@ -13,7 +13,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from napari_quorum.anatomy.networks import CLASSES
-from napari_quorum.anatomy.structures import CODE_DTYPE, KINDS, TISSUES, of_tissue
+from napari_quorum.anatomy.structures import (
+    CODE_DTYPE,
+    KINDS,
+    LESION,
+    LESION_CODE,
+    TISSUES,
+    of_tissue,
+)
 from napari_quorum.core.arrays import Array, Floats, Integers, Labels
 from napari_quorum.core.blocks import map_blocks
 from napari_quorum.core.boxes import Block
@@ -42,7 +49,7 @@ class StructureLookup:
     """The most probable structure of each tissue, in each cell of a grid."""
 
     codes: Integers
-    """(tissues, z, y, x): FreeSurfer's code of the structure."""
+    """(classes, z, y, x): FreeSurfer's code of the structure."""
     leads: Labels
     """From 1 to 255: how far it leads the next structure. This positions a border between cells."""
     corner: Floats
@@ -64,8 +71,8 @@ class StructureLookup:
 
         ``right`` holds the log odds that a cell lies in the right half of the brain.
         """
-        side, shape = (right > 0).view(np.uint8), (len(TISSUES), *grid.shape)
-        codes, leads = np.empty(shape, CODE_DTYPE), np.empty(shape, np.uint8)
+        side, shape = (right > 0).view(np.uint8), (LESION, *grid.shape)
+        codes, leads = np.full(shape, LESION_CODE, CODE_DTYPE), np.ones(shape, np.uint8)
         limit = np.minimum(_MIDLINE_LEAD + _MIDLINE_LEAD_PER_LOG_ODDS * np.abs(right), 255)
         # Outside the head, the probabilities are noise, which would make a saved table large.
         is_near = probabilities[0] < _MOST_BACKGROUND

@@ -4,9 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-CSF, GM, WM = 1, 2, 3
+CSF, GM, WM, LESION = 1, 2, 3, 4
 TISSUES = {CSF: "CSF", GM: "GM", WM: "WM"}
-"""The name of each label of brain mode, from 1 upwards. Each structure belongs to one tissue."""
+"""The classes that a classifier clusters."""
+CLASS_NAMES = (*TISSUES.values(), "Lesion")
+"""The name of each label of brain mode, from 1 upwards. Each structure belongs to one class."""
+LESION_CODE = 99
 
 
 class Structure(NamedTuple):
@@ -17,7 +20,7 @@ class Structure(NamedTuple):
     title: str
     """The name in plain words, such as "left lateral ventricle"."""
     tissue: int
-    """The label of its tissue, which is a key of `TISSUES`."""
+    """The label of its class."""
     color: tuple[int, int, int]
     """Red, green and blue, from 0 to 255."""
 
@@ -79,13 +82,18 @@ def _on_each_side(kind: Kind) -> dict[int, Structure]:
     }
 
 
-STRUCTURES = dict(sorted(item for kind in KINDS.values() for item in _on_each_side(kind).items()))
+_ALL_KINDS = [*KINDS.values(), _kind((LESION_CODE,), "Lesion", "lesion", LESION, 255, 95, 210)]
+STRUCTURES = dict(sorted(item for kind in _ALL_KINDS for item in _on_each_side(kind).items()))
 """The structure of each code that a map of structures can hold. The code 0 means none."""
 CODE_DTYPE = np.min_scalar_type(max(STRUCTURES)).type
 """The voxel type of a map of structures: the smallest that holds every code."""
-_WITHOUT_SIDES = {code: kind.structure for kind in KINDS.values() for code in kind.codes}
+_WITHOUT_SIDES = {code: kind.structure for kind in _ALL_KINDS for code in kind.codes}
 
 
-def structure_table(sides_known: bool) -> dict[int, Structure]:
-    """Get the structure of each code. If the sides are unknown, left and right have one name."""
-    return STRUCTURES if sides_known else {code: _WITHOUT_SIDES[code] for code in STRUCTURES}
+def structure_table(sides_known: bool, n_classes: int = LESION) -> dict[int, Structure]:
+    """Get the structure of each code. If the sides are unknown, left and right have one name.
+
+    A run of version 0.2 has three classes, and so lacks the code of a lesion.
+    """
+    table = STRUCTURES if sides_known else _WITHOUT_SIDES
+    return {code: table[code] for code in STRUCTURES if table[code].tissue <= n_classes}

@@ -160,7 +160,7 @@ def join(result: Result, label_maps: LabelMaps, *, align: bool = True) -> Result
     settled = [member.labels for member in result.members.values()] if align else None
     maps, values, ranked = _read(volumes, result.grid, inside, settled)
     if ranked:
-        matches = match_by_overlap(ranked, values, c)
+        matches = match_by_overlap(ranked, values, c, result.has_lesion_class)
     else:
         known = _known_values(result)
         for name, own in zip(volumes, values, strict=True):

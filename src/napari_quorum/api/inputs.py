@@ -3,10 +3,10 @@
 import inspect
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from napari_quorum.api.alignment import Aligner
 from napari_quorum.api.imported import as_volumes, files_of_members, read_imported
 from napari_quorum.core.volume import Volume
 from napari_quorum.engine.inputs import Inputs
@@ -23,7 +23,7 @@ def read_inputs(
     mask: Any = None,
     strokes: Any = None,
     lesions: Any = None,
-    align_channels: bool = False,
+    align_channels: bool = True,
     covariates: Mapping[str, Any] | None = None,
 ) -> tuple[Inputs, Mapping[Path, str | None]]:
     """Read the images of a run, and list the files among them.
@@ -34,12 +34,17 @@ def read_inputs(
     has_header = any(
         isinstance(one, str | os.PathLike | Volume) or hasattr(one, "dataobj") for one in images[:1]
     )
+    wants_brain_mask = isinstance(mask, str) and mask == "brain"
+    mask, notes = None if wants_brain_mask else mask, list[str]()
+    files_of_masks = files_among([mask, strokes, lesions])
     if align_channels and images:
         first, *others = map(as_volume, images)
-        images = [first, *(_aligned(other, first) for other in others)]
+        aligner = Aligner(first)
+        images, notes = [first, *aligner.channels(others)], aligner.notes
+        mask, lesions = aligner.labels(mask, "mask"), aligner.labels(lesions, "lesion mask")
+        strokes = aligner.labels(strokes, "map of strokes", is_mask=False)
     channels = as_channels(images, spacing, channel_axis)
-    grid, wants_brain_mask = channels[0].grid, isinstance(mask, str) and mask == "brain"
-    mask = None if wants_brain_mask else mask
+    grid = channels[0].grid
     stacks = {name: as_volumes(one, len(grid.shape)) for name, one in (covariates or {}).items()}
     members = {name: as_volumes(one, len(grid.shape)) for name, one in imported.items()}
     # The masks are copied, as they are often layers that the user goes on painting.
@@ -55,21 +60,11 @@ def read_inputs(
         imported={name: read_imported(name, volumes, grid) for name, volumes in members.items()},
         wants_brain_mask=wants_brain_mask,
         is_bare_array=not has_header,
+        notes=tuple(notes),
     )
-    files = files_among([*channels, mask, strokes, lesions])
+    files = files_among(channels) | files_of_masks
     return inputs, {**files_of_members([*stacks.values(), *members.values()]), **files}
 
 
 INPUT_OPTIONS = tuple(inspect.signature(read_inputs).parameters)[2:]
 """The options of `segment` that `read_inputs` takes."""
-
-
-def _aligned(channel: Volume, scan: Volume) -> Volume:
-    """Register a channel to the scan, unless it is on the scan's grid already."""
-    try:
-        line_up(channel, scan.grid, "channel")
-    except ValueError:
-        from napari_quorum.registration.rigid import align_rigidly
-
-        return replace(channel, data=align_rigidly(channel, scan), grid=scan.grid, coarser=())
-    return channel

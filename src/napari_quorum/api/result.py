@@ -1,14 +1,20 @@
 """The result that users hold: a run's data, with its analysis and saving."""
 
-from collections.abc import Mapping
+import operator
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
+import numpy as np
+
+from napari_quorum.analysis.lesions import Lesion, lesions_of
 from napari_quorum.analysis.places import Place, find_places
 from napari_quorum.analysis.quality import flags_of, quality_of
 from napari_quorum.analysis.spreading import REACH, default_reach, spread_marks
+from napari_quorum.analysis.whole import check_whole
 from napari_quorum.core.arrays import Array
+from napari_quorum.core.boxes import Box
 from napari_quorum.io.inputs import files_among, on_grid
 from napari_quorum.io.names import AnyPath
 from napari_quorum.results.derived import BIAS_FIELD, bias_corrected
@@ -32,7 +38,7 @@ class Result(Run):
     --------
     >>> result = nq.segment(nq.samples.brain(3).image)
     >>> result.contrast, result.class_names
-    ('T1', ('CSF', 'GM', 'WM'))
+    ('T1', ('CSF', 'GM', 'WM', 'Lesion'))
     >>> result.labels.shape == result.diversity.shape == result.fractions.shape[1:]
     True
     >>> result.volumes["GM"].ml > result.structure_volumes["Left-Thalamus"].ml > 0
@@ -208,6 +214,100 @@ class Result(Run):
             image = image_of(self)
         result = self.with_corrections(spread_marks(self, marks, reach, image))
         return replace(result, inputs={**files, **self.inputs})
+
+    def lesions(self) -> list[Lesion]:
+        """List the connected parts of the class Lesion. This is no diagnosis.
+
+        Returns
+        -------
+        list of Lesion
+            The largest first. Each has its volume ``ml``, its ``place`` in words, the index of a
+            ``voxel`` in it, and that voxel's scanner coordinates ``mm``. The list is empty in plain
+            clustering.
+
+        Examples
+        --------
+        >>> result = nq.segment(nq.samples.brain(3).image)
+        >>> sum(lesion.voxels for lesion in result.lesions()) == result.volumes["Lesion"].voxels
+        True
+        """
+        return list(lesions_of(self))
+
+    def add_lesion(self, voxel: Sequence[int], *, image: Any = None) -> Self:
+        """Add a missed lesion, which grows in 3-D from one voxel through those that look like it.
+
+        Parameters
+        ----------
+        voxel
+            The index of a voxel near the lesion's middle.
+        image
+            The scan. Give it only if a loaded result cannot find its own scan.
+
+        Returns
+        -------
+        Result
+            A result whose `corrections` hold the earlier corrections and the new lesion.
+
+        Examples
+        --------
+        >>> result = nq.segment(nq.samples.brain(3).image).add_lesion((22, 40, 38))
+        >>> int(result.labels[22, 40, 38])
+        4
+        """
+        from napari_quorum.analysis.lesion_edits import marks_to_add
+
+        voxel, channels = self._lesion_voxel(voxel), self._channels(image)
+        if not channels:
+            raise ValueError("The result's scan was not found; give it as image.")
+        return self._with_marks(*marks_to_add(self, voxel, channels))
+
+    def remove_lesion(self, voxel: Sequence[int], *, image: Any = None) -> Self:
+        """Remove a false lesion as a whole. Its voxels get the tissues that surround them.
+
+        Parameters
+        ----------
+        voxel
+            The index of any voxel of the lesion.
+        image
+            The scan. Give it only if a loaded result cannot find its own scan.
+
+        Returns
+        -------
+        Result
+            A result whose `corrections` hold the earlier corrections and those tissues.
+
+        Examples
+        --------
+        >>> result = nq.segment(nq.samples.brain(3).image).add_lesion((22, 40, 38))
+        >>> int(result.remove_lesion((22, 40, 38)).labels[22, 40, 38])
+        3
+        """
+        from napari_quorum.analysis.lesion_edits import marks_to_remove
+
+        voxel, first = self._lesion_voxel(voxel), next(iter(self._channels(image)), None)
+        return self._with_marks(*marks_to_remove(self, voxel, first))
+
+    def _lesion_voxel(self, voxel: Sequence[int]) -> tuple[int, ...]:
+        if not self.has_lesion_class:
+            raise ValueError("This result has no class Lesion; segment the scan in brain mode.")
+        check_whole("A correction", self.labels)
+        index, shape = tuple(map(operator.index, voxel)), self.grid.shape
+        if len(index) != len(shape) or not all(map(operator.contains, map(range, shape), index)):
+            raise ValueError(f"An image of shape {shape} has no voxel {index}.")
+        return index
+
+    def _channels(self, image: Any) -> list[Array]:
+        """Get all channels after bias correction, or else the scan as it is, or else nothing."""
+        if (corrected := bias_corrected(self)) is not None:
+            return list(corrected) if corrected.ndim > len(self.grid.shape) else [corrected]
+        scan = image_of(self) if image is None else on_grid(image, self.grid, "image")
+        return [] if scan is None else [scan]
+
+    def _with_marks(self, box: Box, marks: Array) -> Self:
+        earlier = self.corrections
+        corrections = np.zeros(self.grid.shape, np.uint8) if earlier is None else np.array(earlier)
+        np.copyto(corrections[box], marks, where=marks != 0)
+        return self.with_corrections(corrections)
 
     def places(self, count: int = 20) -> list[Place]:
         """List the places to review first: those with the most volume that is likely to be wrong.

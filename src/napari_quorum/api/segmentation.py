@@ -33,7 +33,7 @@ def segment(
     channel_axis: int | None = None,
     strokes: Any = None,
     lesions: Any = None,
-    align_channels: bool = False,
+    align_channels: bool = True,
     covariates: Mapping[str, Any] | None = None,
     settings: Settings | None = None,
     progress: Progress | None = None,
@@ -50,8 +50,8 @@ def segment(
         A path, a Volume, a nibabel image, or a NumPy, Dask or Zarr array. A list of these gives
         the channels of one image. With Dask or Zarr input, the result's maps are Dask arrays.
     n_classes
-        The number of classes, from 2 to 16. The default is 3. If you give it and state no
-        ``contrast``, the run is plain clustering.
+        The number of classes to cluster, from 2 to 16. The default is 3, to which brain mode adds
+        Lesion. If you give it and state no ``contrast``, the run is plain clustering.
     mask
         Where to segment: an array, a Volume or a path that is not 0 there, or "brain". The default
         is every finite voxel apart from a flat background, and in brain mode all inside the skull.
@@ -63,9 +63,11 @@ def segment(
         An image with class numbers where the user has painted, and 0 elsewhere. The strokes guide
         the classes in the whole image. For a local change, use `Result.correct`.
     lesions
-        A mask of voxels to exclude. They get the label 0, and are left out of every fit.
+        A mask of known lesions, which are left out of every fit. In brain mode they get the label
+        4, beside the lesions that are found. In plain clustering they get 0, and are `outliers`.
     align_channels
-        Whether to register further channels rigidly to the first, if they are on other grids.
+        Whether to register further channels rigidly to the first, and to resample masks, if they
+        lie on other grids. With False, they are refused.
     covariates
         Further images by name, each one image or a list, for a classifier of your own. The one
         named "prior" holds a probability map for each class, and guides the built-in ones too.
@@ -95,7 +97,7 @@ def segment(
     --------
     >>> result = nq.segment(nq.samples.brain(3).image)
     >>> result.contrast, len(result.members), list(result.volumes)
-    ('T1', 8, ['CSF', 'GM', 'WM'])
+    ('T1', 8, ['CSF', 'GM', 'WM', 'Lesion'])
 
     Here another tool's probabilities vote beside two classifiers:
 
@@ -246,7 +248,8 @@ def _run(call: _Call, window: Box | None = None) -> Result:
     inputs, files, settings, progress = call
     mode, fitted, matches, class_names, notes = fit_ensemble(inputs, settings, progress)
     settings = replace(settings, n_classes=settings.c, contrast=mode.contrast)
-    imported = {name: matches[name].maps(one, settings.c) for name, one in inputs.imported.items()}
+    c = len(class_names)
+    imported = {name: matches[name].maps(one, c) for name, one in inputs.imported.items()}
     labelling = fitted.label(
         list(settings.members), imported, settings.rule, window=window, progress=progress
     )

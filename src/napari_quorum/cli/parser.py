@@ -100,12 +100,15 @@ def _add_segment(parser: argparse.ArgumentParser) -> None:
         "--mask": "The region to segment, or the word 'brain' to find the brain.",
         "--truth": _TRUTH_HELP,
         "--strokes": "A few voxels marked with class numbers, to guide the members.",
-        "--lesions": "Voxels to exclude, so that they do not count as any tissue.",
+        "--lesions": "Known lesions. They count as Lesion, or are excluded in plain clustering.",
     }.items():
         files.add_argument(option, metavar="FILE", help=text, **_FILES)
-    text = "A further contrast: its file, or in BIDS its suffix. Repeat this for each contrast."
+    text = (
+        "A further contrast: its file, in BIDS its suffix, or in a DICOM folder its series' number "
+        "or description. Repeat this for each contrast."
+    )
     files.add_argument("--channel", nargs="+", action="append", metavar="FILE", help=text)
-    text = "Register a channel on another grid rigidly to the scan, or refuse it. (default: on)"
+    text = "Align channels and masks that lie on other grids, or refuse them. (default: on)"
     files.add_argument("--align-channels", help=text, **_ON_BY_DEFAULT)
 
     axes = parser.add_argument_group("series and volumes")

@@ -28,6 +28,7 @@ _BIDS_TISSUES = {
     "GM": (1, "Gray Matter"),
     "WM": (2, "White Matter"),
     "CSF": (3, "Cerebrospinal Fluid"),
+    "Lesion": (7, "Lesion"),
 }
 """The index and the name that the BIDS standard gives each tissue."""
 
@@ -132,11 +133,11 @@ def _derivatives(record: Record, name: str) -> dict[str, tuple[str, dict[str, st
     if anatomy := record["anatomy"]:
         structures = [
             {"index": code, "name": structure.name, "color": f"#{bytes(structure.color).hex()}"}
-            for code, structure in structure_table(anatomy["sides_known"]).items()
+            for code, structure in structure_table(anatomy["sides_known"], len(tissues)).items()
         ]
         about = _sidecar("Structures, with FreeSurfer's codes") | _table(structures)
         files["structures"] = f"{desc('aseg')}dseg", about
-    about = _sidecar("Voxels that fit no tissue, or were given as lesions", Type="Lesion")
+    about = _sidecar("Voxels that were excluded, because they fit no class", Type="ROI")
     files["outliers"] = f"{desc('outliers')}mask", about
     about = _sidecar("The scan after bias correction, inside the mask", SkullStripped=True)
     files["corrected"] = files["corrected/scan"] = f"desc-{own_desc}preproc_{scan.suffix}", about

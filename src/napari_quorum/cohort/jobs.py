@@ -101,20 +101,21 @@ def plan_jobs(
 
     Each kind of file is given once for each scan, or once for all. In its path, ``{dir}`` and
     ``{name}`` stand for the scan's folder and name. A channel may be a BIDS suffix, such as T2w.
+    With a ``series``, it may be the number or the description of another one.
     """
     paths = [absolute(scan) for scan in scans]
     given = {"mask": mask, "truth": truth, "strokes": strokes, "lesions": lesions}
     paired = {role: _pair(paths, files, role) for role, files in given.items()}
     if list(mask) == ["brain"]:
         paired["mask"] = ["brain"] * len(paths)
-    contrasts = [_pair_channel(paths, files) for files in channels]
-    label_maps = {name: _pair(paths, [file], name) for name, file in (maps or {}).items()}
     jobs, list_series = {}, lru_cache(1)(_list_series)
+    contrasts = [_pair_channel(paths, files, series is not None) for files in channels]
+    label_maps = {name: _pair(paths, [file], name) for name, file in (maps or {}).items()}
     for i, path in enumerate(paths):
         job = Job(
             **_find_scan(path, series, list_series),
             **{role: files[i] for role, files in paired.items()},
-            channels=tuple(files[i] for files in contrasts),
+            channels=tuple(_find_channel(path, files[i], list_series) for files in contrasts),
             maps={name: files[i] for name, files in label_maps.items()},
             **options,
         )
@@ -149,10 +150,24 @@ def _find_scan(
     return fields
 
 
-def _pair_channel(scans: Sequence[Path], given: Sequence[AnyPath]) -> list[Any]:
-    """Like `_pair`, but ``given`` may also be one BIDS suffix."""
-    if len(given) == 1 and given[0] in CONTRASTS and not Path(given[0]).exists():
-        return [find_channel(scan, str(given[0])) for scan in scans]
+def _find_channel(
+    scan: Path, channel: Path | str, list_series: Callable[[Path], Sequence["Series"]]
+) -> Path:
+    """The path of a channel. A string names a series of the scan's DICOM folder."""
+    if isinstance(channel, Path):
+        return channel
+    found = _find_scan(scan, channel, list_series)
+    # A series that is missing gets a path that is missing too, so that only this job fails.
+    return scan / f"series {channel}" if found["series"] else Path(found["scan"])
+
+
+def _pair_channel(scans: Sequence[Path], given: Sequence[AnyPath], is_exam: bool) -> list[Any]:
+    """Like `_pair`, but ``given`` may also be one BIDS suffix, or one series of an exam."""
+    if len(given) == 1 and not Path(name := str(given[0])).exists():
+        if is_exam and not (_PLACEHOLDER.search(name) or split_name(Path(name))[1]):
+            return [name] * len(scans)
+        if name in CONTRASTS:
+            return [find_channel(scan, name) for scan in scans]
     return _pair(scans, given, "channel")
 
 

@@ -72,6 +72,7 @@ def _columns(rows: list[Row]) -> list[Column]:
     for name in (key.removesuffix(" mL low") for key in keys if key.endswith(" mL low")):
         unit = "mL" if any(row.get(f"{name} mL") for row in rows) else "voxels"
         columns[f"{name} {unit}"] = f"{name}, {unit}", ".3g"
+    columns["Lesion count"] = "lesions, count", ".0f"
     columns |= {key: (check.title, check.form) for key, check in CHECKS.items()}
     columns |= {key: (key, ".2f") for key in ("SNR", "CNR")}
     columns |= {key: (key, ".3f") for key in keys if key.endswith(" Dice")}

@@ -103,6 +103,8 @@ def _columns(record: records.Record) -> Row:
     row = {**record["metrics"], "theta": record["theta"]}
     for name, volume in record["volumes"].items():
         row |= {f"{name} {column}": volume[key] for key, column in _VOLUME_COLUMNS.items()}
+    if record["lesion_count"] is not None:
+        row["Lesion count"] = record["lesion_count"]
     if evaluation := record["evaluation"]:
         row |= evaluation["figures"]
         row |= {f"{name} Dice": scores["Dice"] for name, scores in evaluation["classes"].items()}
@@ -118,12 +120,12 @@ def _columns(record: records.Record) -> Row:
         "total mL": None if None in ml.values() else sum(ml.values()),
     }
     if ml.get("GM") and ml.get("WM"):
-        row |= {"brain mL": ml["GM"] + ml["WM"], "GM/WM": ml["GM"] / ml["WM"]}
+        row |= {"brain mL": ml["GM"] + ml["WM"] + ml.get("Lesion", 0), "GM/WM": ml["GM"] / ml["WM"]}
         row["brain share"] = row["intracranial mL"] and row["brain mL"] / row["intracranial mL"]
     row |= {f"{name} mL by fraction": size for name, size in record["fraction_volumes"].items()}
     row |= record["quality"]
     for name, volume in record["structure_volumes"].items() if anatomy else ():
-        title = f"Outer-{name}" if name in ml else name  # "CSF" is also the name of a tissue
+        title = f"Outer-{name}" if name == "CSF" else name  # it is also the name of a class
         row |= {f"{title} mL": volume["ml"], f"{title} D": volume["diversity"]}
     row["flags"] = record["flags"]
     row["notes"] = " ".join([*record["notes"], *(evaluation["notes"] if evaluation else ())])

@@ -291,10 +291,13 @@ def _segment(job: Job, settings: Settings, progress: Progress | None) -> tuple[R
 
 
 def _with_earlier_corrections(result: Run, folder: Path) -> Run:
-    """Give a new result the corrections of the saved one, if the scan and the classes are equal."""
+    """Give a new result the corrections of the saved one, if the scan is the same.
+
+    The classes must be the same too, but the new result may have Lesion in addition.
+    """
     with suppress(OSError, ValueError), open_record(folder) as record:
         is_same_scan = result.source and record["scan"] == result.source.fingerprint
-        if not is_same_scan or tuple(record["class_names"]) != result.class_names:
+        if not (is_same_scan and result.keeps_classes(record["class_names"])):
             return result
         edited, damaged = find_changes(folder, record)
         corrected = {"corrections", STRUCTURE_CORRECTIONS} & map_files(record).keys()

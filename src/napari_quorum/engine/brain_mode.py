@@ -8,6 +8,7 @@ import numpy as np
 from napari_quorum.anatomy.brain import Brain
 from napari_quorum.anatomy.structures import CSF, GM, TISSUES, WM
 from napari_quorum.core.arrays import Floats
+from napari_quorum.engine.lesion_vote import LesionVote
 from napari_quorum.engine.members import Assumptions
 from napari_quorum.engine.preprocessing import (
     PENALTY,
@@ -16,13 +17,16 @@ from napari_quorum.engine.preprocessing import (
     downweight_partial_volume,
 )
 from napari_quorum.kernels.fields import Field
-from napari_quorum.kernels.model import Model, distances
+from napari_quorum.kernels.model import Model
 from napari_quorum.kernels.packed import PackedSample
 from napari_quorum.preparation.inspection import Inspection
 from napari_quorum.preparation.prepare import IntensityCorrection, Preparation, Prior
 
 _CENTER_RANGE = 0.15
 """A fit may move a centre by this share of the gap to the nearest other centre."""
+_FURTHER_CHANNEL = 0.6
+"""The weight of a channel's intensity, beside that of the channel that shows the tissues best.
+Partial volume looks different in each contrast, so at full weight it would move the borders."""
 _FIXED_CENTERS = {"fitted": (), "ventricles": (CSF,), "atlas": tuple(TISSUES)}
 """For each choice of `Assumptions.centers`, the tissues whose centres the fit may not move."""
 
@@ -51,36 +55,31 @@ class BrainPreprocessing(Preprocessing):
         margin = np.multiply(shares, nearest_gap)[:, None]
         return replace(model, limits=np.stack([model.centers - margin, model.centers + margin]))
 
-    def _anatomy_model(self, prepared: Prepared, estimator: str = "ventricles") -> Model:
-        """The anatomy's centres in the first channel, and those classes' means in the others."""
-        first = self._brain.centers[estimator][:, None] / prepared.preparation.correction.scale[0]
-        if len(self.scan.channels) == 1:
-            return Model.at(first)
-        values = prepared.sample.values
-        nearest = distances(first, values[:1]).argmin(axis=0)
-        weight = self._typical_tissue(prepared.sample)[prepared.sample.counted]
-        mass = np.bincount(nearest, weight, len(first)) + 1e-9
-        others = [np.bincount(nearest, weight * row, len(first)) / mass for row in values[1:]]
-        return Model.at(np.column_stack([first, *others]))
+    def lesion_vote(self, assumptions: Assumptions, prepared: Prepared, model: Model) -> LesionVote:
+        own, scale = self._brain.lesion_evidence, prepared.preparation.correction.scale
+        evidence = own._replace(up=own.up * scale, down=own.down * scale)
+        white = model.centers[WM - 1]
+        return LesionVote.of(self._brain.lesion, evidence, white, assumptions.prior_weight or 0)
 
-    def _zeros(self, values: Floats) -> Floats:
-        return np.array([self._brain.offset] + [0.0] * (len(values) - 1))
+    def _anatomy_model(self, prepared: Prepared, estimator: str = "ventricles") -> Model:
+        return Model.at(self._brain.centers[estimator] / prepared.preparation.correction.scale)
+
+    def _scaling(self, values: Floats) -> IntensityCorrection:
+        own = IntensityCorrection.for_values(values, self._brain.offsets)
+        weights = np.where(np.arange(len(values)) == self._brain.lead, 1, _FURTHER_CHANNEL)
+        return replace(own, scale=own.scale / weights, limits=own.limits * weights[:, None])
 
     def _prior(self, assumptions: Assumptions, prepared: Prepared) -> Prior:
-        # The penalties suit the GM-WM gap of the first channel. Further channels widen that gap.
-        centers = self._anatomy_model(prepared).centers
+        # The penalties suit the GM-WM gap of one channel. Further channels widen that gap.
+        centers, lead = self._anatomy_model(prepared).centers, self._brain.lead
         gap = np.square(centers[WM - 1] - centers[GM - 1])
-        unit = gap.sum() / max(gap[0], 1e-9) / prepared.preparation.correction.scale[0] ** 2
+        unit = gap.sum() / max(gap[lead], 1e-9) / prepared.preparation.correction.scale[lead] ** 2
         weights = unit * (assumptions.deep_weight or 0), unit * (assumptions.prior_weight or 0)
         return Prior(self._penalties(assumptions.warp or "fine"), weights)
 
     def _estimate_bias(self, bias: str) -> IntensityCorrection:
-        """The first channel's bias field comes from the anatomy, and the others' from CLIC."""
-        field, n = self._brain.inverse_bias[bias], len(self.scan.channels)
-        first = Field(field.grid, np.vstack([field.nodes, *[np.ones_like(field.nodes)] * (n - 1)]))
-        correction = replace(self.correction("none"), inverse_bias_fields=(first,))
-        others = correction.has_true_zero & (np.arange(n) > 0)
-        return self._add_bias_field(correction, "smooth", others)
+        fields = (self._brain.inverse_bias[bias],)
+        return replace(self.correction("none"), inverse_bias_fields=fields)
 
     def _typical_tissue(self, sample: PackedSample) -> Floats:
         """A weight from 0 to 1. It is low in the nuclei, in the brainstem and at the rim."""

@@ -29,6 +29,9 @@ TISSUES = ClassTable(tuple(structures.TISSUES.values()))
 """The classes of brain mode."""
 
 
+BRAIN = ClassTable(structures.CLASS_NAMES)
+
+
 def numbered(n_classes: int) -> ClassTable:
     """Names that do not claim to be a tissue: "class 1", "class 2", and so on."""
     return ClassTable(tuple(f"class {i}" for i in range(1, n_classes + 1)))

@@ -47,7 +47,12 @@ def fit_classifiers(
         model = _with_boundaries(model, assumptions)
         model = model if constraints is None else constraints.apply(model)
         flags = flag_fit(prepared.sample, classifier, model)
-        fits[name] = FittedClassifier(classifier, assumptions, prepared.preparation, model, flags)
+        fitted = (
+            prepared.preparation,
+            model,
+            preprocessing.lesion_vote(assumptions, prepared, model),
+        )
+        fits[name] = FittedClassifier(classifier, assumptions, *fitted, flags)
     return fits
 
 

@@ -30,3 +30,5 @@ class Inputs(NamedTuple):
     """Whether the user asked for ``mask="brain"``, which also applies to plain clustering."""
     is_bare_array: bool = False
     """Whether the image came as a plain array, with no header that suggests a scan."""
+    notes: tuple[str, ...] = ()
+    """A sentence for each image that had to be resampled."""

@@ -69,7 +69,7 @@ class FittedEnsemble:
         votes = partial(
             block_maps.votes,
             members=list(members.values()),
-            n_classes=self._n_classes,
+            n_classes=self.n_classes,
             rule=soft_rule,
             with_labels=with_labels,
             with_background=bool(imported),
@@ -97,15 +97,15 @@ class FittedEnsemble:
         )
         radius = MAX_RADIUS if is_brain and min(self.image.scan.spacing) < _FINE_VOXEL_MM else 1
         maps = partial(
-            block_maps.fractions, members=members, n_classes=self._n_classes, radius=radius
+            block_maps.fractions, members=members, n_classes=self.n_classes, radius=radius
         )
-        return self._stack(maps, self._n_classes, _halo(members, radius), covariates)
+        return self._stack(maps, self.n_classes, _halo(members, radius), covariates)
 
     def memberships(self, name: str) -> Array:
         """One classifier's memberships, (classes, *axes)."""
         member = self._classifier(name)
         maps = partial(block_maps.memberships, member=member)
-        return self._stack(maps, self._n_classes, _halo([member]))
+        return self._stack(maps, self.n_classes, _halo([member]))
 
     def typicalities(self, name: str) -> Array:
         """One possibilistic classifier's typicalities, (classes, *axes)."""
@@ -113,7 +113,7 @@ class FittedEnsemble:
         if not isinstance(member.classifier, Possibilistic):
             raise ValueError(f"{name} has no typicalities; only PCM, HPFCM and PFCM do.")
         maps = partial(block_maps.typicalities, member=member)
-        return self._stack(maps, self._n_classes, _halo([member]))
+        return self._stack(maps, len(member.model.centers), _halo([member]))
 
     def bias_field(self) -> Array:
         """The bias field, (*axes) or (channels, *axes). It is 1 outside the mask."""
@@ -133,8 +133,9 @@ class FittedEnsemble:
         return images[0] if len(images) == 1 else np.stack(images)
 
     @property
-    def _n_classes(self) -> int:
-        return len(next(iter(self.members.values())).model.centers)
+    def n_classes(self) -> int:
+        """The number of classes that the members vote on."""
+        return next(iter(self.members.values())).n_classes
 
     @property
     def _chunk_halo(self) -> int:
@@ -147,7 +148,7 @@ class FittedEnsemble:
         members: dict[str, FittedMember] = {n: self.members[n] for n in names if n not in imported}
         covariates = {}
         for name, maps in imported.items():
-            members[name] = ImportedMember(key := f"imported member {name}", self._n_classes)
+            members[name] = ImportedMember(key := f"imported member {name}", self.n_classes)
             covariates[key] = maps
         return members, covariates
 

@@ -66,7 +66,9 @@ def count_overlap(
     return values, Patterns(table, counts)
 
 
-def match_by_overlap(ranked: Patterns, values: Sequence[Sequence[int]], c: int) -> list[Match]:
+def match_by_overlap(
+    ranked: Patterns, values: Sequence[Sequence[int]], c: int, has_lesion: bool = False
+) -> list[Match]:
     """Match each map to all maps before it, so that one poor map cannot mislead the others.
 
     ``values`` lists each map's values apart from 0. The first columns of ``ranked`` hold each
@@ -84,7 +86,7 @@ def match_by_overlap(ranked: Patterns, values: Sequence[Sequence[int]], c: int) 
         overlap = np.zeros(shape, np.int64)
         for votes in earlier:
             overlap += overlap_table(table[:, i], votes, shape, counts)
-        classes = match_values(overlap, values[i])
+        classes = match_values(overlap, values[i], has_lesion)
         matches[i] = Match(classes, _flags(classes, overlap))
         earlier.append(np.array([0, *classes.values()])[table[:, i]])
     return [matches[i] for i in range(n)]
@@ -129,10 +131,13 @@ def match_before_labelling(
     sampled = {name: _values_at(labels, points)[None] for name, labels in turned.items()}
     values, ranked = count_overlap(sampled, None, [classes[None]])
     matches = match_by_overlap(ranked, values, preprocessing.n_classes)
-    if any(m.flags for m in matches) or values != label_values(turned, preprocessing.scan.mask):
+    # The sample has no lesions, so it cannot tell whether a map with few values is one of lesions.
+    is_unclear = fit.lesion and any(len(own) < preprocessing.n_classes for own in values)
+    is_unclear = is_unclear or any(match.flags for match in matches)
+    if is_unclear or values != label_values(turned, preprocessing.scan.mask):
         votes = list(ensemble.label(list(ensemble.members), {}, "majority").members.values())
         values, ranked = count_overlap(maps, votes[0] != 0, votes)
-        matches = match_by_overlap(ranked, values, preprocessing.n_classes)
+        matches = match_by_overlap(ranked, values, fit.n_classes, fit.lesion is not None)
     return dict(zip(imported, matches, strict=True))
 
 

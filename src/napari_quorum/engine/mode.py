@@ -36,7 +36,9 @@ class Region(NamedTuple):
     mask: Array | None
     """None leaves it to the image: all finite voxels that are not a flat background."""
     excluded: Array | None
-    """Lesions and outliers. They get the label 0, and are left out of every fit."""
+    """Outliers, and the given lesions in plain clustering. They get the label 0."""
+    unfit: Array | None
+    """The voxels that are left out of every fit. They include the excluded ones."""
     notes: tuple[str, ...] = ()
 
 
@@ -54,6 +56,7 @@ def find_mode(inputs: Inputs, settings: Settings, progress: Progress) -> ModeCho
         brain = find_brain(
             scan,
             str(settings.contrast),
+            others=inputs.channels[1:],
             mask=mask,
             lesions=lesions,
             progress=lambda stage, done: progress(stage, _SHARE_OF_PROGRESS * done),
@@ -83,8 +86,9 @@ def find_region(inputs: Inputs, mode: ModeChoice) -> Region:
     """Take the mask from the anatomy or from the user, or strip the skull by intensities."""
     scan, mask, notes = inputs.channels[0], inputs.mask, []
     if mode.brain:
-        restore = scan.grid.from_canonical
-        return Region(restore(mode.brain.mask), restore(mode.brain.outliers))
+        masks = mode.brain.mask, mode.brain.outliers, mode.brain.unfit
+        inside, outliers, unfit = map(scan.grid.from_canonical, masks)
+        return Region(inside, outliers, unfit)
     if mask is None and (mode.contrast or inputs.wants_brain_mask):
         from napari_quorum.anatomy.mask import brain_mask, mask_for_contrast  # slow to import
 
@@ -98,7 +102,7 @@ def find_region(inputs: Inputs, mode: ModeChoice) -> Region:
         notes.append(f"Brain mode was not used, as {mode.reason}; tissues go by brightness.")
     elif mode.missed_brain and not is_thin(scan):  # nobody expects brain mode of a thin slab
         notes.append(f"This is plain clustering and not brain mode, as {mode.reason}.")
-    return Region(mask, inputs.lesions, tuple(notes))
+    return Region(mask, inputs.lesions, inputs.lesions, tuple(notes))
 
 
 def check_channels(inputs: Inputs, mode: ModeChoice) -> Sequence[Volume]:
@@ -106,9 +110,10 @@ def check_channels(inputs: Inputs, mode: ModeChoice) -> Sequence[Volume]:
 
     This applies in plain clustering too, if any of the channels shows a brain.
     """
-    first, *others = inputs.channels
-    mask = mode.brain.mask if mode.brain else None
-    if others and mask is None and not inputs.is_bare_array and first.spacing is not None:
+    if mode.brain:
+        return mode.brain.channels
+    (first, *others), mask = inputs.channels, None
+    if others and not inputs.is_bare_array and first.spacing is not None:
         for channel in inputs.channels:
             with suppress(NoBrainError):
                 mask = find_brain(channel).mask

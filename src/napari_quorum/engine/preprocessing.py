@@ -12,7 +12,8 @@ from typing import NamedTuple
 import numpy as np
 
 from napari_quorum.classifiers import CLIC, FCM
-from napari_quorum.core.arrays import Floats, Integers, Mask
+from napari_quorum.core.arrays import Floats, Integers
+from napari_quorum.engine.lesion_vote import LesionVote
 from napari_quorum.engine.members import Assumptions
 from napari_quorum.kernels.fields import Field
 from napari_quorum.kernels.layout import MAX_RADIUS
@@ -76,7 +77,7 @@ class Preprocessing:
         self.n_classes, self._ranks = n_classes, slice(None) if ranks is None else list(ranks)
         self.scan, self.strided = scan, strided = take_strided(inspection, n_classes)
         values = strided.field_points.values[: len(scan.channels)]
-        self._corrections = {"none": IntensityCorrection.for_values(values, self._zeros(values))}
+        self._corrections = {"none": self._scaling(values)}
         self._prepared: dict[tuple[str, float], Prepared] = {}
         self._filters: dict[str, Filter] = {}
         self._unguided: dict[tuple[Preparation, float, int], Model] = {}
@@ -128,9 +129,15 @@ class Preprocessing:
         """The model from which one member's fit starts."""
         return self.unguided_model(prepared, m, self.n_classes)
 
-    def _zeros(self, values: Floats) -> Floats:
-        """For each channel, the intensity that means no signal."""
-        return no_signal_levels(values, self.scan.backgrounds)
+    def lesion_vote(
+        self, assumptions: Assumptions, prepared: Prepared, model: Model
+    ) -> LesionVote | None:
+        """How a fitted member votes on the class Lesion, which only brain mode has."""
+        return None
+
+    def _scaling(self, values: Floats) -> IntensityCorrection:
+        zeros = no_signal_levels(values, self.scan.backgrounds)
+        return IntensityCorrection.for_values(values, zeros)
 
     def _prior(self, assumptions: Assumptions, prepared: Prepared) -> Prior | None:
         """Add 2σ² (−log π) to the squared distances, as a Gaussian mixture does for a prior π.
@@ -146,17 +153,10 @@ class Preprocessing:
 
     def _estimate_bias(self, bias: str) -> IntensityCorrection:
         """The fine bias field is estimated on top of the smooth one."""
-        coarser = self.correction("none" if bias == "smooth" else "smooth")
-        return self._add_bias_field(coarser, bias, coarser.has_true_zero)
-
-    def _add_bias_field(
-        self, correction: IntensityCorrection, bias: str, channels: Mask
-    ) -> IntensityCorrection:
-        """Estimate the bias that ``correction`` leaves in the chosen channels, and add it."""
-        if not channels.any():
+        correction = self.correction("none" if bias == "smooth" else "smooth")
+        if not correction.has_true_zero.any():
             return correction
         sparse, rounds = Preparation(correction).apply(self._points, MAX_RADIUS), _BIAS_ROUNDS[bias]
-        sparse.has_true_zero = channels
         model = FCM(tolerance=rounds[0].tolerance).fit_from_scratch(sparse, self.n_classes)
         nodes: Floats = np.ones((1, 1), np.float32)
         for clic in rounds:

@@ -52,8 +52,8 @@ class Settings:
 
     n_classes: int | None = parameter(
         None,
-        "Number of classes inside the mask; the default is 3. If you give it and state no "
-        "contrast, the run is plain clustering.",
+        "Number of classes to cluster; the default is 3, to which brain mode adds Lesion. If you "
+        "give it and state no contrast, the run is plain clustering.",
         kind=int,
         low=1,
         high=MAX_CLASSES,
@@ -123,7 +123,7 @@ class Settings:
 
     @property
     def c(self) -> int:
-        """The number of classes that is used."""
+        """The number of classes that are clustered. Brain mode adds Lesion to them."""
         return self.n_classes or _DEFAULT_CLASSES
 
     @property
@@ -155,10 +155,9 @@ class Settings:
             )
         return self.assumptions.get(name, Assumptions()).over(defaults)
 
-    @property
-    def threshold(self) -> float:
-        """The θ that is used: ``theta`` if it is given, and otherwise the θ of ``agreement``."""
-        return theta_for(self.agreement, self.c) if self.theta is None else self.theta
+    def threshold(self, n_classes: int) -> float:
+        """Get θ for a run with so many classes: ``theta``, or else that of ``agreement``."""
+        return theta_for(self.agreement, n_classes) if self.theta is None else self.theta
 
     def to_dict(self) -> dict[str, Any]:
         """Convert the settings to plain values for JSON."""

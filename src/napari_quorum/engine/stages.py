@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from napari_quorum.anatomy.structures import LESION
 from napari_quorum.core.arrays import Array
 from napari_quorum.core.blas import serial_blas
 from napari_quorum.core.orientation import Reorientation
@@ -86,7 +87,7 @@ def fit_ensemble(inputs: Inputs, settings: Settings, progress: Progress) -> Fitt
         missed_brain=mode.missed_brain,
     )
     matches = match_before_labelling(inputs.imported, ensemble, preprocessing)
-    table = classes.TISSUES
+    table = classes.BRAIN
     if not mode.brain:
         brightness = next(iter(fits.values())).model.centers[:, 0]
         table = classes.of_plain_clustering(brightness, mode.contrast)
@@ -98,7 +99,7 @@ def sample_image(
 ) -> SampledImage:
     """Mask, repair and sample the image, estimate its bias field, and read any strokes."""
     region, channels = find_region(inputs, mode), check_channels(inputs, mode)
-    notes = list(region.notes)
+    notes = [*inputs.notes, *region.notes]
     for number, (given, used) in enumerate(zip(inputs.channels, channels, strict=True), 1):
         if used is not given:
             notes.append(f"Channel {number} was aligned with the first, as the head had moved.")
@@ -107,8 +108,10 @@ def sample_image(
     scan = Scan.of(channels, region.mask).with_covariates(
         _with_penalty(inputs.covariates, settings.c)
     )
-    if region.excluded is not None:
-        scan = replace(scan, excluded=in_three_axes(region.excluded))
+    unfit, excluded = (
+        one if one is None else in_three_axes(one) for one in (region.unfit, region.excluded)
+    )
+    scan = replace(scan, excluded=unfit)
     inspection = inspect_scan(scan, [channel.name for channel in channels], settings.c)
     preprocessing: Preprocessing
     ranks = classes.brightness_ranks(mode.contrast, settings.c)
@@ -118,20 +121,25 @@ def sample_image(
     else:
         frame = frame_from_content(inspection)
         preprocessing = Preprocessing(inspection.reoriented(frame), settings.c, ranks)
-    scan = replace(inspection.scan, backgrounds=preprocessing.scan.backgrounds)
+    scan = replace(inspection.scan, excluded=excluded, backgrounds=preprocessing.scan.backgrounds)
 
     progress("Estimating the bias field", 0.25)
     correction = preprocessing.correction(settings.shared.gain or "none")
     if settings.bias_correction and not mode.brain and not correction.has_true_zero.all():
         notes.append("The image has negative intensities, so its bias field was not corrected.")
 
-    constraints = None
-    if inputs.strokes is not None:
-        strokes = frame.apply(in_three_axes(inputs.strokes))
+    constraints, painted = None, inputs.strokes
+    if painted is not None:
+        strokes = frame.apply(in_three_axes(painted))
+        if mode.brain:  # a lesion has no centre that strokes could teach
+            strokes = np.where(strokes == LESION, 0, strokes)
         constraints = fit_strokes(preprocessing, settings.shared, strokes, ranks is not None)
         if constraints is None:
             notes.append("No stroke lies inside the mask, so the run was not guided.")
-        scan = scan.with_covariates({STROKES: [inputs.strokes]})
+    if mode.brain and inputs.lesions is not None:
+        painted = np.where(inputs.lesions, np.uint8(LESION), 0 if painted is None else painted)
+    if painted is not None:
+        scan = scan.with_covariates({STROKES: [painted]})
     notes += inspection.notes
     return SampledImage(channels, scan, frame, preprocessing, constraints, tuple(notes))
 

@@ -4,12 +4,14 @@ The pass knows only the protocol `FittedMember`. So classifiers, label maps and 
 vote side by side, and all of them count in the uncertainty and in the fractions.
 """
 
+from functools import partial
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from napari_quorum.classifiers import Classifier
 from napari_quorum.core.arrays import Floats, Labels
+from napari_quorum.engine.lesion_vote import LesionVote
 from napari_quorum.engine.members import Assumptions
 from napari_quorum.kernels.lanes import group_buffer
 from napari_quorum.kernels.model import Features, Model
@@ -52,7 +54,13 @@ class FittedClassifier(NamedTuple):
     assumptions: Assumptions
     preparation: Preparation
     model: Model
+    lesion: LesionVote | None
     flags: tuple[str, ...]
+
+    @property
+    def n_classes(self) -> int:
+        """The number of classes that the member votes on."""
+        return len(self.model.centers) + (self.lesion is not None)
 
     @property
     def centers(self) -> Floats:
@@ -71,8 +79,12 @@ class FittedClassifier(NamedTuple):
 
     def memberships(self, block: PackedBlock, depth: int) -> Floats:
         """The classifier's memberships, overruled by any strokes."""
-        u = self.classifier.label(self.preparation.apply(block, depth), self.model)
-        return with_strokes(block.checked_memberships(u, self.model), block)
+        voxels, model = self.preparation.apply(block, depth), self.model
+        u = block.checked_memberships(self.classifier.label(voxels, model), model)
+        if self.lesion is not None:
+            out = block.buffer("with lesion", self.n_classes, cleared=True)
+            u = self.lesion.split(block, self.classifier.observe(voxels, model).z, u, 0, out)
+        return with_strokes(u, block)
 
     def vote(self, block: PackedBlock, depth: int, total: Floats) -> tuple[Labels, Floats]:
         u = self.memberships(block, depth)
@@ -82,10 +94,14 @@ class FittedClassifier(NamedTuple):
         voxels, model = self.preparation.apply(block, depth), self.model
         features = Features(self.classifier.unbiased(voxels, model, depth))
         d, penalty = voxels.distances(features, model, depth=depth), block.optional(voxels.penalty)
-        groups, room = block.groups(depth), group_buffer(len(total))
-        block.kernels.add_fractions(
-            groups, block.inside, d, penalty, model.gaps, weight, room, total
-        )
+        groups, room = block.groups(depth), group_buffer(len(d))
+        add = partial(block.kernels.add_fractions, groups, block.inside, d, penalty, model.gaps)
+        if self.lesion is None:
+            add(weight, room, total)
+            return
+        block.kernels.clear(groups, tissues := block.buffer("tissues", len(d)))
+        add(1.0, room, tissues)
+        self.lesion.split(block, features.z, tissues, depth, total, weight)
 
 
 class ImportedMember(NamedTuple):

@@ -1,10 +1,13 @@
 """Match the classes of one label map to those of another, by their overlap."""
 
 from collections.abc import Sequence
+from itertools import compress
 
 import numpy as np
 
-from napari_quorum.core.arrays import Integers
+from napari_quorum.core.arrays import Integers, Mask
+
+_LEAST_SHARE_IN_LAST = 0.2
 
 
 def overlap_table(
@@ -50,13 +53,30 @@ def ranks(values: Sequence[int]) -> dict[int, int]:
     return {value: rank for rank, value in enumerate(values, 1)}
 
 
-def match_values(overlap: Integers, values: Sequence[int]) -> dict[int, int]:
+def in_last_class(overlap: Integers) -> Mask:
+    """Tell which rows of ``overlap`` stand for its last class, which most maps do not have.
+
+    That class is Lesion. A one-to-one match would give it to any value that is left over. The first
+    row is the background's.
+    """
+    is_last: Mask = overlap[:, -1] > _LEAST_SHARE_IN_LAST * overlap.sum(axis=1)
+    is_last[0] = False
+    return is_last
+
+
+def match_values(
+    overlap: Integers, values: Sequence[int], has_lesion: bool = False
+) -> dict[int, int]:
     """Assign a class to each of a map's label ``values``.
 
     ``overlap`` is (1 + values, 1 + classes), with the background first on both axes. A value that
     is left over by the one-to-one match joins the class that it overlaps most, which may be the
-    background.
+    background. ``has_lesion`` says that the last class is Lesion.
     """
+    if has_lesion:
+        is_tissue = ~in_last_class(overlap)
+        tissues = match_values(overlap[is_tissue, :-1], list(compress(values, is_tissue[1:])))
+        return {value: tissues.get(value, overlap.shape[1] - 1) for value in values}
     numbers = number_values(values, overlap.shape[1] - 1)
     match = match_classes(overlap[1:, 1:], [number - 1 for number in numbers.values()])
     classes = np.where(match < 0, overlap[1:].argmax(axis=1), match + 1)

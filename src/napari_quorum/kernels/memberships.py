@@ -340,6 +340,42 @@ def typicalities(
             _normalize(t, len(t), k, total, inside)
 
 
+@kernel
+def split_off_lesion(
+    groups: Integers,
+    inside: Floats,
+    prior: Floats,
+    z: Floats,
+    channels: Floats,
+    constants: Floats,
+    u: Floats,
+    weight: np.float32,
+    out: Floats,
+) -> None:
+    """Add a last class, whose share λ is taken from all others: out = ((1 − λ) u, λ), where::
+
+        e = clip(Σ_channels max(up (z − white), down (z − white)) − even, low, high)
+        λ = clip(½ + (w ln((p + 0.0001) / (1 − p + 0.01)) + e − f u_1) / (2 sure), 0, 1)
+
+    ``prior`` is p, (1, voxels). ``channels`` has a row of white, up and down for each channel.
+    ``constants`` holds w, even, low, high, f and sure. If ``weight`` is not 0, the result is
+    multiplied by it and added to ``out``.
+    """
+    prior_weight, even, low, high, against_first, sure = constants
+    for k in groups:
+        evidence, p = broadcast(-even), load(prior, 0, k)
+        for c in range(len(z)):
+            change = load(z, c, k) - channels[c, 0]
+            evidence += maximum(channels[c, 1] * change, channels[c, 2] * change)
+        odds = (prior_weight / _LOG2_E) * log2((p + 1e-4) / (1.01 - p))
+        odds += minimum(maximum(evidence, low), high) - against_first * load(u, 0, k)
+        share = minimum(maximum(0.5 + odds * (0.5 / sure), 0), 1)
+        share = if_above(load(inside, 0, k), 0, share, 0)
+        for i in range(len(out)):
+            own = load(u, i, k) * (1 - share) if i < len(u) else share
+            store(out, i, k, load(out, i, k) + weight * own if weight else own)
+
+
 # The distances and sums from which a fit updates its model.
 
 

@@ -74,7 +74,7 @@ class IntensityCorrection:
 
     def inverse_bias(self, raw: PackedVoxels, depth: int) -> Floats | None:
         """Compute 1 / the bias field at the voxels, or None if there is no bias correction."""
-        rows = [_field_at(raw, field, depth) for field in self.inverse_bias_fields]
+        rows = [field_at(raw, field, depth) for field in self.inverse_bias_fields]
         return np.prod(rows, axis=0) if len(rows) > 1 else next(iter(rows), None)
 
     def apply(self, raw: PackedVoxels, depth: int, out: Floats) -> None:
@@ -124,12 +124,12 @@ class Preparation(NamedTuple):
         if self.prior is None:
             return raw.with_intensities(x)
         sets, weights = self.prior
-        rows = raw.covariates[sets] if isinstance(sets, str) else _field_at(raw, sets, depth)
+        rows = raw.covariates[sets] if isinstance(sets, str) else field_at(raw, sets, depth)
         penalty = raw.lasting_buffer("penalty", 1 + len(rows) // len(weights))
         raw.features.mix_penalties(raw.groups(depth), rows, np.array(weights, np.float32), penalty)
         return raw.with_intensities(x, penalty)
 
 
-def _field_at(raw: PackedVoxels, field: Field, depth: int) -> Floats:
+def field_at(raw: PackedVoxels, field: Field, depth: int) -> Floats:
     """Get a field's values at the voxels. They are computed once for all members."""
     return raw.cached(field, len(field.nodes), partial(raw.evaluate_into, field, depth))

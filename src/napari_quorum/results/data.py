@@ -46,8 +46,8 @@ class RunData:
     """What a run consists of. Maps have the image's axes, and are Dask arrays if the image was."""
 
     labels: Array
-    """The consensus, uint8, and 0 outside the mask. In brain mode 1 is CSF, 2 is GM and 3 is WM.
-    In plain clustering, the classes are numbered from dark to bright."""
+    """The consensus, uint8, and 0 outside the mask. In brain mode 1 is CSF, 2 is GM, 3 is WM and
+    4 is Lesion. In plain clustering, the classes are numbered from dark to bright."""
     diversity: Array
     """D, the entropy of the members' votes: float32 from 0 (all agree) to 1."""
     regions: Array

@@ -16,7 +16,9 @@ if TYPE_CHECKING:  # The viewer imports this module at its start, and these woul
 
 def class_numbers(run: RunData) -> Array:
     """The numbers 1..c as (classes, 1, 1, 1), to compare with a label map."""
-    return np.arange(1, run.settings.c + 1, dtype=np.uint8).reshape(-1, *[1] * run.labels.ndim)
+    return np.arange(1, len(run.class_names) + 1, dtype=np.uint8).reshape(
+        -1, *[1] * run.labels.ndim
+    )
 
 
 def vote_shares(run: RunData) -> Array:

@@ -26,7 +26,7 @@ class Member:
         The classifier with its parameters. It is None for a member from another tool.
     centers
         The class centres in the image's intensity units: (classes,), or (classes, channels) for
-        several channels. It is None for a member from another tool.
+        several channels. Lesion has none. It is None for a member from another tool.
     sweeps
         The number of iterations that the fit took.
     stop_reason

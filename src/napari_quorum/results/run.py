@@ -8,6 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from napari_quorum.anatomy.structures import CLASS_NAMES, structure_table
 from napari_quorum.core.arrays import Array, is_lazy
 from napari_quorum.core.chunks import compute
 from napari_quorum.engine.members import LabelMap
@@ -54,7 +55,8 @@ class Run(RunData):
 
         ``uncertainty`` and, for a rule on memberships, ``consensus`` come from the labelling pass.
         """
-        return cls(**_vote(members, settings, uncertainty, consensus, None), **other_fields)
+        c = len(other_fields["class_names"])
+        return cls(**_vote(members, settings, c, uncertainty, consensus, None), **other_fields)
 
     def __repr__(self) -> str:
         return f"<Result of {self.name!r}: {self.n_classes} classes, by {', '.join(self.members)}>"
@@ -62,12 +64,21 @@ class Run(RunData):
     @property
     def n_classes(self) -> int:
         """The number of classes, c."""
-        return self.settings.c
+        return len(self.class_names)
+
+    @property
+    def has_lesion_class(self) -> bool:
+        """Whether the last class is Lesion, as it is in brain mode since version 0.3."""
+        return self.class_names == CLASS_NAMES
+
+    def keeps_classes(self, names: Sequence[str]) -> bool:
+        """Tell whether corrections that were made in these classes mean the same in this run."""
+        return tuple(names) in (self.class_names, self.class_names[: -self.has_lesion_class])
 
     @property
     def theta(self) -> float:
         """The threshold θ: from this diversity on, disagreement is strong."""
-        return self.settings.threshold
+        return self.settings.threshold(self.n_classes)
 
     @property
     def contrast(self) -> str | None:
@@ -106,7 +117,10 @@ class Run(RunData):
 
     @property
     def outliers(self) -> Array | None:
-        """Not 0 where a voxel fits no tissue or was given as a lesion. Its label is 0 there."""
+        """Not 0 where a voxel of the mask fits no class, and so has the label 0.
+
+        In plain clustering, and in runs of version 0.2, it holds the given lesions.
+        """
         return self.derived(derived.OUTLIERS)
 
     @property
@@ -166,7 +180,8 @@ class Run(RunData):
         """
         if (structures := self.structures) is None:
             return {}
-        return structure_volumes(structures, self.diversity, self._voxel_ml, self.sides_known)
+        table = structure_table(self.sides_known, self.n_classes)
+        return structure_volumes(structures, self.diversity, self._voxel_ml, table)
 
     @cached_property
     def outliers_ml(self) -> float:
@@ -240,7 +255,7 @@ class Run(RunData):
         """
         agreement = self.settings.agreement if agreement is None else agreement
         settings = replace(self.settings, agreement=agreement, theta=theta)
-        regions = redraw_regions(self.diversity, self.regions, settings.threshold)
+        regions = redraw_regions(self.diversity, self.regions, settings.threshold(self.n_classes))
         return replace(self, settings=settings, regions=regions)
 
     def with_rule(
@@ -447,13 +462,14 @@ class Run(RunData):
             )
         if full and not members.keys() <= full.members.keys():
             full = None
-        fields = _vote(members, settings, uncertainty, consensus, self.corrections)
+        fields = _vote(members, settings, self.n_classes, uncertainty, consensus, self.corrections)
         return replace(self, **fields, full_ensemble=full)
 
 
 def _vote(
     members: Mapping[str, Member],
     settings: Settings,
+    c: int,
     uncertainty: Array | None,
     consensus: Array | None,
     corrections: Array | None,
@@ -463,13 +479,13 @@ def _vote(
     decision: Rule | Array | None = consensus
     if settings.rule not in MEMBERSHIP_RULES:
         weights = None if settings.weights is None else list(settings.weights.values())
-        decision = vote_rule(settings.rule, settings.c, weights, lambda: count_patterns(votes))
+        decision = vote_rule(settings.rule, c, weights, lambda: count_patterns(votes))
     if decision is None:
         raise ValueError(
             f"The {settings.rule} rule combines memberships, and a combined or saved result has "
             "none; use majority, weighted or staple."
         )
-    fused = fuse(votes, decision, settings.c, settings.threshold, corrections)
+    fused = fuse(votes, decision, c, settings.threshold(c), corrections)
     return fused._asdict() | {
         "members": members,
         "settings": settings,

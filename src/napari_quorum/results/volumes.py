@@ -1,11 +1,12 @@
 """Volumes that need a pass over the maps, because the table of vote patterns cannot give them."""
 
 import math
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
 
-from napari_quorum.anatomy.structures import STRUCTURES, structure_table
+from napari_quorum.anatomy.structures import STRUCTURES, Structure
 from napari_quorum.core.arrays import Array, Floats
 from napari_quorum.core.blocks import map_voxels
 from napari_quorum.core.boxes import Block
@@ -27,15 +28,15 @@ class StructureVolume(NamedTuple):
 
 
 def structure_volumes(
-    structures: Array, diversity: Array, voxel_ml: float, sides_known: bool = True
+    structures: Array,
+    diversity: Array,
+    voxel_ml: float,
+    table: Mapping[int, Structure] = STRUCTURES,
 ) -> dict[str, StructureVolume]:
-    """Each structure's volume, by FreeSurfer's name.
-
-    Where the sides are unknown, a pair is summed under one name, such as "Thalamus".
-    """
+    """Each structure's volume, by its name in ``table``. Codes that share a name are summed."""
     by_code = compute(map_voxels(_sum_by_code, [structures, diversity], merge=sum)[1])[0]
     by_name: dict[str, Floats] = {}
-    for code, structure in structure_table(sides_known).items():
+    for code, structure in table.items():
         by_name[structure.name] = by_name.get(structure.name, 0) + by_code[:, code]
     return {
         name: StructureVolume(n := int(voxels), n * voxel_ml, float(mass / n) if n else math.nan)

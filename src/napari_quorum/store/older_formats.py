@@ -33,7 +33,7 @@ def upgrade_record(record: dict[str, Any]) -> dict[str, Any]:
         for member in members.values():
             member["assumptions"] = None
     if record["format_version"] < 3:
-        record |= {"full_ensemble": None, "has_transform": False}
+        record |= {"full_ensemble": None, "has_transform": False, "lesion_count": None}
         record["is_masked"] = "The scan was masked to the brain." in record["notes"]
         if record["anatomy"] and not record["anatomy"]["sides_known"]:
             record["structure_volumes"] = _sum_sides(record["structure_volumes"])
@@ -43,7 +43,7 @@ def upgrade_record(record: dict[str, Any]) -> dict[str, Any]:
 def _sum_sides(volumes: dict[str, Any]) -> dict[str, Any]:
     """Format 2 recorded left and right structures even where the sides were a guess."""
     pairs: dict[str, list[dict[str, Any]]] = {}
-    for code, structure in structure_table(sides_known=False).items():
+    for code, structure in structure_table(sides_known=False, n_classes=3).items():
         pairs.setdefault(structure.name, []).append(volumes[STRUCTURES[code].name])
     summed = {}
     for name, parts in pairs.items():

@@ -68,11 +68,16 @@ def _describe_full_ensemble(result: "Run") -> dict[str, Any] | None:
 
 def measure(result: "Run", lean: bool) -> dict[str, Any]:
     """Make the part of the record that needs a pass over the maps: the further volumes."""
+    from napari_quorum.analysis.lesions import lesions_of
+    from napari_quorum.analysis.whole import is_large
+
     structures = result.structure_volumes.items()
+    has_count = result.has_lesion_class and not is_large(result.labels)
     return {
         "fraction_volumes": {} if lean else result.fraction_volumes,
         "structure_volumes": {name: volume._asdict() for name, volume in structures},
         "icv_ml": result.icv_ml,
+        "lesion_count": len(lesions_of(result)) if has_count else None,
         "outliers_ml": result.outliers_ml,
     }
 

@@ -18,8 +18,8 @@ if TYPE_CHECKING:  # These are slow to import, so they are loaded when a study i
     from napari_quorum.viewer.review import Review
 
 
-def open_path(workspace: Workspace, path: Path, choose: Callable[[list[str]], int | None]) -> Steps:
-    """Open whatever ``path`` holds. ``choose`` picks one of several DICOM series, or None."""
+def open_path(workspace: Workspace, path: Path, choose: Callable[[list[str]], list[int]]) -> Steps:
+    """Open whatever ``path`` holds. ``choose`` picks some of several DICOM series."""
     if is_result(path):
         result, scan, truth = yield partial(_load_run, path)
         if result.is_lazy:  # Only the reader gives the layers their pyramids.
@@ -35,14 +35,26 @@ def open_path(workspace: Workspace, path: Path, choose: Callable[[list[str]], in
             view.set_truth(truth)
     elif (study := (yield partial(_load_study, path))) is not None:
         start_review(workspace, study)
+    elif len(series := (yield partial(series_in, path))) > 1:
+        chosen = choose([f"{one.description}, series {one}" for one in series])
+        yield from _open_exam(workspace, path, [series[index].number for index in chosen])
     else:
-        series = yield partial(series_in, path)
-        index = choose([f"{one} {one.description}" for one in series]) if len(series) > 1 else 0
-        if index is not None:
-            volume = yield partial(load, path, series=series[index].number if series else None)
-            layer = Layer.create(*volume_layer(volume))
-            yield None
-            workspace.viewer.add_layer(layer)
+        layer = Layer.create(*volume_layer((yield partial(load, path))))
+        yield None
+        workspace.viewer.add_layer(layer)
+
+
+def _open_exam(workspace: Workspace, folder: Path, numbers: list[int | str]) -> Steps:
+    """Add a layer for each series. The finest one goes on top, as the result will have its grid."""
+    volumes = yield lambda: [load(folder, series=number) for number in numbers]
+    volumes.sort(key=lambda volume: volume.grid.voxel_ml or 0)
+    layers = [Layer.create(*volume_layer(volume)) for volume in volumes]
+    for layer in reversed(layers):
+        yield None
+        layer.visible = layer is layers[0]
+        workspace.viewer.add_layer(layer)
+    if layers[1:]:
+        workspace.exam_opened.emit(layers)
 
 
 def start_review(workspace: Workspace, study: "Study") -> "Review":

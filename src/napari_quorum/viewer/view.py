@@ -13,6 +13,7 @@ from napari_quorum.analysis.comparison import Comparison, compare, summarize
 from napari_quorum.analysis.evaluation import Evaluation
 from napari_quorum.analysis.places import Place
 from napari_quorum.analysis.slices import SliceProfile, slice_profile
+from napari_quorum.anatomy.structures import CLASS_NAMES, LESION
 from napari_quorum.api.combining import join
 from napari_quorum.api.result import Result
 from napari_quorum.charts.figure import Slice, save_figure, slices_through
@@ -482,6 +483,26 @@ class ResultView(FixingState):
         image = None if self.result.source else self._scan_voxels()
         self._request(partial(Result.correct, marks=marks, reach=reach, image=image))
 
+    def toggle_lesion(self, voxel: Sequence[int] | None = None) -> None:
+        """Remove the lesion at a voxel, or add one there if it has none. Both work in 3-D.
+
+        Parameters
+        ----------
+        voxel
+            An index into the result's arrays. The default is the crosshair.
+
+        Examples
+        --------
+        >>> from napari.components import ViewerModel
+        >>> view = nq.show(nq.segment(nq.samples.brain(3).image, members="fcm"), ViewerModel())
+        >>> view.toggle_lesion((22, 40, 38))
+        >>> int(view.result.labels[22, 40, 38])
+        4
+        """
+        image = None if self.result.source else self._scan_voxels()
+        voxel = self.crosshair if voxel is None else voxel
+        self._request(partial(_toggle_lesion, voxel=tuple(voxel), image=image))
+
     def finish_edits(self) -> None:
         self.correct()  # There may be a stroke that is not applied yet, or has not even ended.
         super().finish_edits()
@@ -612,6 +633,12 @@ class ResultView(FixingState):
         )
         self.figure_slices = []
         self.displayed.emit()
+
+
+def _toggle_lesion(result: Result, voxel: tuple[int, ...], image: Array | None) -> Result:
+    probe = probe_voxel(result, voxel)
+    is_lesion = probe is not None and probe.consensus == CLASS_NAMES[LESION - 1]
+    return (result.remove_lesion if is_lesion else result.add_lesion)(voxel, image=image)
 
 
 def _press(workspace: Any, action: str, _layer: Layer) -> None:

@@ -74,6 +74,8 @@ class Workspace:
     hovered = Signal()
     painted = Signal()
     """A stroke of a result's brush has ended."""
+    exam_opened = Signal(object)
+    """These layers were opened as the series of one exam. The one with the finest grid is first."""
     reviewed = Signal()
     """Another study or subject is on screen, or there is a new verdict."""
     view_key = Signal(object)
@@ -91,6 +93,7 @@ class Workspace:
         """For every scan that was shown, what identifies it and its corrections."""
         self._has_opened_planes = self._has_given_hint = False
         self.canvas.switched.connect(self.changed)
+        self.canvas.clicked.connect(self._on_click)
         viewer.layers.events.inserted.connect(self._on_inserted)
         for event in (viewer.layers.events.removed, viewer.layers.events.renamed):
             event.connect(self._on_layers, position="last")
@@ -287,6 +290,10 @@ class Workspace:
         if not self._has_given_hint and not get_settings().experimental.async_:
             self._has_given_hint = True
             show_info(_ASYNC_HINT)
+
+    def _on_click(self) -> None:
+        if self.current is not None and self.current.picks_lesions:
+            self.press("toggle_lesion")
 
     def _on_cursor(self, _event: Any = None) -> None:
         self.hovered.emit()

@@ -13,7 +13,7 @@ from napari_quorum.viewer.dock.page import Act
 from napari_quorum.viewer.view import ResultView
 from napari_quorum.viewer.widgets.layout import SMALL, Label, button, row, stack
 
-_COLUMNS = 4
+_COLUMNS = 5
 
 
 class Tour(QWidget):

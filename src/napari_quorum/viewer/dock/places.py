@@ -7,6 +7,7 @@ from napari_quorum.analysis.slices import SliceProfile
 from napari_quorum.charts.ensemble import draw_slices
 from napari_quorum.viewer.dock.chart import Chart
 from napari_quorum.viewer.dock.fixing import Brush, Tour
+from napari_quorum.viewer.dock.lesions import Lesions
 from napari_quorum.viewer.dock.page import Page
 from napari_quorum.viewer.dock.table import Table
 from napari_quorum.viewer.view import ResultView
@@ -16,10 +17,11 @@ from napari_quorum.viewer.widgets.layout import folded
 
 
 class PlacesPage(Page):
-    """The brush, the tour with its list of places, and a chart of the disagreement by slice."""
+    """The brush, the lesions, the tour with its places, and the disagreement by slice."""
 
     def build(self) -> list[Any]:
         self.tour, self.brush = Tour(self.act), Brush(self.act)
+        self.lesions = Lesions(self.act)
         self.hotspots = Table("Places to review")
         self.slices = Chart("Click to go to a slice", self.workspace.viewer, 130)
         self.counting, self.by_slice = Background(), folded("Disagreement by slice", self.slices)
@@ -28,10 +30,11 @@ class PlacesPage(Page):
         self.by_slice.toggled.connect(self._count_slices)
         dims = self.workspace.viewer.dims.events
         listen(self._count_slices, dims.order, dims.ndisplay)
-        return [self.brush, self.tour, self.hotspots, self.by_slice, self.counting]
+        return [self.brush, self.lesions, self.tour, self.hotspots, self.by_slice, self.counting]
 
     def refresh(self) -> None:
         self.follow()
+        self.lesions.refresh(self.view)
         if self.view.tour is None and not self.background.busy:
             self.background.play(self.view.plan_tour())
         self._count_slices()
@@ -41,6 +44,7 @@ class PlacesPage(Page):
         view, rows = self.view, []
         self.tour.follow(view)
         self.brush.follow(view)
+        self.lesions.follow(view)
         for i, place in enumerate(view.tour or ()):
             size = {"mL": place.wrong_ml} if place.ml > 0 else {"voxels": place.voxels}
             between, taken = ", ".join(place.classes), view.verdicts.get(i)

@@ -1,6 +1,7 @@
 """A table that the user can copy and export as CSV."""
 
 import math
+import sys
 from collections.abc import Mapping, Sequence
 from numbers import Integral, Real
 from typing import Any, cast
@@ -35,12 +36,13 @@ def _text_of(value: Any) -> str:
 class Table(Section):
     """Rows under a heading. The table is as tall as its rows, because the page scrolls.
 
-    A ``wide`` table scrolls sideways. In any other, the first column shrinks to fit.
+    A ``wide`` table scrolls sideways. In any other, the first column shrinks to fit. One with more
+    than ``most_rows`` scrolls by itself.
     """
 
-    def __init__(self, title: str, *, wide: bool = False) -> None:
+    def __init__(self, title: str, *, wide: bool = False, most_rows: int = sys.maxsize) -> None:
         self.cells = cast("Any", QTableWidget())  # Qt's stubs make every header optional.
-        self._wide = wide
+        self._wide, self._most_rows = wide, most_rows
         self.rows: Rows = []
         self.tips: Mapping[str, str] = {}
         """The tooltips of some cells, by their text."""
@@ -102,5 +104,5 @@ class Table(Section):
     def _fit_height(self) -> None:
         bar = self.cells.horizontalScrollBar()
         height = self.cells.horizontalHeader().sizeHint().height() + 2 * self.cells.frameWidth()
-        height += _ROW_HEIGHT * len(self.rows)
+        height += _ROW_HEIGHT * min(len(self.rows), self._most_rows)
         self.cells.setFixedHeight(height + (bar.sizeHint().height() if bar.maximum() else 0))

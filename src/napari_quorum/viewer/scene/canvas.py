@@ -28,6 +28,8 @@ class Canvas:
     user, so the handlers ignore them.
     """
 
+    clicked = Signal()
+    """A click has moved the crosshair."""
     switched = Signal()
     """Another result has become the current one."""
     annotated = Signal()
@@ -227,7 +229,7 @@ class Canvas:
 
     def _on_mouse(self, viewer: ViewerModel, event: Any) -> Iterator[None]:
         if isinstance(self.mode, SliceMode):
-            yield from navigation.follow_click(viewer, event)
+            yield from navigation.follow_click(viewer, event, self.clicked.emit)
 
     def _on_toggled(self, layers: ResultLayers) -> None:
         if not self._drawing.is_in_step:

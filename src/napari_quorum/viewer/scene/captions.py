@@ -87,7 +87,7 @@ def _title(state: "FixingState", keys: Sequence[str]) -> str:
 
 def brief(flags: Sequence[str]) -> str:
     """Put some flags on one line: the first one, and the number of the others."""
-    return flags[0] + (f", and {len(flags) - 1} more" if len(flags) > 1 else "")
+    return flags[0] + (f" ({len(flags) - 1} more)" if len(flags) > 1 else "")
 
 
 def legend_of(state: "FixingState", keys: Sequence[str]) -> Legend:

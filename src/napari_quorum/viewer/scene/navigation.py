@@ -1,6 +1,6 @@
 """Move the viewer's plane, camera and crosshair."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -81,7 +81,7 @@ def face_cut(viewer: ViewerModel, cut: str | None, extent: Floats) -> None:
     camera.zoom = min(viewer.canvas.size) / np.ptp(extent, axis=0).max()
 
 
-def follow_click(viewer: ViewerModel, event: Any) -> Iterator[None]:
+def follow_click(viewer: ViewerModel, event: Any, then: Callable[[], object]) -> Iterator[None]:
     """Move the crosshair to a click, unless the mouse drags or a tool such as the brush is on."""
     start, active = np.array(event.pos), viewer.layers.selection.active
     is_free = active is None or active.mode == "pan_zoom"
@@ -91,3 +91,4 @@ def follow_click(viewer: ViewerModel, event: Any) -> Iterator[None]:
             yield
         if abs(event.pos - start).max() <= _CLICK_PIXELS:
             move_crosshair(viewer, event.position)
+            then()

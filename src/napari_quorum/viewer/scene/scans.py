@@ -131,6 +131,17 @@ def take_volume(layer: Layer, placement: Placement, role: str) -> Volume:
     return _from_file(layer, placement.take(layer, role), placement)
 
 
+def take_or_keep(layer: Layer, placement: Placement, role: str) -> Volume:
+    """Do `take_volume`. A file on another grid keeps its own, so that `segment` can align it."""
+    try:
+        return take_volume(layer, placement, role)
+    except ValueError:
+        own = Placement.of_layer(layer)
+        if own.grid.affine is None or placement.grid.affine is None:
+            raise
+        return take_volume(layer, own, role)
+
+
 def _from_file(layer: Layer, data: Array, placement: Placement) -> Volume:
     """Make a Volume of a layer. It keeps the file's fingerprint unless the data was replaced."""
     fingerprint, read = layer.metadata.get(AS_READ, (None, lambda: None))

@@ -33,6 +33,8 @@ class FixingState(ResultState):
         """For each index in `tour` that was decided, the member that was taken, or "consensus"."""
         self.brush: int | None = None
         """The class that the brush paints, or `ERASE`. It is None while the brush is off."""
+        self.picks_lesions = False
+        """Whether a click on the scan adds or removes a lesion."""
         self.reach = default_reach(result.grid)
         self.histories = Histories()
         """The scan's corrections. The workspace keeps them when this view is closed."""
@@ -78,7 +80,7 @@ class FixingState(ResultState):
 
     def _show_run(self, run: Result, corrected: Result) -> None:
         self.full, self.wanted, self.brush = run.with_all_members(), None, None
-        self.tour, self.place, self.verdicts = None, None, {}
+        self.tour, self.place, self.verdicts, self.picks_lesions = None, None, {}, False
         if self.member not in run.members:
             self.member = next(iter(run.members))
         if self.against not in run.members:
@@ -239,7 +241,29 @@ class FixingState(ResultState):
         if number is not None:
             check_whole("A layer to paint on", self.result.labels)
             self.show_slices()
+            self.picks_lesions = False
         self.brush = None if number is None else int(number)
+        self.displayed.emit()
+
+    def pick_lesions(self, is_on: bool = True) -> None:
+        """Let each click on the scan call `toggle_lesion` there. This turns the brush off.
+
+        Parameters
+        ----------
+        is_on
+            With False, a click only moves the crosshair again.
+
+        Examples
+        --------
+        >>> from napari.components import ViewerModel
+        >>> view = nq.show(nq.segment(nq.samples.brain(3).image, members="fcm"), ViewerModel())
+        >>> view.pick_lesions()
+        >>> view.picks_lesions
+        True
+        """
+        if is_on:
+            self.show_slices()
+        self.picks_lesions, self.brush = is_on, None if is_on else self.brush
         self.displayed.emit()
 
     def set_reach(self, mm: float) -> None:

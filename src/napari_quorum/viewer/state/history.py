@@ -1,6 +1,6 @@
 """The history of a scan's corrections, for undo. It belongs to the scan and not to one run."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
@@ -110,4 +110,14 @@ class Histories(dict[tuple[tuple[str, ...], tuple[int, ...]], History]):
 
     def of(self, run: "Run") -> History:
         """Return the history that applies to ``run``, or a new one if there is none."""
-        return self.setdefault((run.class_names, run.grid.shape), History(run.name))
+        key = run.class_names, run.grid.shape
+        if key not in self:
+            # Corrections in a run of version 0.2 also hold in a new run, which has Lesion too.
+            same = (
+                own
+                for (names, shape), own in self.items()
+                if shape == key[1] and run.keeps_classes(names)
+            )
+            first = next(same, History(run.name))
+            self[key] = replace(first, done=list(first.done), undone=list(first.undone))
+        return self[key]

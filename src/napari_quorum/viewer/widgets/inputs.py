@@ -18,7 +18,7 @@ from napari_quorum.engine.settings import Settings
 from napari_quorum.viewer.scene import colormaps
 from napari_quorum.viewer.scene.layers import BRUSH_SIZE, add_editable, add_empty
 from napari_quorum.viewer.scene.placement import Placement, voxels_of
-from napari_quorum.viewer.scene.scans import channels_of, count_volumes, take_volume
+from napari_quorum.viewer.scene.scans import channels_of, count_volumes, take_or_keep
 from napari_quorum.viewer.widgets.background import Background
 from napari_quorum.viewer.widgets.choices import Choice, LayerChoice, LayerTicks, users_layers
 from napari_quorum.viewer.widgets.events import listen
@@ -87,7 +87,7 @@ class InputsForm(Container[Any]):
         self.image = LayerChoice(workspace, self._images, name="image", label="Image")
         uses = [("the volume on screen", False), ("all, as channels", True)]
         self.series = Choice(choices=uses, label="Series")
-        self.several = CheckBox(text="Add co-registered contrasts")
+        self.several = CheckBox(text="Add other contrasts", tooltip="They are aligned for you.")
         self.channels = LayerTicks(workspace, self._other_images, label="Channels")
         self.mask = LayerChoice(workspace, self._masks, "automatic", name="mask")
         self.mask.tooltip = "Automatic finds the brain, or else excludes the background."
@@ -99,7 +99,7 @@ class InputsForm(Container[Any]):
         )
         self.paint = PushButton(text="Paint", tooltip="Add a layer for strokes, and paint in it.")
         self.lesions = LayerChoice(workspace, self._masks, "none", name="lesions", label="Lesions")
-        self.lesions.tooltip = "A mask of voxels to exclude from the tissue classes."
+        self.lesions.tooltip = "A mask of known lesions. They count beside those that are found."
         self.folder = FileEdit(mode=FileDialogMode.OPTIONAL_FILE, label="Save as")
         self.folder.tooltip = "A new folder for a result that is too large for memory."
         mask = _with_button("Mask", self.mask, self.brain)
@@ -113,6 +113,7 @@ class InputsForm(Container[Any]):
         self.image.native.activated.connect(self._bring_up)  # Only the user's own choice emits it.
         self.several.changed.connect(self._show_what_applies)
         listen(self._show_what_applies, workspace.layers_changed)
+        listen(self._choose_exam, workspace.exam_opened)
         self.paint.clicked.connect(self.add_strokes)
         self._show_what_applies()
 
@@ -122,9 +123,9 @@ class InputsForm(Container[Any]):
         if self.several.value and self._other_images():
             if not self.channels.value:
                 raise ValueError("No contrast is ticked under Channels; tick those to add.")
-            channels += [take_volume(one, placement, "channel") for one in self.channels.value]
+            channels += [take_or_keep(one, placement, "channel") for one in self.channels.value]
         mask, strokes, lesions = (
-            None if box.value is None else take_volume(box.value, placement, box.name)
+            None if box.value is None else take_or_keep(box.value, placement, box.name)
             for box in (self.mask, self.strokes, self.lesions)
         )
         if strokes is not None and not is_lazy(strokes.data) and not strokes.data.any():
@@ -164,6 +165,12 @@ class InputsForm(Container[Any]):
             layers.selection.active = strokes
             strokes.visible, strokes.mode = True, "paint"
             self._background.say("Paint a few voxels of a class with its number, then press Run.")
+
+    def _choose_exam(self, layers: list[Any]) -> None:
+        if layers[0] in self.image.choices:
+            self.image.value = layers[0]
+            self.channels.reset_choices()
+            self.channels.value, self.several.value = layers[1:], True
 
     def _scan(self) -> tuple[Image, Placement, list[Volume]]:
         if (layer := self.image.value) is None:

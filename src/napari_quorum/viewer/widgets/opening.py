@@ -7,13 +7,14 @@ from typing import Any
 
 from magicgui.widgets import PushButton
 from qtpy.QtCore import QEvent, QObject
-from qtpy.QtWidgets import QFileDialog, QInputDialog, QWidget
+from qtpy.QtWidgets import QFileDialog, QWidget
 
 from napari_quorum.io.stacks import one_for_each_image
 from napari_quorum.viewer.opening import open_path
 from napari_quorum.viewer.state.steps import Steps
 from napari_quorum.viewer.widgets.background import Background
 from napari_quorum.viewer.widgets.layout import row, stack
+from napari_quorum.viewer.widgets.series import SeriesDialog
 from napari_quorum.viewer.workspace import Workspace
 
 
@@ -42,10 +43,8 @@ class Opener(QWidget):
             yield from open_path(self._workspace, path, self._choose_series)
         self.background.say("")
 
-    def _choose_series(self, titles: list[str]) -> int | None:
-        question = "This folder holds several series. Which one?"
-        answer, is_chosen = QInputDialog.getItem(self, "Open DICOM", question, titles, 0, False)
-        return titles.index(answer) if is_chosen else None
+    def _choose_series(self, titles: list[str]) -> list[int]:
+        return SeriesDialog(self, titles).ask()
 
     def _ask_for_files(self) -> None:
         self.open(QFileDialog.getOpenFileNames(self, "Open")[0])
