@@ -104,10 +104,9 @@ def hard():
         rows.append([title])
         for head in heads:
             figures, result = score(spoil(head))
-            stray = "" if result.contrast is None else np.count_nonzero(result.outliers)
-            ml = stray and stray * result.grid.voxel_ml
+            ml = result.contrast and result.outliers_ml + result.volumes["Lesion"].ml
             rows[-1] += [*cells([figures], ["GM", "WM"]), f"{ml or 0:.0f}"]
-    columns = [f"{head.name} {name}" for head in heads for name in ("GM", "WM", "outliers, mL")]
+    columns = [f"{head.name} {name}" for head in heads for name in ("GM", "WM", "neither, mL")]
     print_table(["Case", *columns], rows)
 
 

@@ -65,8 +65,8 @@ def measure(path):
     result = nq.segment(load(path))
     if result.structures is None:
         return Found(None, {})
-    grey, white = (result.volumes[name].ml for name in ("GM", "WM"))
-    ml = {"Intracranial": result.icv_ml, "GM": grey, "Brain": grey + white + result.outliers_ml}
+    grey, white, lesion = (result.volumes[name].ml for name in ("GM", "WM", "Lesion"))
+    ml = {"Intracranial": result.icv_ml, "GM": grey, "Brain": grey + white + lesion}
     ml |= structure_volumes(result.structures, result.grid.voxel_ml)
     if "-v" in sys.argv:
         print(path.relative_to(REAL), result.contrast, *(f"{v:.1f}" for v in ml.values()))
