@@ -1,4 +1,5 @@
 import csv
+import gzip
 import io
 
 import nibabel as nib
@@ -8,9 +9,11 @@ import SimpleITK as sitk
 import zarr
 from hypothesis import given
 from hypothesis import strategies as st
+from support.released import RELEASED
 
 import napari_quorum as nq
 from napari_quorum.io.inputs import on_grid
+from napari_quorum.io.medical import RepeatableGzip
 from napari_quorum.io.names import safe_names
 from napari_quorum.io.tables import to_csv
 from napari_quorum.io.write import write_image
@@ -45,6 +48,17 @@ def test_geometry_is_restated_and_text_is_not(shape, unit, qform, sform, tmp_pat
     np.testing.assert_array_equal(written.dataobj, np.full(shape, 2, np.uint8), strict=True)
     assert b"PATIENT" not in path.read_bytes()
     assert_same_place_for_simpleitk(source, path)
+
+
+def test_a_compressed_file_does_not_depend_on_where_its_compressor_lies_in_memory():
+    data = gzip.decompress((RELEASED / "result_v2_brain/labels.nii.gz").read_bytes())[:3000]
+    compressors, files = [], set()
+    for _ in range(15_000):  # ISA-L by itself fails this in about three runs of four
+        with RepeatableGzip(file := io.BytesIO()) as stream:
+            compressors.append(stream.compress)  # so that the next one gets another address
+            assert stream.write(data) == len(data)
+        files.add(file.getvalue())
+    assert list(map(gzip.decompress, files)) == [data]
 
 
 def test_simpleitk_finds_real_files_geometry(data, tmp_path):

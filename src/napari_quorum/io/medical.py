@@ -2,6 +2,7 @@
 
 import io
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any
@@ -243,7 +244,29 @@ def write_nifti(path: Path, data: Array, grid: Grid, labels: bool = False) -> No
         header.set_xyzt_units("mm")
     with path.open("wb") as file:
         if path.suffix.lower() == ".gz":
-            with igzip.IGzipFile("", "wb", 1, file, mtime=0) as stream:
+            with RepeatableGzip(file) as stream:
                 image.to_stream(stream)
         else:
             image.to_stream(file)
+
+
+class RepeatableGzip(igzip.IGzipFile):
+    """A fast gzip writer that gives the same bytes for the same data, as checksums need.
+
+    ISA-L hashes its own memory address with the start of a stream, which changes about one file in
+    2,000. It does not do so if the first few bytes are flushed by themselves.
+    """
+
+    _FIRST_BYTES = 8
+    offset: int
+
+    def __init__(self, file: IO[bytes]) -> None:
+        super().__init__("", "wb", 1, file, mtime=0)  # type: ignore[no-untyped-call]
+
+    def write(self, data: Any) -> int:
+        write: Callable[[Any], int] = super().write
+        if self.offset or not data:
+            return write(data)
+        first = write(data[: self._FIRST_BYTES])
+        self.flush()
+        return first + write(data[self._FIRST_BYTES :])
