@@ -24,11 +24,11 @@ def ball(side, radius):
 LARGE, SMALL = ball(1, 8), ball(-1, 3)
 
 
-def painted(contrast, healthy=False, thickness=1):
+def painted(contrast, healthy=False, thickness=1, lesions=LARGE | SMALL):
     """A stripped scan, whose slices are ``thickness`` voxels apart."""
     image = np.take(LEVELS[contrast], TISSUES)
     if not healthy:
-        image[LARGE | SMALL] = LESION_LEVELS[contrast]
+        image[lesions] = LESION_LEVELS[contrast]
     image = nq.samples.add_rician_noise(ndimage.gaussian_filter(image, 0.4), 0.02, mask=TISSUES > 0)
     data, affine = (image * (TISSUES > 0))[::thickness], SCAN.affine @ np.diag([thickness, 1, 1, 1])
     return nq.Volume(data, nq.Grid(data.shape, (2 * thickness, 2, 2), affine), contrast)

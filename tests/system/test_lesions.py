@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy import ndimage
 from support.exams import LARGE, SMALL, TISSUES, painted, write_exam
 from support.heads import dice
 
@@ -24,6 +25,15 @@ def test_a_healthy_head_has_next_to_no_lesion(contrast):
     result = nq.segment(painted(contrast, healthy=True), members=MEMBERS)
     assert result.class_names == ("CSF", "GM", "WM", "Lesion")
     assert result.volumes["Lesion"].ml <= 1.5
+
+
+def test_the_wall_of_a_ventricle_beside_a_dark_lesion_is_not_lesion():
+    healthy = nq.segment(painted("T1", healthy=True), members=MEMBERS)
+    ventricles = np.isin(healthy.structures, (4, 43))
+    lining = ndimage.binary_dilation(ventricles, iterations=3) & (TISSUES == 3)
+    result = nq.segment(painted("T1", lesions=lining), members=MEMBERS)
+    assert (result.labels[lining] == 4).mean() > 0.5
+    assert (result.labels[ventricles] == 4).mean() < 0.01
 
 
 def test_a_lesion_has_votes_fractions_and_a_structure(result):

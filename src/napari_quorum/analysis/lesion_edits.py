@@ -11,7 +11,7 @@ from scipy import ndimage
 from napari_quorum.analysis.lesions import lesions_of
 from napari_quorum.anatomy.structures import CSF, GM, LESION, WM
 from napari_quorum.core.arrays import Array, Floats, Labels, Mask
-from napari_quorum.core.boxes import Box, grow, shift
+from napari_quorum.core.boxes import Box, grow, has_voxel, shift
 from napari_quorum.core.chunks import compute
 from napari_quorum.results.run import Run
 
@@ -76,9 +76,7 @@ def marks_to_remove(run: Run, voxel: Sequence[int], image: Array | None) -> tupl
     if is_solid.any():
         nearest = ndimage.distance_transform_edt(~is_solid, run.grid.spacing, False, True)
         tissues = labels[*nearest][within]
-    fitted = [member.centers for member in run.members.values() if member.centers is not None]
-    if image is not None and fitted:
-        centers = fitted[0].reshape(len(fitted[0]), -1)[:, 0]
+    if image is not None and (centers := run.class_levels) is not None:
         [values] = compute(image[lesion.box])
         # A lesion on T2 can be nearest to CSF and still be far from it.
         gap = abs(centers[1:] - centers[0]).min()
@@ -88,4 +86,4 @@ def marks_to_remove(run: Run, voxel: Sequence[int], image: Array | None) -> tupl
 
 def _holds(box: Box, mask: Mask, voxel: Sequence[int]) -> bool:
     index = tuple(i - side.start for i, side in zip(voxel, box, strict=True))
-    return all(0 <= i < n for i, n in zip(index, mask.shape, strict=True)) and bool(mask[index])
+    return has_voxel(mask.shape, index) and bool(mask[index])

@@ -87,11 +87,9 @@ def _limits(result: Run, values: Floats, old: Labels, new: Labels) -> Floats:
 
     ``old`` and ``new`` are the labels of the marked voxels before and after the correction.
     """
-    fitted = [member.centers for member in result.members.values() if member.centers is not None]
-    if not fitted:
+    if (centers := result.class_levels) is None:
         return np.full((2, len(old)), _SIMILARITY * np.nanstd(values))
     levels = np.full(ERASE + 1, np.nan)
-    centers = fitted[0].reshape(len(fitted[0]), -1)[:, 0]
     levels[1 : len(centers) + 1] = centers
     factor = _DIRECTION_FACTOR ** np.nan_to_num(np.sign(levels[new] - levels[old]))
     limit = _SIMILARITY * np.diff(np.sort(centers)).min()

@@ -12,6 +12,10 @@ from napari_quorum.core.arrays import Floats
 _SHOWS_LESIONS = {"FLAIR": 1.0, "T2": 0.1, "PD": 0.1, "T1": 0.03}
 """The weight of each contrast. FLAIR all but decides alone, wherever it has a signal."""
 _PLAUSIBLE = 0.02
+_LIMBIC, _VENTRICLES = ("hippocampus", "amygdala"), ("ventricle", "horn")
+"""On FLAIR, these are brighter than other GM. In the other contrasts, a voxel at a ventricle's wall
+mixes fluid with WM, and so looks like a lesion."""
+_AGAINST_LOOKALIKES = 4
 _FLAIR_EVEN, _FLAIR_SLOPE = 1.24, 6.5
 """On FLAIR, the evidence is even at this multiple of GM's brightness, and grows by the slope for
 each further multiple. The healthy fornix, choroid plexus and ependyma are a little less bright."""
@@ -39,7 +43,7 @@ class Evidence(NamedTuple):
 def lesion_probability(readings: Sequence[Reading]) -> Floats:
     """Average the channels' probabilities of a lesion, each as far as its contrast shows one."""
     weights = [_weight(each) * (each.prior.image.values > 0) + 1e-6 for each in readings]
-    own = [each.prior.of_classes(["lesion"]) for each in readings]
+    own = list(map(_own_probability, readings))
     p: Floats = np.average(own, axis=0, weights=weights).astype(np.float32)
     first = readings[0]
     if first.scaled.lesions is not None:  # the user has drawn the borders of these
@@ -47,6 +51,13 @@ def lesion_probability(readings: Sequence[Reading]) -> Floats:
 
         given = first.prior.fraction_in(first.scaled.lesions) > 0
         p *= ~ndimage.binary_propagation(given, mask=given | (p > _PLAUSIBLE))
+    return p
+
+
+def _own_probability(reading: Reading) -> Floats:
+    """Lower the network's probability where a healthy structure has a lesion's brightness."""
+    lookalike = reading.prior.of_classes(_LIMBIC if reading.contrast == "FLAIR" else _VENTRICLES)
+    p: Floats = reading.prior.of_classes(["lesion"]) * (1 - lookalike) ** _AGAINST_LOOKALIKES
     return p
 
 

@@ -14,6 +14,8 @@ from napari_quorum.core.arrays import Array, Mask
 from napari_quorum.core.volume import Volume
 
 _MOST_OUTSIDE = 0.45
+_PROBABLE = 0.5
+"""From this probability on, a scan is taken to be of a kind."""
 _MOST_EXCLUDED = 0.1
 """A cell is used in the fits if the user's masks exclude less than this fraction of it."""
 _REFUSALS = {
@@ -47,7 +49,7 @@ class Reading:
             raise NoBrainError("it is a map of labels, and not a scan")
         prior = LearnedPrior.of(scaled)
         for kind, reason in _REFUSALS.items():
-            if prior.kinds[kind] > 0.5 and not (contrast != "auto" and kind == "no MR"):
+            if prior.kinds[kind] > _PROBABLE and not (contrast != "auto" and kind == "no MR"):
                 raise NoBrainError(reason)
         contrast = choose_contrast(scan.name, contrast, prior.kinds)
         if (reading := cls(scan, scaled, prior, contrast, mask, lesions)).outside > _MOST_OUTSIDE:
@@ -72,7 +74,7 @@ class Reading:
     @property
     def is_flair(self) -> bool:
         """Whether the channel is a FLAIR, and no other kind of image that resembles one."""
-        return self.contrast == "FLAIR" and self.structural > 0.5
+        return self.contrast == "FLAIR" and self.structural > _PROBABLE
 
     @cached_property
     def outside(self) -> float:

@@ -1,5 +1,7 @@
 """The tables of brain mode's tissues and structures, with FreeSurfer's codes, names and colours."""
 
+from collections.abc import Mapping
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -90,7 +92,8 @@ CODE_DTYPE = np.min_scalar_type(max(STRUCTURES)).type
 _WITHOUT_SIDES = {code: kind.structure for kind in _ALL_KINDS for code in kind.codes}
 
 
-def structure_table(sides_known: bool, n_classes: int = LESION) -> dict[int, Structure]:
+@cache
+def structure_table(sides_known: bool, n_classes: int = LESION) -> Mapping[int, Structure]:
     """Get the structure of each code. If the sides are unknown, left and right have one name.
 
     A run of version 0.2 has three classes, and so lacks the code of a lesion.

@@ -14,7 +14,7 @@ from napari_quorum.analysis.quality import flags_of, quality_of
 from napari_quorum.analysis.spreading import REACH, default_reach, spread_marks
 from napari_quorum.analysis.whole import check_whole
 from napari_quorum.core.arrays import Array
-from napari_quorum.core.boxes import Box
+from napari_quorum.core.boxes import Box, has_voxel
 from napari_quorum.io.inputs import files_among, on_grid
 from napari_quorum.io.names import AnyPath
 from napari_quorum.results.derived import BIAS_FIELD, bias_corrected
@@ -291,9 +291,8 @@ class Result(Run):
         if not self.has_lesion_class:
             raise ValueError("This result has no class Lesion; segment the scan in brain mode.")
         check_whole("A correction", self.labels)
-        index, shape = tuple(map(operator.index, voxel)), self.grid.shape
-        if len(index) != len(shape) or not all(map(operator.contains, map(range, shape), index)):
-            raise ValueError(f"An image of shape {shape} has no voxel {index}.")
+        if not has_voxel(self.grid.shape, index := tuple(map(operator.index, voxel))):
+            raise ValueError(f"An image of shape {self.grid.shape} has no voxel {index}.")
         return index
 
     def _channels(self, image: Any) -> list[Array]:

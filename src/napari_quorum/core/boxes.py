@@ -72,3 +72,8 @@ def _cover(box: Box, shape: Sequence[int]) -> list[Box]:
         return [slice(*pair) for pair in itertools.pairwise(edges)]
 
     return list(itertools.product(*map(cuts, box, shape)))
+
+
+def has_voxel(shape: Sequence[int], voxel: Sequence[int]) -> bool:
+    """Tell whether an index lies in an array of a shape. A negative index does not."""
+    return len(voxel) == len(shape) and all(0 <= i < n for i, n in zip(voxel, shape, strict=True))

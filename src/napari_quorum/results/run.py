@@ -8,8 +8,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from napari_quorum.anatomy.structures import CLASS_NAMES, structure_table
-from napari_quorum.core.arrays import Array, is_lazy
+from napari_quorum.anatomy.structures import CLASS_NAMES, TISSUES, structure_table
+from napari_quorum.core.arrays import Array, Floats, is_lazy
 from napari_quorum.core.chunks import compute
 from napari_quorum.engine.members import LabelMap
 from napari_quorum.engine.settings import MEMBERSHIP_RULES, Settings
@@ -73,7 +73,14 @@ class Run(RunData):
 
     def keeps_classes(self, names: Sequence[str]) -> bool:
         """Tell whether corrections that were made in these classes mean the same in this run."""
-        return tuple(names) in (self.class_names, self.class_names[: -self.has_lesion_class])
+        is_before_lesions = self.has_lesion_class and tuple(names) == tuple(TISSUES.values())
+        return is_before_lesions or tuple(names) == self.class_names
+
+    @property
+    def class_levels(self) -> Floats | None:
+        """The first classifier's centres in the first channel, or None if there is none."""
+        centers = next((m.centers for m in self.members.values() if m.centers is not None), None)
+        return None if centers is None else centers.reshape(len(centers), -1)[:, 0]
 
     @property
     def theta(self) -> float:

@@ -13,12 +13,13 @@ from napari_quorum.analysis.comparison import Comparison, compare, summarize
 from napari_quorum.analysis.evaluation import Evaluation
 from napari_quorum.analysis.places import Place
 from napari_quorum.analysis.slices import SliceProfile, slice_profile
-from napari_quorum.anatomy.structures import CLASS_NAMES, LESION
+from napari_quorum.anatomy.structures import LESION
 from napari_quorum.api.combining import join
 from napari_quorum.api.result import Result
 from napari_quorum.charts.figure import Slice, save_figure, slices_through
 from napari_quorum.classifiers import unused_name
 from napari_quorum.core.arrays import Array, is_lazy
+from napari_quorum.core.boxes import has_voxel
 from napari_quorum.core.progress import Progress
 from napari_quorum.io.names import AnyPath
 from napari_quorum.results.corrections import ERASE
@@ -636,8 +637,7 @@ class ResultView(FixingState):
 
 
 def _toggle_lesion(result: Result, voxel: tuple[int, ...], image: Array | None) -> Result:
-    probe = probe_voxel(result, voxel)
-    is_lesion = probe is not None and probe.consensus == CLASS_NAMES[LESION - 1]
+    is_lesion = has_voxel(result.grid.shape, voxel) and result.labels[voxel] == LESION
     return (result.remove_lesion if is_lesion else result.add_lesion)(voxel, image=image)
 
 

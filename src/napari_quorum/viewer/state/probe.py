@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from napari_quorum.anatomy.structures import structure_table
+from napari_quorum.core.boxes import has_voxel
 from napari_quorum.core.chunks import compute
 from napari_quorum.core.volume import Grid
 from napari_quorum.ensemble.diversity import REGION_NAMES
@@ -37,7 +38,7 @@ class Probe(NamedTuple):
 def probe_voxel(result: "Result", voxel: Sequence[int]) -> Probe | None:
     """Read one voxel of a result. Return None if the voxel lies outside the grid."""
     grid, index = result.grid, tuple(voxel)
-    if not all(0 <= i < n for i, n in zip(index, grid.shape, strict=True)):
+    if not has_voxel(grid.shape, index):
         return None
     maps = [result.labels, result.diversity, result.uncertainty, result.regions]
     maps += [member.labels for member in result.members.values()]
