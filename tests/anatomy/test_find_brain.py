@@ -12,7 +12,6 @@ from threadpoolctl import threadpool_info, threadpool_limits
 import napari_quorum as nq
 from napari_quorum import samples
 from napari_quorum.anatomy.brain import find_brain
-from napari_quorum.anatomy.opinions import WARPS
 from napari_quorum.anatomy.scaled_scan import NoBrainError
 from napari_quorum.anatomy.structure_lookup import StructureLookup
 from napari_quorum.anatomy.structures import STRUCTURES
@@ -44,7 +43,7 @@ def classify(brain, image, warp="fine"):
         return np.array([ndimage.map_coordinates(r, where, order=1, mode="nearest") for r in rows])
 
     values = (image[chosen] - brain.offsets) * at_voxels(brain.inverse_bias["smooth"])
-    firm, cortical = np.split(at_voxels(brain.penalties(warp)), 2)
+    firm, cortical = np.split(at_voxels(brain.opinions("combined", warp).penalties), 2)
     labels = np.zeros(image.shape, np.uint8)
     distances = (values - brain.centers["ventricles"]) ** 2 + firm + 0.3 * cortical
     labels[chosen] = 1 + distances.argmin(axis=0)
@@ -114,7 +113,7 @@ def test_structures_of_a_box_of_a_lazy_map_and_of_a_saved_table(clean, image):
 
 
 def test_each_warp_gives_its_own_sound_labels(clean, image, truth):
-    labels = [classify(clean, image, warp) for warp in WARPS]
+    labels = [classify(clean, image, warp) for warp in ("affine", "coarse", "fine")]
     assert min(overlap(each, truth) for each in labels) > 0.9
     assert (labels[0] != labels[1]).sum() > (labels[1] != labels[2]).sum() > 100
 
@@ -124,7 +123,7 @@ def assert_same(a, b):
         (a.mask, b.mask),
         (a.outliers, b.outliers),
         (a.inverse_bias["fine"].nodes, b.inverse_bias["fine"].nodes),
-        (a.penalties("coarse").nodes, b.penalties("coarse").nodes),
+        [each.opinions("atlas", "coarse").penalties.nodes for each in (a, b)],
         (a.centers["atlas"], b.centers["atlas"]),
         (a.structure_lookup.codes, b.structure_lookup.codes),
     ):

@@ -14,10 +14,9 @@ from napari_quorum.anatomy.atlas import AXES, CLASSES, FILE, VENTRICLES_ML, Atla
 from napari_quorum.anatomy.contrast import choose_contrast, is_in_hounsfield_units
 from napari_quorum.anatomy.penalties import Levels, penalties_of
 from napari_quorum.anatomy.stripping import peel_mixed_voxels
-from napari_quorum.anatomy.structure_lookup import StructureLookup
+from napari_quorum.anatomy.structure_lookup import Lookups, StructureLookup, likeliest_structures
 from napari_quorum.anatomy.structures import KINDS, STRUCTURES
-from napari_quorum.core.axes import Axis, node_positions
-from napari_quorum.kernels.fields import FieldGrid
+from napari_quorum.core.axes import node_positions
 
 SEEDS = st.integers(0, 10_000)
 
@@ -87,6 +86,20 @@ def test_a_voxel_gets_the_code_that_the_cells_around_it_favour(seed):
         assert (won > votes.max(axis=0) - 1.5)[labels == tissue].all()
 
 
+@given(SEEDS)
+def test_several_maps_are_looked_up_as_each_would_be_alone(seed):
+    rng = np.random.default_rng(seed)
+    codes = rng.choice(np.uint8([0, 2, 3]), (2, 5, 4, 3, 5), p=[0.02, 0.96, 0.02])
+    leads, grid = rng.integers(1, 256, codes.shape, np.uint8), (np.zeros(3), np.full(3, 2.0))
+    first, second = (StructureLookup(*own, *grid) for own in zip(codes, leads, strict=True))
+    tables, labels = [first, second, first.within_mask(), first], rng.integers(0, 5, (4, 8, 6, 10))
+    found = Lookups(tables)(labels, (0, 0, 0))
+    for lookup, own, codes in zip(tables, labels, found, strict=True):
+        np.testing.assert_array_equal(codes, lookup.structures(own))
+    assert found[0][labels[0] == 0].any()
+    assert not found[2][labels[2] == 0].any()
+
+
 def random_probabilities(rng, n):
     return rng.dirichlet([0.1] * len(networks.CLASSES), n).T.astype(np.float32, order="C")
 
@@ -96,8 +109,7 @@ def test_the_lookup_holds_the_likeliest_structure_of_each_tissue_on_its_side(see
     rng, shape = np.random.default_rng(seed), (4, 3, 5)
     p, right = random_probabilities(rng, 60).reshape(-1, *shape), rng.normal(size=shape)
     p[0] = 0
-    grid = FieldGrid(tuple(Axis(0.5, 2, n) for n in shape))
-    codes = StructureLookup.of(grid, p, right).codes
+    codes = likeliest_structures(p.reshape(len(p), -1), right.ravel(), True)[0].reshape(-1, *shape)
     for tissue, *cell in np.ndindex(3, *shape):
         own = [name for name, kind in KINDS.items() if kind.structure.tissue == tissue + 1]
         name = max(own, key=lambda name: p[networks.CLASSES.index(name), *cell])

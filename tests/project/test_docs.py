@@ -86,7 +86,7 @@ def test_every_member_that_the_api_reference_lists_exists():
 
 def test_the_table_of_assumptions_has_the_members_defaults():
     page = read("classifiers.md")
-    columns = "gain", "smoothing", "warp", "prior_weight", "deep_weight"
+    columns = "gain", "smoothing", "anatomy", "warp", "prior_weight", "deep_weight"
     rows = {f"`{name}`": each for name, each in BRAIN_MEMBERS.items()} | {"Others": BRAIN_DEFAULTS}
     for name, assumptions in rows.items():
         shared = values_of(assumptions)

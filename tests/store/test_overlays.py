@@ -233,6 +233,7 @@ def test_a_run_of_format_2_opens_with_its_recorded_figures(name, out):
             assert result.fraction_volumes[key] == pytest.approx(ml)
     saved_again = record_of(out)
     for member, report in record["members"].items():
+        report["assumptions"]["anatomy"] = None  # Version 0.2 had only the atlas.
         assert saved_again["members"][member].items() >= report.items()
     if not first.is_lazy:
         for key in record["maps"]:

@@ -4,14 +4,13 @@ The limits are for an MR scan of a brain. Any other image gets only its members'
 that is NaN fails every comparison, and so raises no flag.
 """
 
-import math
 from collections.abc import Iterator, Mapping
 
 from napari_quorum.analysis.lesions import Lesion, lesions_of
 from napari_quorum.analysis.whole import is_large
-from napari_quorum.anatomy.structures import CSF, TISSUES
+from napari_quorum.anatomy.structures import CSF, KINDS, TISSUES
+from napari_quorum.results.derived import SUMS_BY_CODE
 from napari_quorum.results.run import Run
-from napari_quorum.results.volumes import structure_volumes
 
 _LEAST_HEAD_ML, _MOST_HEAD_ML = 550, 2200
 """The intracranial volumes of a baby a few weeks old, and of a very large adult."""
@@ -110,15 +109,10 @@ def _flags_of_volumes(run: Run, has_large_lesion: bool) -> Iterator[str]:
     brain = sum(size.ml for name, size in run.volumes.items() if name != TISSUES[CSF]) / run.icv_ml
     if brain < _LEAST_BRAIN_FRACTION:
         yield f"The brain fills only {brain:.0%} of the mask. Check whether the mask is too large."
-    if has_large_lesion:  # a lesion has no side, so its hemisphere would seem smaller
+    # A lesion has no side, so its hemisphere would seem smaller.
+    if has_large_lesion or (sums := run.derived(SUMS_BY_CODE)) is None:
         return
-    sizes = run.structure_volumes
-    if not run.sides_known and run.structures is not None:
-        # The run then sums each pair of structures, but the halves can still be compared.
-        sizes = structure_volumes(run.structures, run.diversity, math.nan)
-    smaller, larger = sorted(
-        sum(size.voxels for name, size in sizes.items() if name.startswith(side))
-        for side in ("Left", "Right")
-    )
+    pairs = [kind.codes for kind in KINDS.values() if len(kind.codes) > 1]
+    smaller, larger = sorted(sums[0][pairs].sum(axis=0))
     if smaller < _LEAST_HEMISPHERE_RATIO * larger:
         yield f"One hemisphere is {1 - smaller / larger:.0%} smaller. Check the scan and the mask."

@@ -12,21 +12,21 @@ from napari_quorum.anatomy.contrast import (
 from napari_quorum.anatomy.intensities import TYPICAL_GM, TYPICAL_WM, Intensities
 from napari_quorum.anatomy.learned_prior import LearnedPrior
 from napari_quorum.anatomy.lesion_prior import Evidence, lesion_evidence, lesion_probability
-from napari_quorum.anatomy.networks import CLASSES
-from napari_quorum.anatomy.opinions import WARPS, combined, deep_cells
+from napari_quorum.anatomy.networks import PASSES
+from napari_quorum.anatomy.opinions import Opinions
 from napari_quorum.anatomy.outline import Masks, Outline
-from napari_quorum.anatomy.penalties import Levels, penalties_of
+from napari_quorum.anatomy.penalties import Levels
 from napari_quorum.anatomy.reading import Reading
 from napari_quorum.anatomy.structure_lookup import StructureLookup
-from napari_quorum.anatomy.structures import CSF, TISSUES, of_tissue
+from napari_quorum.anatomy.structures import CSF, of_tissue
 from napari_quorum.anatomy.warping import fit_atlas
-from napari_quorum.core.arrays import Array, Floats, Integers
+from napari_quorum.core.arrays import Array, Floats
 from napari_quorum.core.axes import axes_to_scanner
 from napari_quorum.core.blas import serial_blas
 from napari_quorum.core.blocks import in_threads
 from napari_quorum.core.progress import Progress
 from napari_quorum.core.volume import Volume
-from napari_quorum.kernels.fields import Field, FieldGrid
+from napari_quorum.kernels.fields import Field
 from napari_quorum.registration.raster import Raster
 from napari_quorum.registration.transform import Transform
 
@@ -34,26 +34,6 @@ _MOST_TURN = 55
 """In degrees. A head that lies further from its header's axes is taken to be stored wrongly."""
 _BY_TISSUE_CONTRAST = ("T1", "T2", "FLAIR", "PD")
 _MORE_OUTSIDE, _SURELY_STRUCTURAL = 0.01, 0.8
-_CELLS_AT_ONCE = 2**14
-"""So many cells' probabilities fit a processor's cache."""
-
-
-@dataclass(frozen=True, eq=False)
-class Penalties:
-    """A scan's `penalties_of`, under each warp of the atlas."""
-
-    grid: FieldGrid
-    learned: Floats
-    """(6, cells): those of the learned prior alone."""
-    deep: Integers
-    by_warp: Mapping[str, Floats]
-    """The penalties at the `deep` cells, where the atlas has a weight."""
-
-    def __call__(self, warp: str = "fine") -> Field:
-        """Get the three firm rows and then the three cortical rows, for one of `WARPS`."""
-        nodes = self.learned.copy()
-        nodes[:, self.deep] = self.by_warp[warp]
-        return Field(self.grid, nodes)
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,11 +76,15 @@ class Brain:
     CSF's from the ventricles. "atlas" holds means under the prior, mixed voxels included."""
     weights: Field = field(repr=False)
     """From 0 to 1: how well a place suits the estimate of the centres."""
-    structure_lookup: StructureLookup = field(repr=False)
-    penalties: Penalties = field(repr=False)
-    lesion: Field = field(repr=False)
-    """The probability of a lesion."""
+    opinions: Opinions = field(repr=False)
+    lesion: Mapping[str, Field] = field(repr=False)
+    """The probability of a lesion: "combined", and in each of the network's `PASSES`."""
     lesion_evidence: Evidence = field(repr=False)
+
+    @property
+    def structure_lookup(self) -> StructureLookup:
+        """The table that names the structures of the consensus."""
+        return self.opinions().structure_lookup.within_mask()
 
     @property
     def sides_known(self) -> bool:
@@ -136,21 +120,18 @@ def find_brain(
     lead = _best_for_tissues(readings)
     reached(0.6)
     fits = [each.intensities_under(lead) for each in readings]
-    prior, intensities, lesion = lead.prior, lead.intensities, lesion_probability(readings)
+    prior, intensities = lead.prior, lead.intensities
+    lesion = {name: lesion_probability(readings, name) for name in ("combined", *PASSES)}
     levels = Levels.of(intensities, lead.scaled, lead.contrast)
     reached(0.7)
-    fit, masks, learned = in_threads(
+    fit, masks = in_threads(
         [
             partial(fit_atlas, prior, intensities, lead.usable),
-            partial(_draw, lead, lesion),
-            partial(_learned_penalties, prior, levels),
+            partial(_draw, lead, lesion["combined"]),
         ]
     )
     reached(0.9)
-    deep, grid = deep_cells(prior), prior.grid(prior.image.axes)
-    opinions = {warp: combined(prior, fit, warp, deep) for warp in WARPS}
-    by_warp = {warp: penalties_of(p, levels).reshape(6, -1) for warp, p in opinions.items()}
-    prior.probabilities.reshape(len(CLASSES), -1)[:, deep] = opinions["fine"]
+    grid = prior.grid(prior.image.axes)
     typical = prior.of_classes([*of_tissue(CSF), *TYPICAL_GM, *TYPICAL_WM])
     to_scanner = axes_to_scanner(scan.grid) @ np.diag([*[prior.size] * 3, 1])
     units = [each.scaled.unit for each in readings]
@@ -177,9 +158,8 @@ def find_brain(
         inverse_bias={name: _inverse_bias(prior, fits, name) for name in intensities.log_bias},
         centers=centers,
         weights=Field(grid, ((5 * typical - 3.5).clip(0, 1) * lead.usable).reshape(1, -1)),
-        structure_lookup=StructureLookup.of(grid, prior.probabilities, prior.right),
-        penalties=Penalties(grid, learned, deep, by_warp),
-        lesion=Field(grid, lesion.reshape(1, -1)),
+        opinions=Opinions(prior, fit, levels, mask is None and not prior.is_stripped),
+        lesion={name: Field(grid, p.reshape(1, -1)) for name, p in lesion.items()},
         lesion_evidence=lesion_evidence(readings, fits, lead),
     )
     reached(1)
@@ -202,10 +182,3 @@ def _draw(reading: Reading, lesion: Floats) -> Masks:
 def _inverse_bias(prior: LearnedPrior, fits: Sequence[Intensities], name: str) -> Field:
     logs = np.stack([fit.log_bias[name].values for fit in fits])
     return prior.field(Raster(np.exp(-logs), fits[0].log_bias[name].axes))
-
-
-def _learned_penalties(prior: LearnedPrior, levels: Levels) -> Floats:
-    probabilities = prior.probabilities.reshape(len(CLASSES), -1)
-    parts = np.array_split(probabilities, probabilities.shape[1] // _CELLS_AT_ONCE + 1, axis=1)
-    penalties = np.concatenate([penalties_of(part, levels) for part in parts], axis=-1)
-    return penalties.reshape(2 * len(TISSUES), -1)

@@ -15,7 +15,7 @@ from napari_quorum.anatomy.learned_prior import LearnedPrior
 from napari_quorum.anatomy.networks import CLASSES
 from napari_quorum.anatomy.scaled_scan import NoBrainError, ScaledScan
 from napari_quorum.anatomy.structures import GM, WM, of_tissue
-from napari_quorum.core.arrays import Floats, Integers, Mask
+from napari_quorum.core.arrays import Array, Floats, Integers, Mask
 from napari_quorum.core.axes import block_centers
 from napari_quorum.registration.raster import Raster, smooth_fit
 
@@ -69,22 +69,27 @@ def fit_intensities(prior: LearnedPrior, scan: ScaledScan, usable: Mask) -> Inte
     cells = np.flatnonzero(usable & (prior.of_classes(["background", "missing"]) < 0.2))
     if len(cells) < _FEWEST_CELLS:
         raise NoBrainError("too little of it lies in the mask")
+    # Small ventricles have so few pure cells that a sample of them would make CSF's centre noisy.
+    ventricles = _purest(cells, prior.of_classes(["ventricle"]).take(cells))
     cells = cells[:: len(cells) // _MOST_CELLS + 1]
     p = prior.probabilities.reshape(len(CLASSES), -1).take(cells, axis=1)
     values, index = prior.image.values.take(cells), np.unravel_index(cells, usable.shape)
     places = prior.positions(index)
     log_bias = _fit_bias_fields(prior, p, values, index, places)
 
-    inverse = np.exp(-log_bias["smooth"].at(places)[0])
+    def corrected_voxels(at: Floats) -> tuple[Floats, Floats]:
+        inverse = np.exp(-log_bias["smooth"].at(at)[0])
+        return scan.image.nearest(at * prior.size) * inverse, inverse
+
+    voxels, inverse = corrected_voxels(places)
     values = values * inverse
-    voxels = scan.image.nearest(places * prior.size) * inverse
     typical = _of_typical_tissue(p)
     pure = [_purest(voxels, own) for own in typical]
     medians = [np.median(own) for own in pure]
     deviations = [1.4826 * np.median(abs(own - m)) for own, m in zip(pure, medians, strict=True)]
     means = _class_means(p, values)
 
-    fluid = _purest(voxels, p[CLASSES.index("ventricle")])
+    fluid, _ = corrected_voxels(prior.positions(np.unravel_index(ventricles, usable.shape)))
     sign = 1 if np.median(fluid) < np.mean(medians) else -1
     csf = {name: sign * np.quantile(sign * fluid, q) for name, q in _VENTRICLE_QUANTILES.items()}
     mixed = [np.average(voxels, weights=own + 1e-9) for own in typical]
@@ -101,7 +106,7 @@ def _class_means(p: Floats, values: Floats) -> Floats:
     return np.asarray(np.einsum("kn,n->k", weights, values) / weights.sum(axis=1))
 
 
-def _purest(values: Floats, probability: Floats) -> Floats:
+def _purest(values: Array, probability: Floats) -> Array:
     count = max(round(_PUREST_FRACTION * float(probability.sum())), 20)
     return values[np.argpartition(-probability, count)[:count]]
 

@@ -58,7 +58,8 @@ class LearnedPrior:
     image: Raster
     """The scaled scan, as the segmenter saw it."""
     probabilities: Floats
-    """(classes, z, y, x), in the order of `networks.CLASSES`."""
+    """(classes, z, y, x), in the order of `networks.CLASSES`. They are the mean of the `passes`."""
+    passes: dict[str, Floats]
     right: Floats
     """The log odds that a cell lies in the right half of the brain."""
     kinds: dict[str, float]
@@ -93,17 +94,20 @@ class LearnedPrior:
         axes, frame, box = view
         values = scan.image.averaged(_zoomed(axes, size)).values
         found = networks.read(frame.apply(values), size)
-        by_cell = frame.undo(np.moveaxis(found.probabilities, 0, -1))
-        box = box or _box_of_head(by_cell[..., 0])
-        probabilities = np.ascontiguousarray(np.moveaxis(by_cell[box], -1, 0))
+        by_cell = {name: frame.undo(np.moveaxis(p, 0, -1)) for name, p in found.passes.items()}
+        box = box or _box_of_head(np.minimum(*(p[..., 0] for p in by_cell.values())))
+        passes = {name: np.moveaxis(p[box], -1, 0).copy() for name, p in by_cell.items()}
+        probabilities = np.add(*passes.values())
+        probabilities /= 2
         right = np.ascontiguousarray(frame.undo(found.right)[box])
         image = Raster(np.ascontiguousarray(values[box]), crop(axes, box))
         whole = found.kinds, found.is_stripped, size, directions, view._replace(box=box)
-        return cls(image, probabilities, right, *whole, scan.voxel_mm, scan.image.axes)
+        return cls(image, probabilities, passes, right, *whole, scan.voxel_mm, scan.image.axes)
 
-    def of_classes(self, names: Collection[str]) -> Floats:
-        """Get the probability that each cell has one of some classes."""
-        first, *others = (self.probabilities[CLASSES.index(name)] for name in names)
+    def of_classes(self, names: Collection[str], anatomy: str = "combined") -> Floats:
+        """Get the probability that each cell has one of some classes: in one pass, or in both."""
+        probabilities = self.passes.get(anatomy, self.probabilities)
+        first, *others = (probabilities[CLASSES.index(name)] for name in names)
         total: Floats = first.copy()
         for other in others:
             total += other

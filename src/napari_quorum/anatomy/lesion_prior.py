@@ -40,10 +40,10 @@ class Evidence(NamedTuple):
     """What a membership of 1 in CSF takes from the log odds."""
 
 
-def lesion_probability(readings: Sequence[Reading]) -> Floats:
+def lesion_probability(readings: Sequence[Reading], anatomy: str = "combined") -> Floats:
     """Average the channels' probabilities of a lesion, each as far as its contrast shows one."""
     weights = [_weight(each) * (each.prior.image.values > 0) + 1e-6 for each in readings]
-    own = list(map(_own_probability, readings))
+    own = [_own_probability(each, anatomy) for each in readings]
     p: Floats = np.average(own, axis=0, weights=weights).astype(np.float32)
     first = readings[0]
     if first.scaled.lesions is not None:  # the user has drawn the borders of these
@@ -54,10 +54,11 @@ def lesion_probability(readings: Sequence[Reading]) -> Floats:
     return p
 
 
-def _own_probability(reading: Reading) -> Floats:
+def _own_probability(reading: Reading, anatomy: str) -> Floats:
     """Lower the network's probability where a healthy structure has a lesion's brightness."""
-    lookalike = reading.prior.of_classes(_LIMBIC if reading.contrast == "FLAIR" else _VENTRICLES)
-    p: Floats = reading.prior.of_classes(["lesion"]) * (1 - lookalike) ** _AGAINST_LOOKALIKES
+    groups = ["lesion"], _LIMBIC if reading.contrast == "FLAIR" else _VENTRICLES
+    p, lookalike = (reading.prior.of_classes(names, anatomy) for names in groups)
+    p *= (1 - lookalike) ** _AGAINST_LOOKALIKES
     return p
 
 

@@ -5,7 +5,7 @@ signal. The constants here must be those that `tools/prior` trained them with.
 """
 
 import os
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,6 +13,7 @@ import numpy as np
 
 from napari_quorum.anatomy.structures import KINDS
 from napari_quorum.core.arrays import Floats
+from napari_quorum.core.blocks import in_threads
 
 WIDE_SHAPE, WIDE_MM = (40, 40, 40), 6.6
 """The locator's view."""
@@ -26,6 +27,10 @@ CLASSES = ("background", *KINDS, "lesion", "missing")
 """The classes of a voxel. "missing" is where brain would be if the image had not been cut."""
 IMAGE_KINDS = ("T1", "T2", "PD", "FLAIR", "diffusion", "no MR", "no brain")
 """The classes of a whole image. "no MR" is CT, PET or a perfusion map."""
+
+PASSES = ("network", "mirrored")
+"""The segmenter reads its view twice: as it is, and mirrored and shifted by one voxel. The shift
+changes which voxels share a cell of the network. So the two passes make different errors."""
 
 _THREADS = 4
 """It is the same on every machine, because the rounding of small convolutions depends on it."""
@@ -45,8 +50,8 @@ class Location(NamedTuple):
 class Prediction(NamedTuple):
     """What the segmenter finds in the close view."""
 
-    probabilities: Floats
-    """(classes, z, y, x)."""
+    passes: dict[str, Floats]
+    """The probabilities, (classes, z, y, x), from each of the `PASSES`."""
     right: Floats
     """The log odds that a voxel lies in the right half of the brain."""
     kinds: dict[str, float]
@@ -62,9 +67,20 @@ def locate(view: Floats) -> Location:
 
 def read(view: Floats, size: float) -> Prediction:
     """Classify the close view, in which the head has 1 / ``size`` of its true length."""
-    probabilities, right, kinds, is_stripped = _run("segmenter", image=view, size=np.array([size]))
+    views = view, _mirrored(view)
+    first, second = in_threads(
+        [partial(_run, "segmenter", image=each, size=np.array([size])) for each in views]
+    )
+    passes = dict(zip(PASSES, (first[0], _mirrored(second[0], back=True)), strict=True))
+    right = (first[1] - _mirrored(second[1], back=True)) / 2
+    kinds, is_stripped = ((a + b) / 2 for a, b in zip(first[2:], second[2:], strict=True))
     named = dict(zip(IMAGE_KINDS, kinds.tolist(), strict=True))
-    return Prediction(probabilities, right, named, is_stripped.item() > 0.5)
+    return Prediction(passes, right, named, is_stripped.item() > 0.5)
+
+
+def _mirrored(voxels: Floats, back: bool = False) -> Floats:
+    """Swap left and right, and shift by one voxel along each axis. Or else undo that."""
+    return np.roll(voxels[..., ::-1], (-1, -1, 1) if back else (1, 1, 1), axis=(-3, -2, -1))
 
 
 def _run(name: str, **inputs: Floats) -> list[Floats]:

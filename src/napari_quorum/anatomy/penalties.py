@@ -36,9 +36,13 @@ _FLOOR = 0.04
 """It is added to the probabilities of GM and WM, which bounds their log odds."""
 _WEIGHT_OF_NOISE, _WEIGHT_PER_MM, _MOST_MM = 3.8, 1.6, 4
 """The cortical set's weight grows with the noise, and with the voxel's length beyond 1 mm."""
+_CLEAR_WEIGHT = 0.15
+"""A sharp 1 mm T1 gives the cortical set less than this weight."""
 _CSF_WEIGHT, _EVEN_TISSUE = 5.3, 0.15
 """CSF's cortical penalty is proportional to the probability of tissue minus this even point. It is
 low, because the label maps draw a thinner cortex than manual protocols do."""
+_EVEN_IN_OWN_MASK = 0.15
+"""In a clear scan, it is this much higher for a member that draws its own outline of the brain."""
 _MOST_AGAINST_CSF = 1.5
 """With this limit, a voxel of plain fluid is CSF to a default member, whatever the prior says."""
 _DEEP_WEIGHT, _DEEP_SHIFT = 0.45, -0.33
@@ -70,6 +74,8 @@ class Levels(NamedTuple):
     voxel_mm: float
     """The longest side of a voxel."""
     is_flair: bool
+    has_own_mask: bool = False
+    """Whether the brain ends where these probabilities say so, as it does at the dura."""
 
     @classmethod
     def of(cls, intensities: Intensities, scan: ScaledScan, contrast: str) -> Self:
@@ -77,6 +83,22 @@ class Levels(NamedTuple):
         centers, unit = intensities.centers["ventricles"], scan.unit
         scaled = centers * unit, intensities.spread * unit, intensities.means * unit
         return cls(*scaled, max(scan.voxel_mm), contrast == "FLAIR")
+
+    @property
+    def unit(self) -> float:
+        """The squared gap between GM and WM. Where they hardly differ, the noise takes over."""
+        return float((self.centers[2] - self.centers[1]) ** 2 + 2 * self.spread**2)
+
+    @property
+    def cortical_weight(self) -> float:
+        """The weight of the cortical set in this scan."""
+        longer = min(max(self.voxel_mm, 1), _MOST_MM) - 1
+        return _WEIGHT_OF_NOISE * self.spread**2 / self.unit + _WEIGHT_PER_MM * longer
+
+    @property
+    def clarity(self) -> float:
+        """It is 1 if the intensities decide in the cortex, and falls as the prior takes over."""
+        return _CLEAR_WEIGHT / max(self.cortical_weight, _CLEAR_WEIGHT)
 
 
 class _Groups(NamedTuple):
@@ -105,10 +127,7 @@ def penalties_of(probabilities: Floats, levels: Levels) -> Floats:
     deep = p.nuclei + p.brainstem + p.ventricles
     deep = np.minimum(deep / (np.minimum(p.grey + csf, 0.5) + 0.02), 1)
 
-    # Where GM and WM hardly differ, the penalties must be large against the noise instead.
-    unit = gap**2 + 2 * levels.spread**2
-    weight = _WEIGHT_OF_NOISE * levels.spread**2 / unit
-    weight += _WEIGHT_PER_MM * (min(max(levels.voxel_mm, 1), _MOST_MM) - 1)
+    unit, weight = levels.unit, levels.cortical_weight
     odds = np.log((p.grey + _FLOOR) / (p.white + _FLOOR))
     # In a nucleus, the threshold starts halfway between that nucleus's own brightness and WM's.
     shift = gap**2 / unit * p.whiteness / (p.nuclei + 0.01) + _DEEP_WEIGHT * odds + _DEEP_SHIFT
@@ -117,7 +136,8 @@ def penalties_of(probabilities: Floats, levels: Levels) -> Floats:
     for own, for_grey in ((firm, deep * shift), (cortical, (1 - deep) * weight * odds)):
         own[1], own[2] = 2 * unit * np.maximum(-for_grey, 0), 2 * unit * np.maximum(for_grey, 0)
     to_grey, to_white = 2 * (csf_level - grey_level) ** 2, 2 * (csf_level - white_level) ** 2
-    against_csf = to_grey * _CSF_WEIGHT * weight * (tissue - _EVEN_TISSUE)
+    even = _EVEN_TISSUE + _EVEN_IN_OWN_MASK * levels.has_own_mask * levels.clarity
+    against_csf = to_grey * _CSF_WEIGHT * weight * (tissue - even)
     cortical[0] = (1 - deep) * np.minimum(against_csf, _MOST_AGAINST_CSF * min(to_grey, to_white))
     firm[0] = _firm_on_csf(p, csf, levels)
     firm[2] += _against_white(levels) * _absence(p.white, _NO_WHITE)

@@ -48,9 +48,10 @@ class Reading:
         if scaled.is_drawn:
             raise NoBrainError("it is a map of labels, and not a scan")
         prior = LearnedPrior.of(scaled)
-        for kind, reason in _REFUSALS.items():
-            if prior.kinds[kind] > _PROBABLE and not (contrast != "auto" and kind == "no MR"):
-                raise NoBrainError(reason)
+        against = {kind: prior.kinds[kind] for kind in _REFUSALS}
+        against["no MR"] *= contrast == "auto"  # A user who states a contrast knows better.
+        if sum(against.values()) > _PROBABLE:
+            raise NoBrainError(_REFUSALS[max(against, key=against.__getitem__)])
         contrast = choose_contrast(scan.name, contrast, prior.kinds)
         if (reading := cls(scan, scaled, prior, contrast, mask, lesions)).outside > _MOST_OUTSIDE:
             raise NoBrainError("it covers too little of a brain")

@@ -6,15 +6,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-import numpy as np
-
 from napari_quorum.analysis.lesions import Lesion, lesions_of
-from napari_quorum.analysis.places import Place, find_places
+from napari_quorum.analysis.marks import Marks, answer_marks, with_marks
+from napari_quorum.analysis.places import Place, answers_in, find_places
 from napari_quorum.analysis.quality import flags_of, quality_of
-from napari_quorum.analysis.spreading import REACH, default_reach, spread_marks
+from napari_quorum.analysis.spreading import REACH, Stroke, default_reach, spread
 from napari_quorum.analysis.whole import check_whole
 from napari_quorum.core.arrays import Array
-from napari_quorum.core.boxes import Box, has_voxel
+from napari_quorum.core.boxes import has_voxel
 from napari_quorum.io.inputs import files_among, on_grid
 from napari_quorum.io.names import AnyPath
 from napari_quorum.results.derived import BIAS_FIELD, bias_corrected
@@ -205,15 +204,76 @@ class Result(Run):
         >>> int(result.correct(marks, reach=0).labels[voxel])
         1
         """
+        return self._with_stroke(marks, reach, image, are_structures=False)
+
+    def correct_structures(
+        self, marks: Any, reach: float | None = None, *, image: Any = None
+    ) -> Self:
+        """Correct the structures around some painted voxels, as `correct` does for the labels.
+
+        Parameters
+        ----------
+        marks
+            An array, a Volume or a path on the image's grid, with FreeSurfer's codes where the user
+            has painted and 0 elsewhere. A voxel also gets the tissue of its new structure.
+        reach, image
+            As for `correct`.
+
+        Returns
+        -------
+        Result
+            A result with the earlier corrections and the new ones.
+
+        Examples
+        --------
+        >>> result = nq.segment(nq.samples.brain(3).image, members=["fcm"])
+        >>> marks = np.where(result.structures == 18, 17, 0)  # the amygdala is hippocampus
+        >>> result.correct_structures(marks).structure_volumes["Left-Amygdala"].voxels
+        0
+        """
+        self._require_anatomy()
+        return self._with_stroke(marks, reach, image, are_structures=True)
+
+    def _with_stroke(
+        self, marks: Any, reach: float | None, image: Any, are_structures: bool
+    ) -> Self:
         reach = default_reach(self.grid) if reach is None else REACH.check("reach", reach)
         files = dict.fromkeys(files_among([marks, image]))
-        marks = on_grid(marks, self.grid, "marks")
+        stroke = Stroke.of(on_grid(marks, self.grid, "marks"), are_structures)
         if image is not None:
             image = on_grid(image, self.grid, "image")
         elif reach:
             image = image_of(self)
-        result = self.with_corrections(spread_marks(self, marks, reach, image))
+        if not stroke.values.size:
+            return self
+        result = with_marks(self, spread(self, stroke, reach, image))
         return replace(result, inputs={**files, **self.inputs})
+
+    def take(self, place: Place, member: str | None = None) -> Self:
+        """Correct the voxels of a place to one member's answer: in a brain, to its structures.
+
+        Parameters
+        ----------
+        place
+            One of `places`.
+        member
+            The member's name. The default is the place's ``rival``.
+
+        Returns
+        -------
+        Result
+            A result with the earlier corrections and the new ones.
+
+        Examples
+        --------
+        >>> result = nq.segment(nq.samples.phantom_2d().image, members=["fcm", "sfcm"])
+        >>> place = result.places()[0]
+        >>> result.take(place).metrics["corrected"] == place.voxels
+        True
+        """
+        self._member(member := member or place.rival)
+        answers = answers_in(self, place.box)[1][list(self.members).index(member)]
+        return with_marks(self, answer_marks(self, place.box, place.mask, answers))
 
     def lesions(self) -> list[Lesion]:
         """List the connected parts of the class Lesion. This is no diagnosis.
@@ -259,7 +319,7 @@ class Result(Run):
         voxel, channels = self._lesion_voxel(voxel), self._channels(image)
         if not channels:
             raise ValueError("The result's scan was not found; give it as image.")
-        return self._with_marks(*marks_to_add(self, voxel, channels))
+        return with_marks(self, Marks(*marks_to_add(self, voxel, channels)))
 
     def remove_lesion(self, voxel: Sequence[int], *, image: Any = None) -> Self:
         """Remove a false lesion as a whole. Its voxels get the tissues that surround them.
@@ -285,7 +345,7 @@ class Result(Run):
         from napari_quorum.analysis.lesion_edits import marks_to_remove
 
         voxel, first = self._lesion_voxel(voxel), next(iter(self._channels(image)), None)
-        return self._with_marks(*marks_to_remove(self, voxel, first))
+        return with_marks(self, Marks(*marks_to_remove(self, voxel, first)))
 
     def _lesion_voxel(self, voxel: Sequence[int]) -> tuple[int, ...]:
         if not self.has_lesion_class:
@@ -302,14 +362,11 @@ class Result(Run):
         scan = image_of(self) if image is None else on_grid(image, self.grid, "image")
         return [] if scan is None else [scan]
 
-    def _with_marks(self, box: Box, marks: Array) -> Self:
-        earlier = self.corrections
-        corrections = np.zeros(self.grid.shape, np.uint8) if earlier is None else np.array(earlier)
-        np.copyto(corrections[box], marks, where=marks != 0)
-        return self.with_corrections(corrections)
-
     def places(self, count: int = 20) -> list[Place]:
         """List the places to review first: those with the most volume that is likely to be wrong.
+
+        In a brain, these are where members depart from the consensus by more than a voxel, and more
+        than is usual for that member and that structure.
 
         Parameters
         ----------

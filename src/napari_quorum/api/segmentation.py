@@ -246,7 +246,7 @@ def _read_call(
 
 def _run(call: _Call, window: Box | None = None) -> Result:
     inputs, files, settings, progress = call
-    mode, fitted, matches, class_names, notes = fit_ensemble(inputs, settings, progress)
+    mode, fitted, lookups, matches, class_names, notes = fit_ensemble(inputs, settings, progress)
     settings = replace(settings, n_classes=settings.c, contrast=mode.contrast)
     c = len(class_names)
     imported = {name: matches[name].maps(one, c) for name, one in inputs.imported.items()}
@@ -260,7 +260,7 @@ def _run(call: _Call, window: Box | None = None) -> Result:
             probabilities = imported[name] if inputs.imported[name].probabilities else ()
             members[name] = Member.from_match(labels, matches[name], probabilities)
         else:
-            members[name] = Member.from_fit(labels, fitted.members[name])
+            members[name] = Member.from_fit(labels, fitted.members[name], lookups.get(name))
 
     progress("Voting", 0.95)
     scan, grid = fitted.image.scan, inputs.channels[0].grid

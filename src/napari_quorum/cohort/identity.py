@@ -14,7 +14,14 @@ from typing import NamedTuple
 from napari_quorum.store.changes import checksum, find_changes
 from napari_quorum.store.record import RECORD, Record, map_files
 
-_NOT_COUNTED = ("gain", "corrected", "mask", "uncertainty", "under_corrections")
+_NOT_COUNTED = (
+    "gain",
+    "corrected",
+    "mask",
+    "uncertainty",
+    "structure_diversity",
+    "under_corrections",
+)
 """No value in the table depends on these maps, so they are not part of the id."""
 _LARGE = ("fractions", "diversity")
 """To open a study quickly, these maps are read only if they are newer than the record."""

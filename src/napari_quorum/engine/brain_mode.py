@@ -1,11 +1,12 @@
 """Preprocessing in brain mode, where the anatomy gives the bias fields, centres and prior."""
 
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache
 
 import numpy as np
 
 from napari_quorum.anatomy.brain import Brain
+from napari_quorum.anatomy.opinions import Opinion
 from napari_quorum.anatomy.structures import CSF, GM, TISSUES, WM
 from napari_quorum.core.arrays import Floats
 from napari_quorum.engine.lesion_vote import LesionVote
@@ -37,7 +38,7 @@ class BrainPreprocessing(Preprocessing):
     def __init__(self, inspection: Inspection, brain: Brain) -> None:
         if PENALTY in inspection.scan.covariates:
             raise ValueError("Brain mode has its own prior; use contrast=None with yours.")
-        self._brain, self._penalties = brain, cache(partial(_relative_penalties, brain))
+        self._brain, self._penalties = brain, cache(_relative_penalties)
         super().__init__(inspection, len(TISSUES))
 
     def unguided_model(self, prepared: Prepared, m: float, n_classes: int) -> Model:
@@ -59,7 +60,9 @@ class BrainPreprocessing(Preprocessing):
         own, scale = self._brain.lesion_evidence, prepared.preparation.correction.scale
         evidence = own._replace(up=own.up * scale, down=own.down * scale)
         white = model.centers[WM - 1]
-        return LesionVote.of(self._brain.lesion, evidence, white, assumptions.prior_weight or 0)
+        by_pass = self._brain.lesion
+        probability = by_pass.get(str(assumptions.anatomy), by_pass["combined"])
+        return LesionVote.of(probability, evidence, white, assumptions.prior_weight or 0)
 
     def _anatomy_model(self, prepared: Prepared, estimator: str = "ventricles") -> Model:
         return Model.at(self._brain.centers[estimator] / prepared.preparation.correction.scale)
@@ -75,7 +78,7 @@ class BrainPreprocessing(Preprocessing):
         gap = np.square(centers[WM - 1] - centers[GM - 1])
         unit = gap.sum() / max(gap[lead], 1e-9) / prepared.preparation.correction.scale[lead] ** 2
         weights = unit * (assumptions.deep_weight or 0), unit * (assumptions.prior_weight or 0)
-        return Prior(self._penalties(assumptions.warp or "fine"), weights)
+        return Prior(self._penalties(opinion_of(self._brain, assumptions).penalties), weights)
 
     def _estimate_bias(self, bias: str) -> IntensityCorrection:
         fields = (self._brain.inverse_bias[bias],)
@@ -96,9 +99,13 @@ class BrainPreprocessing(Preprocessing):
         downweight_partial_volume(prepared.sample, self._anatomy_model(prepared))
 
 
-def _relative_penalties(brain: Brain, warp: str) -> Field:
+def opinion_of(brain: Brain, assumptions: Assumptions) -> Opinion:
+    """Get the opinion on the anatomy that a member believes."""
+    return brain.opinions(assumptions.anatomy or "combined", assumptions.warp or "fine")
+
+
+def _relative_penalties(field: Field) -> Field:
     """The penalties minus those of the first class, in the form that a `Prior` takes."""
-    field = brain.penalties(warp)
     n_nodes = field.nodes.shape[-1]
     sets = field.nodes.reshape(-1, len(TISSUES), n_nodes)  # the firm set and the cortical one
     return Field(field.grid, (sets[:, 1:] - sets[:, :1]).reshape(-1, n_nodes))

@@ -93,6 +93,12 @@ def name_members(members: Iterable[Any]) -> dict[str, Voter]:
 UNBIASED_BOUNDARY = 0.5
 """A voxel belongs to the class that fills more than half of it. Other values bias the volumes."""
 _FRACTION: dict[str, Any] = {"kind": float, "low": 0.2, "high": 0.8}
+_ANATOMIES = {
+    "combined": "the network and the {warp} atlas",
+    "network": "the network alone",
+    "mirrored": "the mirrored network alone",
+    "atlas": "the {warp} atlas alone",
+}
 _CENTERS = {
     "fitted": "its own centres",
     "ventricles": "CSF as in the ventricles",
@@ -129,6 +135,13 @@ class Assumptions:
         kind=float,
         low=0,
         high=2,
+    )
+    anatomy: str | None = parameter(
+        None,
+        "The opinion on the anatomy that the member believes in brain mode: the network's, that of "
+        "its mirrored pass, the warped atlas's, or all three combined.",
+        kind=str,
+        choices=tuple(_ANATOMIES),
     )
     warp: str | None = parameter(
         None,
@@ -169,11 +182,13 @@ class Assumptions:
         """Describe the assumptions in one line. An unbiased boundary is not mentioned."""
         higher, second = ("WM", "GM") if self.warp else ("the higher class", "class 2")
         usual = None, UNBIASED_BOUNDARY
+        # Runs of version 0.2 state no anatomy, as they had only the atlas.
+        anatomy = _ANATOMIES.get(self.anatomy or "", "the {warp} atlas").format(warp=self.warp)
         parts = [
             self.gain and {"none": "no bias field"}.get(self.gain, f"a {self.gain} bias field"),
             self.smoothing is not None and ("a filter" if self.smoothing else "no filter"),
             self.warp
-            and f"the {self.warp} atlas, the prior at {self.prior_weight or 0:g} in the cortex and "
+            and f"{anatomy}, the prior at {self.prior_weight or 0:g} in the cortex and "
             f"{self.deep_weight or 0:g} in the nuclei",
             self.centers and _CENTERS[self.centers],
             self.boundary not in usual and f"{higher} from {self.boundary:.0%} of a voxel",
@@ -193,21 +208,23 @@ def _assume(*values: Any) -> Assumptions:
 
 
 BRAIN_MEMBERS = {
-    "mfcm": _assume("smooth", 1, "fine", 0.15, 0.8, "ventricles"),
-    "bcfcm": _assume("smooth", 1, "fine", 0.45, 1.3, "ventricles"),
-    "bcfcm_wa": _assume("fine", 1, "fine", 0.3, 1.3, "ventricles"),
-    "sfcm": _assume("smooth", 1, "coarse", 0.45, 0.8, "ventricles"),
-    "skfcm": _assume("fine", 1, "fine", 0.15, 1, "ventricles"),
-    "fcm_s1": _assume("smooth", 1, "coarse", 0.3, 1.3, "ventricles"),
-    "clic": _assume("smooth", 0.6, "fine", 0.15, 1, "ventricles"),
-    "frbs": _assume("fine", 1, "coarse", 0.3, 0.8, "ventricles"),
+    "mfcm": _assume("smooth", 1, "combined", "fine", 0.15, 1, "ventricles"),
+    "bcfcm": _assume("smooth", 1, "network", "fine", 4, 3, "ventricles"),
+    "bcfcm_wa": _assume("fine", 1, "atlas", "fine", 0.5, 1.5, "ventricles"),
+    "sfcm": _assume("smooth", 1, "mirrored", "fine", 2.5, 2, "ventricles"),
+    "skfcm": _assume("fine", 1, "combined", "fine", 0.5, 1, "ventricles"),
+    "fcm_s1": _assume("smooth", 1, "atlas", "affine", 0.3, 1.3, "ventricles"),
+    "clic": _assume("smooth", 0.6, "combined", "fine", 0.6, 1, "ventricles"),
+    "frbs": _assume("fine", 1, "atlas", "coarse", 0.3, 1.5, "ventricles"),
 }
 """The assumptions of each default member in brain mode. The columns are the bias field, the
-filter's strength, the warp, the prior's weights in the cortex and in the nuclei, and the centres.
+filter's strength, the anatomy, the warp, the prior's weights in the cortex and in the nuclei, and
+the centres.
 
-The members should differ, but none may bias a volume. So the prior's weights stay close together.
+The members differ in the anatomy that they believe, as that is what causes gross errors. Five of
+the eight follow the network, so that they outvote the atlas where it cannot follow disease.
 No member fits CSF's centre freely, because partial volume would pull it towards GM. The filter also
 sharpens, to make up for the members' own smoothing. CLIC does not smooth, so its filter is weaker.
 """
-BRAIN_DEFAULTS = _assume("smooth", 1, "fine", 0.3, 1, "ventricles")
+BRAIN_DEFAULTS = _assume("smooth", 1, "combined", "fine", 0.3, 1, "ventricles")
 """The assumptions of any other classifier in brain mode."""

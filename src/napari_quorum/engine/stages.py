@@ -10,18 +10,21 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
+from napari_quorum.anatomy.structure_lookup import StructureLookup
 from napari_quorum.anatomy.structures import LESION
 from napari_quorum.core.arrays import Array
 from napari_quorum.core.blas import serial_blas
+from napari_quorum.core.blocks import in_threads
 from napari_quorum.core.orientation import Reorientation
 from napari_quorum.core.progress import Progress
 from napari_quorum.core.volume import Volume
 from napari_quorum.engine import classes
-from napari_quorum.engine.brain_mode import BrainPreprocessing
+from napari_quorum.engine.brain_mode import BrainPreprocessing, opinion_of
 from napari_quorum.engine.fit import fit_classifiers, fit_strokes
 from napari_quorum.engine.inputs import Inputs
 from napari_quorum.engine.label import FittedEnsemble
@@ -58,6 +61,8 @@ class Fitting(NamedTuple):
 
     mode: ModeChoice
     ensemble: FittedEnsemble
+    lookups: Mapping[str, StructureLookup]
+    """In brain mode, the table by which each classifier names its structures."""
     matches: Mapping[str, Match]
     """For each imported member, the class that each of its values stands for."""
     class_names: tuple[str, ...]
@@ -77,7 +82,7 @@ def fit_ensemble(inputs: Inputs, settings: Settings, progress: Progress) -> Fitt
         # The user numbers the classes in their own way, which only plain clustering can follow.
         mode = ModeChoice()
         image = sample_image(inputs, settings, mode, progress)
-    preprocessing = image.preprocessing
+    preprocessing, lookups = image.preprocessing, _lookups(mode, settings)
     fits = fit_classifiers(preprocessing, settings, bool(mode.brain), image.constraints, progress)
     ensemble = FittedEnsemble(
         channels=image.channels,
@@ -91,7 +96,17 @@ def fit_ensemble(inputs: Inputs, settings: Settings, progress: Progress) -> Fitt
     if not mode.brain:
         brightness = next(iter(fits.values())).model.centers[:, 0]
         table = classes.of_plain_clustering(brightness, mode.contrast)
-    return Fitting(mode, ensemble, matches, table.names, (*image.notes, *table.notes))
+    return Fitting(mode, ensemble, lookups, matches, table.names, (*image.notes, *table.notes))
+
+
+def _lookups(mode: ModeChoice, settings: Settings) -> dict[str, StructureLookup]:
+    """Make the classifiers' opinions on the anatomy side by side, and get their tables."""
+    if not (brain := mode.brain):
+        return {}
+    assumed = {name: settings.assumptions_of(name, in_brain=True) for name in settings.classifiers}
+    distinct = {(own.anatomy, own.warp): own for own in assumed.values()}
+    in_threads([partial(opinion_of, brain, own) for own in distinct.values()])
+    return {name: opinion_of(brain, own).structure_lookup for name, own in assumed.items()}
 
 
 def sample_image(

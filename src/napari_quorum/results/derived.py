@@ -4,11 +4,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from napari_quorum.core.arrays import Array
+from napari_quorum.core.arrays import Array, Floats
 from napari_quorum.core.chunks import compute
 from napari_quorum.results.corrections import tissues_of
 from napari_quorum.results.data import Derived, RunData
 from napari_quorum.results.member import imported_maps
+from napari_quorum.results.volumes import sums_by_code
 
 if TYPE_CHECKING:  # The viewer imports this module at its start, and these would load Numba.
     from napari_quorum.ensemble.patterns import Patterns
@@ -59,6 +60,11 @@ def _structures(run: RunData) -> Array | None:
     return np.where((given != 0) & (tissues_of(given) == run.labels), given, codes)
 
 
+def _sums_by_code(run: RunData) -> Floats | None:
+    structures = run.derived(STRUCTURES)
+    return None if structures is None else sums_by_code(structures, run.diversity)
+
+
 def _uncorrected_fractions(run: RunData) -> Array | None:
     if not run.settings.classifiers:
         return None
@@ -82,6 +88,7 @@ def _bias_field(run: RunData) -> Array | None:
 PATTERN_COUNTS = Derived(_pattern_counts, ("patterns",))
 OUTLIERS = Derived(_outliers, ("uncorrected_outliers", "corrections"))
 STRUCTURES = Derived(_structures, ("labels", "anatomy", "structure_corrections"))
+SUMS_BY_CODE = Derived(_sums_by_code, (*STRUCTURES.depends_on, "diversity"))
 UNCORRECTED_FRACTIONS = Derived(_uncorrected_fractions, ("members", "fitted", "saved_maps"))
 FRACTIONS = Derived(_fractions, (*UNCORRECTED_FRACTIONS.depends_on, "labels", "corrections"))
 BIAS_FIELD = Derived(_bias_field, ("fitted", "saved_maps"))

@@ -7,6 +7,7 @@ import numpy as np
 from napari_quorum.anatomy.structures import CODE_DTYPE
 from napari_quorum.results.data import Derived
 from napari_quorum.results.derived import FRACTIONS, STRUCTURES
+from napari_quorum.results.structure_votes import STRUCTURE_DIVERSITY
 
 
 class MapKind(NamedTuple):
@@ -26,6 +27,7 @@ MAPS = {
     "uncertainty": MapKind("uncertainty", np.float32),
     "regions": MapKind("regions", np.uint8),
     "diversity": MapKind("diversity", np.float32),
+    "structure_diversity": MapKind("structure diversity", np.float32, STRUCTURE_DIVERSITY),
     "outliers": MapKind("outliers", np.uint8),
     "corrections": MapKind("corrections", np.uint8),
 }

@@ -1,7 +1,7 @@
 """One member of an ensemble, as a result holds it."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple, Self
 
 from napari_quorum.classifiers import Classifier
@@ -10,6 +10,7 @@ from napari_quorum.engine.members import Assumptions
 from napari_quorum.engine.settings import Settings
 
 if TYPE_CHECKING:
+    from napari_quorum.anatomy.structure_lookup import StructureLookup
     from napari_quorum.engine.matching import Match
     from napari_quorum.engine.voters import FittedClassifier
 
@@ -57,13 +58,17 @@ class Member:
     label_values: Mapping[int, int] | None = None
     assumptions: Assumptions | None = None
     probabilities: Sequence[Array] = ()
+    structure_lookup: "StructureLookup | None" = field(default=None, repr=False)
+    """In brain mode, the table of the member's own anatomy. Without one, it uses the run's."""
 
     @classmethod
-    def from_fit(cls, labels: Array, fit: "FittedClassifier") -> Self:
+    def from_fit(
+        cls, labels: Array, fit: "FittedClassifier", lookup: "StructureLookup | None"
+    ) -> Self:
         """Describe a fitted classifier."""
         model = fit.model
         report = fit.classifier, fit.centers, model.sweeps, model.stop_reason, fit.flags
-        return cls(labels, *report, assumptions=fit.assumptions)
+        return cls(labels, *report, assumptions=fit.assumptions, structure_lookup=lookup)
 
     @classmethod
     def from_match(cls, labels: Array, match: "Match", probabilities: Sequence[Array]) -> Self:

@@ -30,6 +30,7 @@ from napari_quorum.results.corrections import (
 from napari_quorum.results.data import RunData
 from napari_quorum.results.maps import MAPS
 from napari_quorum.results.member import Member, imported_maps
+from napari_quorum.results.structure_votes import STRUCTURE_DIVERSITY, structures_of, volume_changes
 from napari_quorum.results.volumes import StructureVolume, structure_volumes, total
 
 
@@ -136,6 +137,14 @@ class Run(RunData):
         return self.derived(derived.STRUCTURES)
 
     @property
+    def structure_diversity(self) -> Array | None:
+        """As `diversity`, but of the votes on the structure, or on being brain at all.
+
+        Each member names the structures by its own anatomy. It is None in plain clustering.
+        """
+        return self.derived(STRUCTURE_DIVERSITY)
+
+    @property
     def fractions(self) -> Array:
         """Partial volumes: float32 (classes, *axes), which sum to 1 at each voxel of the mask."""
         return self.derived(derived.FRACTIONS)
@@ -183,12 +192,15 @@ class Run(RunData):
     def structure_volumes(self) -> Mapping[str, StructureVolume]:
         """By FreeSurfer's name: ``voxels``, ``ml``, and the mean ``diversity`` in the structure.
 
-        If the sides are unknown, left and right are summed under one name, such as "Thalamus".
+        The members' own volumes range from ``low_ml`` to ``high_ml``. If the sides are unknown,
+        left and right are summed under one name, such as "Thalamus".
         """
-        if (structures := self.structures) is None:
+        structures, sums = self.structures, self.derived(derived.SUMS_BY_CODE)
+        if structures is None or sums is None:
             return {}
         table = structure_table(self.sides_known, self.n_classes)
-        return structure_volumes(structures, self.diversity, self._voxel_ml, table)
+        changes = volume_changes(self, structures)
+        return structure_volumes(sums, changes, self._voxel_ml, table)
 
     @cached_property
     def outliers_ml(self) -> float:
@@ -207,6 +219,38 @@ class Run(RunData):
     @property
     def _voxel_ml(self) -> float:
         return self.grid.voxel_ml or math.nan
+
+    def member_structures(self, name: str) -> Array:
+        """Compute the structures that one member sees, by its own labels and its own anatomy.
+
+        Parameters
+        ----------
+        name
+            The member's name.
+
+        Returns
+        -------
+        array
+            FreeSurfer's codes, as in `structures`.
+
+        Examples
+        --------
+        >>> result = nq.segment(nq.samples.brain(3).image)
+        >>> differs = result.member_structures("frbs") != result.structures
+        >>> bool(0 < differs.mean() < 0.1)
+        True
+        """
+        self._require_anatomy()
+        return structures_of(self, self._member(name))
+
+    def _require_anatomy(self) -> None:
+        if self.anatomy is None:
+            raise ValueError("This result has no structures; segment the scan in brain mode.")
+
+    def _member(self, name: str) -> Member:
+        if name not in self.members:
+            raise ValueError(f"There is no member {name!r}; use {', '.join(self.members)}.")
+        return self.members[name]
 
     def tally_in(self, region: Any) -> Tally:
         """The `tally` of the voxels where ``region`` is not 0."""
@@ -312,10 +356,7 @@ class Run(RunData):
         ['mfcm', 'fcm']
         """
         names = [names] if isinstance(names, str) else list(names)
-        for name in names:
-            if name not in self.members:
-                raise ValueError(f"There is no member {name!r}; use {', '.join(self.members)}.")
-        return self.with_members({name: self.members[name] for name in names})
+        return self.with_members({name: self._member(name) for name in names})
 
     def with_members(self, members: Mapping[str, Member]) -> Self:
         """Let these members vote: any of this result's, and others with the same classes."""
@@ -382,7 +423,9 @@ class Run(RunData):
         result = replace(self, corrections=corrections)._vote_again(self.members, self.settings)
         if (codes := self.structure_corrections) is not None:
             # A structure is taken back together with the correction that gave it its tissue.
-            codes = codes * ~(is_untouched & (tissues_of(codes) != result.labels))
+            tissues = tissues_of(codes)
+            gave_tissue = self.corrections is not None and self.corrections == tissues
+            codes = codes * ~(is_untouched & (gave_tissue | (tissues != result.labels)))
         return replace(result, diversity=self.diversity, structure_corrections=codes)
 
     def with_structure_corrections(self, codes: Any) -> Self:
@@ -409,8 +452,7 @@ class Run(RunData):
         >>> fixed.structure_volumes["Left-Amygdala"].voxels
         0
         """
-        if self.anatomy is None:
-            raise ValueError("This result has no structures; segment the scan in brain mode.")
+        self._require_anatomy()
         codes = read_structure_codes(codes, self.grid, "map of structures")
         return replace(self, structure_corrections=codes)._with_implied_tissues()
 

@@ -1,9 +1,10 @@
 """Read a saved run."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
@@ -21,13 +22,13 @@ from napari_quorum.io.atomic import restore
 from napari_quorum.io.errors import Unusable
 from napari_quorum.io.names import AnyPath
 from napari_quorum.io.read import clean_labels, load
-from napari_quorum.registration.transform import Transform
-from napari_quorum.results.anatomy import Anatomy
 from napari_quorum.results.corrections import read_structure_codes
 from napari_quorum.results.derived import PATTERN_COUNTS, STRUCTURES
 from napari_quorum.results.member import FullEnsemble, Member
 from napari_quorum.results.origin import Origin
 from napari_quorum.results.run import Run
+from napari_quorum.results.structure_votes import STRUCTURE_DIVERSITY
+from napari_quorum.store.anatomy import read_anatomy
 from napari_quorum.store.changes import checksum, find_changes
 from napari_quorum.store.edits import edit_note, with_edits
 from napari_quorum.store.maps import (
@@ -36,7 +37,6 @@ from napari_quorum.store.maps import (
     STRUCTURE_CORRECTIONS,
     dtype_of,
     gather,
-    read_arrays,
     read_map,
     read_patterns,
 )
@@ -45,8 +45,6 @@ from napari_quorum.store.record import (
     LEFT_OUT,
     MEMBERS,
     RECORD,
-    STRUCTURE_LOOKUP,
-    TRANSFORM,
     Record,
     folder_of,
     map_files,
@@ -106,14 +104,16 @@ def _read_run(folder: Path, kind: type[_R], version: object) -> _R:
         keys = [key for key in files if key != MASK]
         reading = [partial(_read, folder, record, key, key in edited) for key in keys]
         flat = dict(zip(keys, in_threads(reading), strict=True))
-        members = _members(record["members"], settings, flat, MEMBERS)
+        anatomy, lookups = read_anatomy(folder, record)
+        read_members = partial(_members, flat, lookups)
+        members = read_members(record["members"], settings, MEMBERS)
         result = kind(
             **gather(flat),
             members=members,
-            full_ensemble=_full_ensemble(record, members, flat),
+            full_ensemble=_full_ensemble(record, members, read_members),
             settings=settings,
             grid=Grid.from_dict(record["grid"]),
-            anatomy=_anatomy(folder, record),
+            anatomy=anatomy,
             name=folder.name,
             class_names=tuple(record["class_names"]),
             notes=(*record["notes"], *(edit_note(key, files[key]) for key in edited)),
@@ -123,6 +123,7 @@ def _read_run(folder: Path, kind: type[_R], version: object) -> _R:
         )
     result = upgrade_maps(result, record["format_version"])
     result.store(STRUCTURES, flat.get("structures"))
+    result.store(STRUCTURE_DIVERSITY, flat.get("structure_diversity"))
     result.store(FLAGS, tuple(record["flags"]))
     as_saved, result = result, with_edits(result, edited)
     origin = Origin(
@@ -172,36 +173,35 @@ def _read(folder: Path, record: Record, key: str, is_edited: bool) -> Array:
     return data.astype(dtype, copy=False)
 
 
-def _anatomy(folder: Path, record: Record) -> Anatomy | None:
-    if not record["anatomy"]:
-        return None
-    lookup, transform = StructureLookup(**read_arrays(folder / STRUCTURE_LOOKUP)), None
-    if record["has_transform"]:
-        transform = Transform.from_arrays(read_arrays(folder / TRANSFORM))
-    return Anatomy(**record["anatomy"], structure_lookup=lookup, transform=transform)
-
-
 def _full_ensemble(
-    record: Record, voting: dict[str, Member], flat: dict[str, Array]
+    record: Record, voting: dict[str, Member], read_members: Callable[..., dict[str, Member]]
 ) -> FullEnsemble | None:
     """The ensemble as it was before a reviewer left members out, if any were."""
     if not (full := record["full_ensemble"]):
         return None
     settings = Settings.from_dict(full["settings"])
-    members = voting | _members(full["left_out"], settings, flat, LEFT_OUT)
+    members = voting | read_members(full["left_out"], settings, LEFT_OUT)
     return FullEnsemble({name: members[name] for name in settings.members}, settings)
 
 
 def _members(
-    reports: Record, settings: Settings, flat: dict[str, Array], prefix: str
+    flat: dict[str, Array],
+    lookups: dict[str, StructureLookup],
+    reports: Record,
+    settings: Settings,
+    prefix: str,
 ) -> dict[str, Member]:
     return {
-        name: _member(flat[prefix + name], settings.classifiers.get(name), report)
+        name: _member(
+            flat[prefix + name], settings.classifiers.get(name), report, lookups.get(name)
+        )
         for name, report in reports.items()
     }
 
 
-def _member(labels: Array, classifier: Classifier | None, report: dict[str, Any]) -> Member:
+def _member(
+    labels: Array, classifier: Classifier | None, report: Record, lookup: StructureLookup | None
+) -> Member:
     return Member(
         labels=labels,
         classifier=classifier,
@@ -211,4 +211,5 @@ def _member(labels: Array, classifier: Classifier | None, report: dict[str, Any]
         flags=tuple(report["flags"]),
         label_values=report["label_values"] and dict(report["label_values"]),
         assumptions=Assumptions(**own) if (own := report["assumptions"]) else None,
+        structure_lookup=lookup,
     )

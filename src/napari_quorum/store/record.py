@@ -27,6 +27,8 @@ RECORD, PATTERNS, REPORT = "run.json", "patterns.npz", "report.png"
 SUFFIXES = {"nifti": ".nii.gz", "ome-zarr": ".ome.zarr"}
 """The file suffix of the maps, for each value of the record's ``storage``."""
 STRUCTURE_LOOKUP, TRANSFORM = "parcels.npz", "transform.npz"
+MEMBER_LOOKUPS = "member_structures.npz"
+"""The members' own tables of structures. They have the cells of `STRUCTURE_LOOKUP`."""
 MEMBERS = "members/"
 """The prefix of the key of a member's map."""
 LEFT_OUT = "left_out/"
@@ -230,5 +232,6 @@ def map_files(record: Record) -> dict[str, str]:
 def own_files(record: Record) -> list[str]:
     """All files that the save wrote, relative to the run's folder."""
     optional = {STRUCTURE_LOOKUP: record["anatomy"], TRANSFORM: record["has_transform"]}
+    optional[MEMBER_LOOKUPS] = record["member_lookups"]
     arrays = [file for file, is_saved in optional.items() if is_saved]
     return [RECORD, PATTERNS, REPORT, *arrays, *map_files(record).values()]

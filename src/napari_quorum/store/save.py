@@ -24,6 +24,7 @@ from napari_quorum.io.read import fingerprint
 from napari_quorum.results.derived import PATTERN_COUNTS
 from napari_quorum.results.run import Run
 from napari_quorum.store import record as run
+from napari_quorum.store.anatomy import write_anatomy
 from napari_quorum.store.changes import checksum
 from napari_quorum.store.destination import (
     check_destination,
@@ -92,10 +93,7 @@ def save_result(
         }
         record |= {"lean": lean, "quality": quality_of(result), "flags": flags_of(result)}
         record |= _origin(result, scan, job)
-        if result.anatomy:
-            write_arrays(draft / run.STRUCTURE_LOOKUP, result.anatomy.structure_lookup.to_arrays())
-        if result.transform:
-            write_arrays(draft / run.TRANSFORM, result.transform.to_arrays())
+        record["member_lookups"] = write_anatomy(draft, result)
         run.write_record(draft, record)
         # Reading a lazy result back from its files is far quicker than labelling it again.
         record |= run.measure(written := load_run(draft, Run) if result.is_lazy else result, lean)
