@@ -59,7 +59,7 @@ contributions:
     - command: napari-quorum.write
       display_name: On the scan's grid
       layer_types: ["image?", "labels?"]
-      filename_extensions: [.nii.gz, .nii, .ome.zarr]
+      filename_extensions: [.nii.gz, .nii, .ome.zarr, .ome.tif]
   sample_data:
     - {command: napari-quorum.phantom_2d, key: phantom_2d, display_name: 2-D phantom (4 classes)}
     - {command: napari-quorum.phantom_3d, key: phantom_3d, display_name: 3-D phantom}

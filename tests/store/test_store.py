@@ -442,3 +442,19 @@ def test_a_lean_run_stays_lean_and_claims_no_fractions(result, out, assert_same)
     loaded.save(out, overwrite=True)
     assert not {"fractions", "gain.nii.gz", "corrected.nii.gz"} & {p.name for p in out.iterdir()}
     assert json.loads((out / "run.json").read_text())["fraction_volumes"] == {}
+
+
+@pytest.mark.parametrize("spacing", [None, (0.002, 0.0005, 0.0004)])
+def test_a_run_without_an_affine_can_be_saved_as_tiff(spacing, scan, out):
+    result = nq.segment(nq.load(scan).data, 3, spacing=spacing, members=["fcm", "sfcm"])
+    first = contents(result.save(out, tiff=True))
+    assert "labels.ome.tif" in first
+    assert not [name for name in first if ".nii" in name]
+    np.testing.assert_array_equal((loaded := nq.load_result(out)).fractions, result.fractions)
+    assert contents(loaded.save(out, overwrite=True))["labels.ome.tif"] == first["labels.ome.tif"]
+
+
+def test_a_scan_with_an_affine_is_not_saved_as_tiff(result, out):
+    with pytest.raises(ValueError, match="save as NIfTI"):
+        result.save(out, tiff=True)
+    assert not out.exists()

@@ -122,7 +122,8 @@ def test_a_click_goes_to_a_place_and_the_probe_reads_it(user, view, qtbot):
     qtbot.mouseClick(cells.viewport(), Qt.MouseButton.LeftButton, pos=where)
     user.wait()
     assert view.probe(dims.point).voxel == spot.voxel
-    assert view.layers["place"].get_value(dims.point, world=True) == 1
+    assert view.layers.placement.from_layer(view.layers["place"].data)[spot.voxel] == 1
+    assert view.layers["answers"].visible
     text = user.dock.readout.text.text()
     assert "disagreement" in text
     assert all(name in text for name in view.result.members)
@@ -210,6 +211,7 @@ def test_a_brains_dock_has_its_flags_assumptions_and_structures(user):
     assert page.range.text() == RANGE_NOTE
     size = result.structure_volumes["Left-Thalamus"]
     row = {"structure": "left thalamus", "mL": size.ml, "mean D": size.diversity}
+    row |= {"min": size.low_ml, "max": size.high_ml}
     assert row in page.structures.rows
     lines = turn_to(user, user.dock.page("Members")).assumed.text().splitlines()
     assert lines == [f"• {name} assumes {one.assumes}." for name, one in result.members.items()]

@@ -40,6 +40,7 @@ def test_the_tour_outlines_each_place_and_takes_a_members_answer(view, result):
     assert (member != result.labels)[inside].any()
     np.testing.assert_array_equal(view.result.labels, np.where(inside, member, result.labels))
     np.testing.assert_array_equal(view.layers["regions"].data.T == CORRECTED, inside)
+    view.show_slices()
     assert "corrected" in dict(view.canvas.legend)
     taken = view.member
     view.next_place()

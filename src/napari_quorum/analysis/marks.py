@@ -24,7 +24,7 @@ class Marks(NamedTuple):
 
 
 def answer_marks(run: Run, box: Box, mask: Mask, answers: Integers) -> Marks:
-    """Make the marks that give some voxels one of the `places.answers_in` their box."""
+    """Make the marks that give some voxels a member's answer, from `votes_in` their box."""
     return Marks(box, np.where(answers, answers, ERASE) * mask, run.anatomy is not None)
 
 

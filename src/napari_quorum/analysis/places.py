@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from napari_quorum.anatomy.structures import KINDS, structure_table
-from napari_quorum.core.arrays import Floats, Integers, Mask
+from napari_quorum.core.arrays import Array, Floats, Integers, Mask
 from napari_quorum.core.boxes import Box
 from napari_quorum.core.chunks import compute
 from napari_quorum.results.run import Run
@@ -126,16 +126,13 @@ def _ball(middle: Floats, radii: Floats, shape: tuple[int, ...]) -> tuple[Box, M
     return box, np.asarray(sum(map(np.square, offsets)) <= 1)
 
 
-def answers_in(result: Run, box: Box) -> tuple[Integers, Integers]:
-    """Get the consensus in a box, and each member's answer: structures in a brain, else classes."""
-    if result.structures is not None:
-        return compute(result.structures[box])[0], votes_in(result, box)
-    labels, *votes = compute(result.labels[box], *(m.labels[box] for m in result.members.values()))
-    return labels, np.array(votes)
+def answer_map(result: Run) -> Array:
+    """Get the map in which the answers at a place are given: the structures, or else the labels."""
+    return result.labels if result.structures is None else result.structures
 
 
 def main_dispute(result: Run, consensus: Integers, other: Integers) -> tuple[int, int]:
-    """Find the most frequent pair of different values among two of the `answers_in` some voxels."""
+    """Find the most frequent pair of different values in two answers for some voxels."""
     pairs = np.array([consensus, other], int)
     pairs = in_brain(pairs) if result.anatomy else pairs
     values, counts = np.unique(pairs, axis=1, return_counts=True)
@@ -165,8 +162,8 @@ def _describe(result: Run, box: Box, dissent: Floats) -> Place:
     voxel = tuple(int(i) + side.start for i, side in zip(peak, box, strict=True))
     mm = None if grid.affine is None else (grid.affine @ [*(*voxel, 0)[:3], 1])[:3]
 
-    (consensus, votes), rival = answers_in(result, box), dissent[:, mask].sum(axis=1).argmax()
-    pair = main_dispute(result, consensus[mask], votes[rival][mask])
+    [consensus], rival = compute(answer_map(result)[box]), dissent[:, mask].sum(axis=1).argmax()
+    pair = main_dispute(result, consensus[mask], votes_in(result, box)[rival][mask])
     answers = answer_name(result, pair[0]), answer_name(result, pair[1])
     is_vague = pair[0] in _UNSPECIFIC_CODES and pair[1] != 0
     cast = np.array(labels)[:, mask]

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from napari_quorum.analysis.lesions import Lesion, lesions_of
 from napari_quorum.analysis.marks import Marks, answer_marks, with_marks
-from napari_quorum.analysis.places import Place, answers_in, find_places
+from napari_quorum.analysis.places import Place, find_places
 from napari_quorum.analysis.quality import flags_of, quality_of
 from napari_quorum.analysis.spreading import REACH, Stroke, default_reach, spread
 from napari_quorum.analysis.whole import check_whole
@@ -18,6 +18,7 @@ from napari_quorum.io.inputs import files_among, on_grid
 from napari_quorum.io.names import AnyPath
 from napari_quorum.results.derived import BIAS_FIELD, bias_corrected
 from napari_quorum.results.run import Run
+from napari_quorum.results.structure_votes import votes_in
 from napari_quorum.store.load import load_run
 from napari_quorum.store.scans import image_of
 
@@ -272,7 +273,7 @@ class Result(Run):
         True
         """
         self._member(member := member or place.rival)
-        answers = answers_in(self, place.box)[1][list(self.members).index(member)]
+        answers = votes_in(self, place.box)[list(self.members).index(member)]
         return with_marks(self, answer_marks(self, place.box, place.mask, answers))
 
     def lesions(self) -> list[Lesion]:
@@ -396,8 +397,9 @@ class Result(Run):
             A new or empty folder.
         **options
             ``overwrite=True`` replaces an earlier result. ``lean=True`` leaves out the fractions,
-            the bias field and the corrected image. ``truth`` adds the scores against a reference
-            to the record. ``progress`` is as for `segment`.
+            the bias field and the corrected image. ``tiff=True`` writes OME-TIFF in place of NIfTI,
+            for an image without an affine. ``truth`` adds the scores against a reference to the
+            record. ``progress`` is as for `segment`.
 
         Returns
         -------

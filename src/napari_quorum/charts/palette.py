@@ -20,6 +20,10 @@ REGION_COLORS = {
 }
 """By region code: the categorical map of Al-Taie et al. 2015, and cyan for corrected voxels."""
 
+OUTLIER_COLOR = "#ff8a00"
+ANSWER_COLORS = ("#00e5ff", "#ffb000")
+"""For the outlines of the two answers at a place. Both show on any grey."""
+
 NEUTRAL = "#8a8f98"
 """The colour of agreement in charts, where black would be invisible on a dark theme."""
 

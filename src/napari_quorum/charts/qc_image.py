@@ -10,11 +10,12 @@ import matplotlib
 from PIL import Image, ImageDraw, ImageFont
 
 from napari_quorum.analysis.quality import flags_of
-from napari_quorum.charts.palette import CLASS_COLORS, REGION_COLORS
+from napari_quorum.charts.palette import CLASS_COLORS, OUTLIER_COLOR, REGION_COLORS
 from napari_quorum.charts.planes import BEHIND_FACE, Plane, default_window
 from napari_quorum.charts.render import label_layer
 from napari_quorum.core.arrays import Array
 from napari_quorum.ensemble.diversity import CORRECTED, HEALTHY, UNHEALTHY
+from napari_quorum.io.units import SizeUnit, format_number
 from napari_quorum.results.run import Run
 from napari_quorum.results.volumes import RANGE_NOTE
 
@@ -25,7 +26,7 @@ _FONT_SIZE = 14
 _FONT = Path(matplotlib.get_data_path(), "fonts", "ttf", "DejaVuSans.ttf")
 """Pillow's own font lacks the Greek letters and the signs that flags and notes use."""
 _TEXT, _FAINT, _WARNING = "#f0f0f0", "#a8adb5", "#ffc04d"
-_MASK_EDGE, _OUTLIERS = "#ffe600", "#ff4fd8"
+_MASK_EDGE = "#ffe600"
 _OPACITY = 0.55
 _MAX_SENTENCES = 4
 """The legend has room for this many flags, and as many notes."""
@@ -72,7 +73,7 @@ def _draw_tile(plane: Plane, shows_labels: bool, scale: float, window: Sequence[
     if shows_labels:
         overlays = [label_layer(plane.maps["labels"], dict(enumerate(CLASS_COLORS, 1)), _OPACITY)]
         if "outliers" in plane.maps:
-            overlays.append(label_layer(plane.maps["outliers"] != 0, {1: _OUTLIERS}, _OPACITY))
+            overlays.append(label_layer(plane.maps["outliers"] != 0, {1: OUTLIER_COLOR}, _OPACITY))
     else:
         colors = {region: REGION_COLORS[region] for region in (HEALTHY, UNHEALTHY, CORRECTED)}
         overlays = [label_layer(plane.maps["regions"], colors, _OPACITY)]
@@ -84,13 +85,14 @@ def _draw_tile(plane: Plane, shows_labels: bool, scale: float, window: Sequence[
 def _legend(result: Run, planes: Sequence[Plane]) -> Iterator[_Line]:
     if not all(plane.maps[BEHIND_FACE].all() for plane in planes):
         yield _Line("The surface is hidden, as it may show a face.", _FAINT)
+    unit = SizeUnit.of(result.grid)
     yield _Line("Volumes (range over the members)", _FAINT)
     for (name, size), color in zip(result.volumes.items(), CLASS_COLORS, strict=False):
-        unit, sizes = ("voxels", size[:3]) if math.isnan(size.ml) else ("mL", size[3:6])
-        value, low, high = (f"{n:,.0f}" if 100 <= n < 1e7 else f"{n:.3g}" for n in sizes)
-        yield _Line(f"{name}: {value} {unit} ({low}–{high})", swatch=color)
+        value, low, high = (format_number(unit.size(n)) for n in size[:3])
+        yield _Line(f"{name}: {value} {unit.name} ({low}–{high})", swatch=color)
     if result.outliers is not None and not result.is_lazy and result.outliers_ml > 0:
-        yield _Line(f"Excluded as outliers: {result.outliers_ml:.3g} mL", swatch=_OUTLIERS)
+        size_ml = format_number(result.outliers_ml)
+        yield _Line(f"Excluded as outliers: {size_ml} mL", swatch=OUTLIER_COLOR)
     yield _Line("Edge of the mask", swatch=_MASK_EDGE)
     yield _Line()
     yield _Line(f"Disagreement of {len(result.members)} members (% of the mask)", _FAINT)

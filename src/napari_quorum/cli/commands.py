@@ -30,7 +30,7 @@ _BEFORE_SAVING = 0.2
 is labelled while it is saved."""
 _JOB_OPTIONS = (
     *("mask", "truth", "strokes", "lesions", "align_channels"),
-    *("series", "volume", "channel_axis", "spacing", "lean"),
+    *("series", "volume", "channel_axis", "spacing", "lean", "tiff"),
 )
 
 

@@ -84,6 +84,8 @@ def _add_segment(parser: argparse.ArgumentParser) -> None:
     _add_common(parser, "The folder for index.html, metrics.csv and a subfolder for each scan.")
     text = "Do not save the tissue fractions, the bias field or the bias-corrected image."
     parser.add_argument("--lean", action="store_true", help=text)
+    text = "Save the maps as OME-TIFF and not as NIfTI. The images must have no affine."
+    parser.add_argument("--tiff", action="store_true", help=text)
 
     bids = parser.add_argument_group("BIDS")
     text = "Segment only these participants. The prefix 'sub-' is optional."

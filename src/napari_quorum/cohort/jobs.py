@@ -50,6 +50,7 @@ class Job:
     channel_axis: int | None = None
     align_channels: bool = True
     lean: bool = False
+    tiff: bool = False
 
     @property
     def known_path(self) -> Path:

@@ -221,7 +221,7 @@ class _Task:
             check_destination(folder, overwrite or is_same_job, protected)
             self.result, truth = _segment(job, settings, progress)
             self._save_options = {"overwrite": overwrite or is_same_job, "lean": job.lean}
-            self._save_options |= {"truth": truth, "job": fingerprint}
+            self._save_options |= {"tiff": job.tiff, "truth": truth, "job": fingerprint}
 
     def save(self, progress: Progress | None = None) -> Outcome:
         """Save and export the result, if there is one, and release the scan's lock."""

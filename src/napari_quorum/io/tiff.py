@@ -1,4 +1,4 @@
-"""Read TIFF stacks, with the axes, voxel size and calibration that ImageJ or OME-TIFF state."""
+"""Read TIFF stacks, with the geometry and calibration that they state, and write OME-TIFF."""
 
 import logging
 import math
@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+from uuid import UUID
 from xml.etree import ElementTree
 
 import numpy as np
@@ -18,7 +19,7 @@ from napari_quorum.core.volume import Grid, Volume
 from napari_quorum.io.errors import Unusable
 from napari_quorum.io.limits import check_memory
 from napari_quorum.io.names import split_name
-from napari_quorum.io.units import in_mm
+from napari_quorum.io.units import MM_BY_UNIT, in_mm
 
 
 def files(path: Path) -> list[Path]:
@@ -83,6 +84,21 @@ def read(path: Path) -> Volume:
         is_color = axes.endswith("S") and page.photometric != tifffile.PHOTOMETRIC.MINISBLACK
         is_rgb = is_color and shape[-1] == 3 + any(page.extrasamples)  # a fourth is opacity
     return Volume(data[..., :3] if is_rgb else data, grid, split_name(path)[0], is_rgb=is_rgb)
+
+
+def write_tiff(path: Path, data: NDArray[Any], grid: Grid) -> None:
+    """Write one volume as OME-TIFF, along z, y and x, with its voxel size."""
+    if grid.affine is not None or data.shape != grid.shape:
+        raise ValueError(
+            "A TIFF can hold neither the scan's orientation nor a series; save as NIfTI instead."
+        )
+    axes = "ZYX"[-data.ndim :]
+    # A random UUID would give the same map another checksum at each save.
+    metadata: dict[str, Any] = {"axes": axes, "UUID": f"urn:uuid:{UUID(int=0)}"}
+    for axis, mm in zip(axes[::-1], (grid.canonical_spacing or ())[::-1], strict=False):
+        metadata[f"PhysicalSize{axis}"] = round(mm / MM_BY_UNIT["µm"], 9)
+    options: dict[str, Any] = {"photometric": "minisblack", "compression": "zlib"}
+    tifffile.imwrite(path, grid.canonical.apply(data), ome=True, metadata=metadata, **options)
 
 
 def _parts(file: tifffile.TiffFile, name: str) -> list[tifffile.TiffPageSeries]:

@@ -11,10 +11,10 @@ from napari_quorum.core.volume import Grid, Volume
 from napari_quorum.io.atomic import protect, staged
 from napari_quorum.io.limits import check_memory, describe_shape
 from napari_quorum.io.medical import write_nifti
-from napari_quorum.io.names import AnyPath, absolute
+from napari_quorum.io.names import TIFF_SUFFIXES, AnyPath, absolute
 from napari_quorum.io.read import is_zarr, standardized
 
-_SUFFIXES = (".nii.gz", ".nii", ".ome.zarr", ".zarr")
+_SUFFIXES = (".nii.gz", ".nii", ".ome.zarr", ".zarr", *TIFF_SUFFIXES)
 
 
 def write_image(
@@ -26,15 +26,15 @@ def write_image(
     overwrite: bool = False,
     inputs: Iterable[AnyPath | None] = (),
 ) -> Path:
-    """Write an array as NIfTI or OME-Zarr. If that fails, an earlier file stays as it was.
+    """Write an array as NIfTI, OME-Zarr or OME-TIFF. If that fails, an earlier file stays.
 
     The file gets the geometry of ``grid``, and no text from the header of the original scan.
 
     Parameters
     ----------
     path
-        The file to write. Its suffix chooses the format: ``.nii.gz``, ``.nii``, ``.ome.zarr`` or
-        ``.zarr``. Missing folders are created.
+        The file to write. Its suffix chooses the format: ``.nii.gz``, ``.nii``, ``.ome.zarr``,
+        ``.zarr``, or ``.tif`` for an image without an affine. Missing folders are created.
     data
         A NumPy or Dask array with the shape of ``grid``. For NIfTI, further axes may follow, such
         as time. A Dask array is written to OME-Zarr one chunk at a time.
@@ -87,11 +87,21 @@ def write_image(
 
             write_ome_zarr({draft: data}, grid, labels=[draft] if labels else [])
         else:
-            write_nifti(draft, _for_nifti(data), grid, labels)
+            write_file(draft, _in_memory(data), grid, labels)
     return path
 
 
-def _for_nifti(data: Array) -> Array:
+def write_file(path: Path, data: Array, grid: Grid, labels: bool) -> None:
+    """Write an array in memory as OME-TIFF or as NIfTI, as the suffix says."""
+    if path.suffix.lower() in TIFF_SUFFIXES:
+        from napari_quorum.io.tiff import write_tiff  # slow to import
+
+        write_tiff(path, data, grid)
+    else:
+        write_nifti(path, data, grid, labels)
+
+
+def _in_memory(data: Array) -> Array:
     """Bring an array into memory. Narrow 64-bit integers, because few programs can read them."""
     if is_lazy(data):
         check_memory("The image", data.shape, data.dtype.itemsize)

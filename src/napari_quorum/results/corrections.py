@@ -20,6 +20,16 @@ class Corrections(NamedTuple):
     corrections: Array | None = None
     structure_corrections: Array | None = None
 
+    @classmethod
+    def of(cls, run: Any) -> "Corrections":
+        """Get the corrections of a run."""
+        return cls(run.corrections, run.structure_corrections)
+
+    @property
+    def is_empty(self) -> bool:
+        """Whether neither map exists."""
+        return self.corrections is None and self.structure_corrections is None
+
 
 def read_corrections(source: Any, grid: Grid, n_classes: int) -> Array:
     """Check a map of class numbers, `ERASE` and 0, and return a uint8 copy."""

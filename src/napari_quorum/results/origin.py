@@ -56,6 +56,7 @@ class Origin:
     patterns: "Patterns | None" = None
     is_lean: bool = False
     """Whether the run was saved without its `SavedMaps`."""
+    is_tiff: bool = False
     edits: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     """The checksum of each map that another program had edited, by the map's key."""
     folder: Path | None = None

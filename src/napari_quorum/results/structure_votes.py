@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from napari_quorum.anatomy.structures import CODE_DTYPE, KINDS
+from napari_quorum.anatomy.structures import CODE_DTYPE, GM, KINDS
 from napari_quorum.core.arrays import Array, Floats, Integers
 from napari_quorum.core.blocks import map_blocks
 from napari_quorum.core.boxes import Block, Box
@@ -34,9 +34,25 @@ def structures_of(run: RunData, member: Member) -> Array:
     return grid.from_canonical(table_of(run, member).structures(grid.to_canonical(member.labels)))
 
 
+def on_their_side(run: RunData, voxels: Integers, code: int) -> Integers:
+    """Give some voxels, (axes, n), the left or right code of a structure, by where they lie."""
+    assert run.anatomy is not None
+    table, pair = (
+        run.anatomy.structure_lookup,
+        next(k.codes for k in KINDS.values() if code in k.codes),
+    )
+    to_canonical = np.linalg.inv(run.grid.canonical.matrix(run.grid.shape))
+    at = (voxels.T @ to_canonical[:3, :3].T + to_canonical[:3, 3] - table.corner) // table.cell
+    grey = table.codes[GM - 1, *at.astype(int).clip(0, np.subtract(table.codes.shape[1:], 1)).T]
+    is_right = np.isin(grey, [kind.codes[-1] for kind in KINDS.values()])
+    return np.where(is_right, pair[-1], pair[0])
+
+
 def votes_in(run: RunData, box: Box) -> Integers:
-    """Get each member's structures in a box of the image, (members, *axes)."""
+    """Get each member's structures in a box, (members, *axes), or its labels if there are none."""
     grid, labels = run.grid, compute(*(member.labels[box] for member in run.members.values()))
+    if run.anatomy is None:
+        return np.array(labels)
     order, backwards = grid.canonical
     ends = [side.indices(n) for side, n in zip(box, grid.shape, strict=True)]
     first = [grid.shape[i] - ends[i][1] if i in backwards else ends[i][0] for i in order]

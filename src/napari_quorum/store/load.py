@@ -132,6 +132,7 @@ def _read_run(folder: Path, kind: type[_R], version: object) -> _R:
         settings=settings,
         patterns=result.derived(PATTERN_COUNTS),
         is_lean=record["lean"],
+        is_tiff=record["storage"] == "ome-tiff",
         edits={key: checksum(folder / files[key]) for key in edited},
         folder=folder,
         version=version,

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 FORMAT, FORMAT_VERSION = "napari-quorum result", 3
 RECORD, PATTERNS, REPORT = "run.json", "patterns.npz", "report.png"
-SUFFIXES = {"nifti": ".nii.gz", "ome-zarr": ".ome.zarr"}
+SUFFIXES = {"nifti": ".nii.gz", "ome-zarr": ".ome.zarr", "ome-tiff": ".ome.tif"}
 """The file suffix of the maps, for each value of the record's ``storage``."""
 STRUCTURE_LOOKUP, TRANSFORM = "parcels.npz", "transform.npz"
 MEMBER_LOOKUPS = "member_structures.npz"
@@ -43,7 +43,6 @@ def describe(result: "Run") -> dict[str, Any]:
         "format": FORMAT,
         "format_version": FORMAT_VERSION,
         "package_version": version("napari-quorum"),
-        "storage": "ome-zarr" if result.is_lazy else "nifti",
         "settings": result.settings.to_dict(),
         "theta": result.theta,
         "channels": name_channels(result.channels, result.name),

@@ -17,10 +17,10 @@ from napari_quorum.core.progress import Progress
 from napari_quorum.core.volume import Volume
 from napari_quorum.io.atomic import locked, staged
 from napari_quorum.io.inputs import as_volume
-from napari_quorum.io.medical import write_nifti
 from napari_quorum.io.memory import explaining_memory
 from napari_quorum.io.names import AnyPath, absolute
 from napari_quorum.io.read import fingerprint
+from napari_quorum.io.write import write_file
 from napari_quorum.results.derived import PATTERN_COUNTS
 from napari_quorum.results.run import Run
 from napari_quorum.store import record as run
@@ -44,19 +44,20 @@ def save_result(
     *,
     overwrite: bool = False,
     lean: bool = False,
+    tiff: bool | None = None,
     inputs: Iterable[AnyPath | None] = (),
     progress: Progress | None = None,
     truth: Any = None,
     job: str | None = None,
     revises: bool = False,
 ) -> Path:
-    """Write the maps, the record and the QC image. A lazy result is OME-Zarr, and any other NIfTI.
+    """Write the maps, the record and the QC image. The maps of a lazy result are OME-Zarr.
 
     Everything is written to a draft folder, which then replaces ``folder`` in one step.
 
     Parameters
     ----------
-    overwrite, lean, truth
+    overwrite, lean, tiff, truth
         As for `Result.save`.
     inputs
         Further files that the save must not replace.
@@ -73,7 +74,8 @@ def save_result(
     inputs = [*inputs, *result.inputs, *(volume.path for volume in (scan, truth) if volume)]
     # Without classifiers, the fractions are only the shares of the votes, and not worth a file.
     lean = lean or result.origin.is_lean or not result.settings.classifiers
-    storage = "ome-zarr" if result.is_lazy else "nifti"
+    tiff = result.origin.is_tiff if tiff is None else tiff
+    storage = "ome-zarr" if result.is_lazy else "ome-tiff" if tiff else "nifti"
     advance = progress and partial(progress, "Saving")
     with staged(folder) as draft:
         check_destination(folder, overwrite, inputs)
@@ -91,7 +93,8 @@ def save_result(
         record: dict[str, Any] = run.describe(result) | {
             "maps": dict(zip(paths, sums, strict=True))
         }
-        record |= {"lean": lean, "quality": quality_of(result), "flags": flags_of(result)}
+        record |= {"storage": storage, "lean": lean}
+        record |= {"quality": quality_of(result), "flags": flags_of(result)}
         record |= _origin(result, scan, job)
         record["member_lookups"] = write_anatomy(draft, result)
         run.write_record(draft, record)
@@ -148,7 +151,7 @@ def _write(
     def write(index: int, path: Path) -> None:
         if advance:
             advance(index / len(maps))
-        write_nifti(path, maps[path], result.grid, _is_labels(maps[path]))
+        write_file(path, maps[path], result.grid, _is_labels(maps[path]))
 
     tasks = [partial(write, index, path) for index, path in enumerate(maps)]
     in_threads([partial(_draw, result, image, report), *tasks])

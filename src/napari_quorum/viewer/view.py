@@ -13,7 +13,8 @@ from napari_quorum.analysis.comparison import Comparison, compare, summarize
 from napari_quorum.analysis.evaluation import Evaluation
 from napari_quorum.analysis.places import Place
 from napari_quorum.analysis.slices import SliceProfile, slice_profile
-from napari_quorum.anatomy.structures import LESION
+from napari_quorum.analysis.spreading import Stroke, spread
+from napari_quorum.anatomy.structures import LESION, LESION_CODE, STRUCTURES
 from napari_quorum.api.combining import join
 from napari_quorum.api.result import Result
 from napari_quorum.charts.figure import Slice, save_figure, slices_through
@@ -23,18 +24,18 @@ from napari_quorum.core.boxes import has_voxel
 from napari_quorum.core.progress import Progress
 from napari_quorum.io.names import AnyPath
 from napari_quorum.results.corrections import ERASE
+from napari_quorum.results.structure_votes import on_their_side
 from napari_quorum.viewer.scene import navigation
 from napari_quorum.viewer.scene.canvas import Canvas
 from napari_quorum.viewer.scene.layers import BRUSH_SIZE, ResultLayers
 from napari_quorum.viewer.scene.placement import PLANES, Placement
 from napari_quorum.viewer.scene.scans import channels_of, moving, take_volume
+from napari_quorum.viewer.scene.slices import brush_voxels, window_through
 from napari_quorum.viewer.state.fixing import FixingState
 from napari_quorum.viewer.state.history import Histories
 from napari_quorum.viewer.state.probe import Probe, probe_voxel
+from napari_quorum.viewer.state.result import Pinned
 from napari_quorum.viewer.state.steps import Steps, finish, play
-
-_CLOSE_UP = 1 / 3
-"""The fraction of the mask's extent that is in view around a place."""
 
 
 class ResultView(FixingState):
@@ -211,7 +212,7 @@ class ResultView(FixingState):
         Parameters
         ----------
         place
-            A place from `hotspots`, which is then outlined, or the index of a voxel.
+            A place from `hotspots`, whose answers are then shown, or the index of a voxel.
 
         Examples
         --------
@@ -222,13 +223,11 @@ class ResultView(FixingState):
         >>> view.crosshair
         (10, 20, 12)
         """
-        voxel = place.voxel if isinstance(place, Place) else place
-        position = self.layers.placement.position_of(voxel)
-        navigation.move_crosshair(self.viewer, position)
-        half = _CLOSE_UP * np.ptp(self.layers.extent, axis=0).max() / 2
-        navigation.frame(self.viewer, np.array([position - half, position + half]))
+        navigation.close_up(self.layers, place.voxel if isinstance(place, Place) else place)
         if isinstance(place, Place):
             super().go_to(place)
+        elif self.showing == "answers":
+            self.show_slices()
 
     def move_crosshair(self, voxel: Sequence[int]) -> None:
         """Move the three planes so that they meet in a voxel. The camera stays where it is.
@@ -268,8 +267,11 @@ class ResultView(FixingState):
         True
         """
         navigation.frame(self.viewer, self.layers.extent)
-        self.place = None
+        self._leave_tour()
         self.displayed.emit()
+
+    def _is_in_view(self, place: Place) -> bool:
+        return all(s.start <= i < s.stop for i, s in zip(self.crosshair, place.box, strict=True))
 
     def slice_profile(self) -> SliceProfile | None:
         """Count the disagreement in each slice of the plane on screen.
@@ -398,7 +400,7 @@ class ResultView(FixingState):
         return self.result.metrics_in(self.voxels(region, "region"))
 
     def pin(self, name: str = "") -> Comparison:
-        """Keep the metrics of the ensemble on screen, to compare it with other ensembles.
+        """Keep the metrics and labels of the ensemble on screen, to compare it with others.
 
         Parameters
         ----------
@@ -423,9 +425,10 @@ class ResultView(FixingState):
         if self.truth is not None and (self.evaluation is None or not self.result.is_lazy):
             self.evaluate()  # A script may have changed the reference's array without an event.
         name = unused_name(name or f"E{len(self.pinned) + 1}", self.pinned)
-        self.pinned[name] = summarize(self.result, self.evaluation)
+        self.pinned[name] = Pinned(summarize(self.result, self.evaluation), self.result.labels)
+        self.compared = self.compared or name
         self.changed.emit()
-        return compare(self.pinned)
+        return compare(self._summaries)
 
     def _watch_reference(self, layer: Layer, voxels: Array) -> None:
         """Drop the scores as soon as the reference's layer is edited or moved."""
@@ -474,15 +477,66 @@ class ResultView(FixingState):
         >>> int(view.result.labels[32, 32])
         1
         """
+        correct = Result.correct
         if marks is None:
             brush = self._brush_layer
             if brush is None or not brush.data.any():
                 return
             marks = self.layers.placement.from_layer(brush.data.copy("K"))
+            if self.paints_structure:
+                correct, stroke = Result.correct_structures, self._sided(Stroke.of(marks))
+                marks[*stroke.voxels] = stroke.values
             brush.data[...] = 0  # The marks stay on screen until `_update` redraws the layer.
         marks, reach = self.voxels(marks, "marks"), self.reach if reach is None else reach
         image = None if self.result.source else self._scan_voxels()
-        self._request(partial(Result.correct, marks=marks, reach=reach, image=image))
+        self._request(partial(correct, marks=marks, reach=reach, image=image))
+
+    def preview_brush(self, position: Sequence[float] | None = None) -> None:
+        """Show in the layer "spread" what the brush would change, with the stroke painted so far.
+
+        Parameters
+        ----------
+        position
+            Where the brush is, in the viewer's world coordinates. The default is the cursor.
+
+        Examples
+        --------
+        >>> from napari.components import ViewerModel
+        >>> sample = nq.samples.phantom_2d(64)
+        >>> view = nq.show(nq.segment(sample.image, members=["fcm", "sfcm"]), ViewerModel())
+        >>> view.set_brush("class 1")
+        >>> view.preview_brush(view.layers.placement.position_of((32, 32)))
+        >>> bool(view.layers["spread"].data.any()), view.result.corrections
+        (True, None)
+        """
+        layers = self.layers
+        if self.brush is None or "brush" not in layers or self.result.is_lazy:
+            return None
+        point = np.array(self.viewer.cursor.position if position is None else position)
+        brush, to_grid = (
+            layers["brush"],
+            layers.placement.grid.canonical.matrix(self.result.grid.shape),
+        )
+        under = brush_voxels(brush, window_through(self.viewer, point), point, point)
+        voxels = np.hstack([under, Stroke.of(brush.data).voxels])
+        voxels = (to_grid[:-1, :-1] @ voxels + to_grid[:-1, -1:]).round().astype(int)
+        if not voxels.size:
+            return layers.show_spread(None)
+        stroke = self._sided(Stroke(voxels, np.full(voxels.shape[1], self.brush)))
+        image = self.result.source.data if self.result.source else self._scan_voxels()
+        box, values, are_structures = spread(self.result, stroke, self.reach, image)
+        before = (self.answer_map if are_structures else self.result.labels)[box]
+        return layers.show_spread((box, (values != 0) & (values * (values != ERASE) != before)))
+
+    def _sided(self, stroke: Stroke) -> Stroke:
+        """If the brush paints a structure, give each of its marks the code of its own side."""
+        if not self.paints_structure:
+            return stroke
+        values = stroke.values.copy()
+        for code in set(np.unique(values).tolist()) & set(STRUCTURES) - {LESION_CODE}:
+            is_own = stroke.values == code
+            values[is_own] = on_their_side(self.result, stroke.voxels[:, is_own], code)
+        return Stroke(stroke.voxels, values, are_structures=True)
 
     def toggle_lesion(self, voxel: Sequence[int] | None = None) -> None:
         """Remove the lesion at a voxel, or add one there if it has none. Both work in 3-D.
@@ -521,13 +575,15 @@ class ResultView(FixingState):
 
     def _on_label(self) -> None:
         label = self.layers["brush"].selected_label
-        if label != self.brush and label in (ERASE, *range(1, self.result.n_classes + 1)):
+        is_class = label in (ERASE, *range(1, self.result.n_classes + 1))
+        if label != self.brush and is_class and not self.paints_structure:
             self.set_brush(label)
 
     def _update(self, result: Result) -> None:
         super()._update(result)
         if "brush" in self.layers:
             self.layers["brush"].refresh(extent=False)
+        self.layers.show_spread(None)
 
     def _scan_voxels(self) -> Array | None:
         """Get the scan on the result's grid, from its layer or else from the result."""
@@ -538,7 +594,7 @@ class ResultView(FixingState):
 
     # Saving
 
-    def save(self, folder: AnyPath, *, overwrite: bool = False) -> Path:
+    def save(self, folder: AnyPath, *, overwrite: bool = False, tiff: bool | None = None) -> Path:
         """Save the ensemble on screen, with its corrections and scores, as `Result.save` does.
 
         Parameters
@@ -547,6 +603,8 @@ class ResultView(FixingState):
             A new or empty folder.
         overwrite
             Whether to replace a result that is saved there already.
+        tiff
+            Whether to write the maps as OME-TIFF, for an image without an affine.
 
         Returns
         -------
@@ -562,9 +620,11 @@ class ResultView(FixingState):
         >>> list(nq.load_result(view.save("phantom")).members)
         ['sfcm']
         """
-        return self.prepare_save(folder, overwrite)(None)
+        return self.prepare_save(folder, overwrite, tiff)(None)
 
-    def prepare_save(self, folder: AnyPath, overwrite: bool) -> Callable[[Progress | None], Path]:
+    def prepare_save(
+        self, folder: AnyPath, overwrite: bool, tiff: bool | None = None
+    ) -> Callable[[Progress | None], Path]:
         """Return a function that saves the ensemble as it is now. A worker may call it."""
         self.finish_all()
         result, truth, history = self.result, self.truth, self.history
@@ -575,7 +635,8 @@ class ResultView(FixingState):
                 truth = replace(truth, fingerprint=None)
 
         def write(progress: Progress | None) -> Path:
-            path = result.save(folder, overwrite=overwrite, truth=truth, progress=progress)
+            options = {"overwrite": overwrite, "tiff": tiff, "truth": truth, "progress": progress}
+            path = result.save(folder, **options)
             history.n_exported = n_edits
             return path
 
@@ -629,7 +690,7 @@ class ResultView(FixingState):
             *(path, self.result, self._scan_voxels(), list(slices)),
             window=self.source and self.source.contrast_limits,
             contours=self.contours,
-            doubt=self.in_slices in ("diversity", "regions"),
+            doubt=self.in_slices in ("diversity", "structure diversity", "regions"),
             structures=self.in_slices == "structures",
         )
         self.figure_slices = []

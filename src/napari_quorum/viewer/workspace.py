@@ -94,6 +94,7 @@ class Workspace:
         self._has_opened_planes = self._has_given_hint = False
         self.canvas.switched.connect(self.changed)
         self.canvas.clicked.connect(self._on_click)
+        self.canvas.entered_3d.connect(self._on_3d)
         viewer.layers.events.inserted.connect(self._on_inserted)
         for event in (viewer.layers.events.removed, viewer.layers.events.renamed):
             event.connect(self._on_layers, position="last")
@@ -179,7 +180,8 @@ class Workspace:
         if view is None:
             placement = placement or Placement.of_grid(result.grid)
             view = self._new_view(result, placement, source, resumes=replace and source is not None)
-            view.show(view.showing)
+            is_3d = self.viewer.dims.ndisplay == 3 and view.has_3d_view
+            view.show("3-D" if is_3d else view.showing)
         else:
             view.finish_edits()
             view.layers.move(placement or view.layers.placement)
@@ -294,6 +296,9 @@ class Workspace:
     def _on_click(self) -> None:
         if self.current is not None and self.current.picks_lesions:
             self.press("toggle_lesion")
+
+    def _on_3d(self) -> None:
+        self.press("show", "3-D")
 
     def _on_cursor(self, _event: Any = None) -> None:
         self.hovered.emit()

@@ -14,7 +14,7 @@ from napari_quorum.viewer.scene.scans import LayerData
 
 
 def write_layer(path: str, layers: Sequence[LayerData]) -> list[str]:
-    """Write NIfTI or OME-Zarr, as the suffix says. napari has already asked about overwriting."""
+    """Write the format that the suffix names. napari has already asked about overwriting."""
     if len(layers) != 1:
         raise ValueError("A file holds one layer; select one, or save them all to a folder.")
     [(data, state, kind)] = layers

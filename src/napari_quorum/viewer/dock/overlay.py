@@ -1,4 +1,4 @@
-"""Paint the caption, the legend and the crosshair over napari's canvas, with Qt.
+"""Paint the caption and the crosshair over napari's canvas, with Qt.
 
 napari's own crosshair follows the mouse and not the planes. Its text overlays would double the time
 that each change of the layers takes.
@@ -87,22 +87,14 @@ class Overlay(QWidget):
     def paintEvent(self, _event: Any) -> None:
         viewer, canvas, painter = self._viewer, self._canvas, QPainter(self)
         area = self.rect().adjusted(_MARGIN, _MARGIN, -_MARGIN, -_MARGIN)
-        line = self.fontMetrics().height()
         if not viewer.canvas.grid.enabled and not isinstance(canvas.mode, GridMode):
             if self.has_crosshair and viewer.dims.ndisplay == 2 and viewer.dims.ndim > 2:
                 pixel = slices.canvas_window(viewer).pixel_at(viewer.dims.point) + 0.5
                 draw_crosshair(painter, self.size(), *pixel)
             # napari draws the left and right letters, so that they are in its screenshots too.
             draw_sides(painter, area, ["", "", *canvas.sides()[2:]])
-        beneath = area.adjusted(2, line + 2, -70, 0)  # Leave room for the colour bar.
-        draw_text(painter, beneath, _ALIGN.AlignTop | _ALIGN.AlignLeft, canvas.caption)
-        if canvas.legend:
-            width = max(self.fontMetrics().horizontalAdvance(words) for words, _ in canvas.legend)
-            left, top = area.left(), area.bottom() - line * len(canvas.legend)
-            left += line * (top < area.center().y() + line)  # Avoid the letter of the side.
-            painter.fillRect(left, top, width + line + 8, line * len(canvas.legend) + 2, _SHADE)
-            painter.setPen(QColor("white"))
-            for i, (words, color) in enumerate(canvas.legend):
-                painter.fillRect(left + 3, top + i * line + 4, line - 6, line - 6, QColor(color))
-                painter.drawText(QRect(left + line + 2, top + i * line, width + 4, line), 0, words)
+            area.adjust(
+                2, self.fontMetrics().height() + 2, -70, 0
+            )  # Leave room for the colour bar.
+        draw_text(painter, area, _ALIGN.AlignTop | _ALIGN.AlignLeft, canvas.caption)
         painter.end()

@@ -14,9 +14,11 @@ from superqt import QElidingLabel
 from napari_quorum.api.result import Result
 from napari_quorum.charts.figure import FORMATS
 from napari_quorum.io.names import safe_names
+from napari_quorum.io.units import SizeUnit, format_number
 from napari_quorum.store.record import is_result
 from napari_quorum.viewer.dock.compare import ComparePage
 from napari_quorum.viewer.dock.controls import Controls
+from napari_quorum.viewer.dock.legend import Legend
 from napari_quorum.viewer.dock.members import MembersPage
 from napari_quorum.viewer.dock.overlay import Overlay
 from napari_quorum.viewer.dock.places import PlacesPage
@@ -31,7 +33,7 @@ from napari_quorum.viewer.widgets import layout
 from napari_quorum.viewer.widgets.background import Background, Saving
 from napari_quorum.viewer.widgets.closing import guard_closing
 from napari_quorum.viewer.widgets.events import Delay, listen
-from napari_quorum.viewer.widgets.layout import BOLD, Label, button, column, row, stack
+from napari_quorum.viewer.widgets.layout import BOLD, Label, button, column, fixed_lines, row, stack
 from napari_quorum.viewer.workspace import Workspace
 
 _PAGES = {
@@ -44,14 +46,16 @@ _PAGES = {
 }
 
 
+_STATUS_LINES = 5
+_PREVIEW_MS = 60
+_STORAGES = {"Maps as OME-TIFF (*)": True, "Maps as NIfTI (*)": False}
+
+
 def _headline(view: ResultView) -> list[str]:
     """Write lines for the volumes, for Dice if there is a reference, and for the disagreement."""
-    result, has_ml = view.result, view.result.grid.voxel_ml is not None
-    sizes = (
-        f"{name} {size.ml:,.{1 if size.ml >= 1 else 4}f}" if has_ml else f"{name} {size.voxels:,}"
-        for name, size in result.volumes.items()
-    )
-    lines = [f"{' · '.join(sizes)} {'mL' if has_ml else 'voxels'}"]
+    result, unit = view.result, SizeUnit.of(view.result.grid)
+    sizes = (f"{k}: {format_number(unit.size(size.voxels))}" for k, size in result.volumes.items())
+    lines = [f"{' · '.join(sizes)} {unit.name}"]
     if view.truth is not None:
         scores = view.evaluation.classes if view.evaluation else {}
         dice = " · ".join(f"{name} {score['Dice']:.4f}" for name, score in scores.items())
@@ -83,10 +87,15 @@ class MetricsDock(QWidget):
         self.tabs.setStyleSheet("QTabBar::tab { padding: 3px 2px; margin: 0; }")
         self.page("Review")
         self._empty = Label("No result yet. Press Run, or drop a saved result on napari.")
+        messages = self.acting, self.saving, self.counting, self.checking
+        self.legend, status = (
+            Legend(workspace),
+            fixed_lines(_STATUS_LINES, self.headline, *messages),
+        )
         self._body = column(
             row(self.title, self.add_slice, self.figure, self.save_button, stretch=(1,)),
-            *(self.saving, self.acting, self.controls, self.headline),
-            *(self.checking, self.counting, self.tabs, self.readout),
+            *(self.controls, self.legend, status, self.tabs, self.readout),
+            growing=self.tabs,
         )
         stack(self, self._empty, self._body, building, margins=(4, 2, 4, 2)).setStretch(1, 1)
         building.hide()
@@ -98,6 +107,8 @@ class MetricsDock(QWidget):
         listen(self._follow_display, workspace.displayed)
         listen(self.act, workspace.view_key)
         listen(self._after_stroke.restart, workspace.painted)
+        self._after_move = Delay(self, _PREVIEW_MS, self._preview_brush)
+        listen(self._after_move.request, workspace.hovered)
         self.refresh()
         building.play(self._build_pages())
 
@@ -148,15 +159,22 @@ class MetricsDock(QWidget):
         self.readout.refresh()
         self._refresh_page()
 
-    def save(self, folder: str | Path, *, overwrite: bool = False) -> None:
+    def save(
+        self, folder: str | Path, *, overwrite: bool = False, tiff: bool | None = None
+    ) -> None:
         """Save the current result in a worker."""
         if (view := self.workspace.current) is not None:
             with self.acting.reporting():
-                self.saving.add(Path(folder).name, view.prepare_save(folder, overwrite))
+                self.saving.add(Path(folder).name, view.prepare_save(folder, overwrite, tiff))
 
     def showEvent(self, _event: object) -> None:
         Overlay.of(self.workspace, self)
         guard_closing(self.workspace, self)
+
+    def _preview_brush(self) -> None:
+        if (view := self.workspace.current) is not None:
+            with self.acting.reporting():
+                view.preview_brush()
 
     def _check(self, view: ResultView) -> None:
         """Show the flags of a new run, unless the Study dock shows them already."""
@@ -195,11 +213,15 @@ class MetricsDock(QWidget):
         self.acting.say(f"Saved as {path.name}.")
 
     def _ask_to_save(self) -> None:
-        (name,) = safe_names([f"{self.page('Review').view.result.name}_quorum"])
+        result = self.page("Review").view.result
+        (name,) = safe_names([f"{result.name}_quorum"])
+        kinds = ";;".join(_STORAGES if result.grid.affine is None and not result.is_lazy else ())
         option = QFileDialog.Option.DontConfirmOverwrite
-        folder, _ = QFileDialog.getSaveFileName(self, "Name a new folder", name, options=option)
+        folder, kind = QFileDialog.getSaveFileName(
+            self, "Name a new folder", name, kinds, options=option
+        )
         question, yes = "A result is saved there. Replace it?", QMessageBox.StandardButton.Yes
         if folder and not is_result(folder):
-            self.save(folder)
+            self.save(folder, tiff=_STORAGES.get(kind))
         elif folder and QMessageBox.question(self, "Save", question) == yes:
-            self.save(folder, overwrite=True)
+            self.save(folder, overwrite=True, tiff=_STORAGES.get(kind))

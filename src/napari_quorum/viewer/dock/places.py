@@ -5,6 +5,7 @@ from typing import Any
 
 from napari_quorum.analysis.slices import SliceProfile
 from napari_quorum.charts.ensemble import draw_slices
+from napari_quorum.io.units import SizeUnit
 from napari_quorum.viewer.dock.chart import Chart
 from napari_quorum.viewer.dock.fixing import Brush, Tour
 from napari_quorum.viewer.dock.lesions import Lesions
@@ -15,14 +16,17 @@ from napari_quorum.viewer.widgets.background import Background
 from napari_quorum.viewer.widgets.events import listen
 from napari_quorum.viewer.widgets.layout import folded
 
+_VISIBLE_ROWS = 4
+
 
 class PlacesPage(Page):
-    """The brush, the lesions, the tour with its places, and the disagreement by slice."""
+    """The tour, the brush, the places, the lesions, and the disagreement by slice."""
 
     def build(self) -> list[Any]:
-        self.tour, self.brush = Tour(self.act), Brush(self.act)
+        self.brush = Brush(self.act)
+        self.tour = Tour(self.act, self.brush.undo, self.brush.redo)
         self.lesions = Lesions(self.act)
-        self.hotspots = Table("Places to review")
+        self.hotspots = Table("Places to review", most_rows=_VISIBLE_ROWS)
         self.slices = Chart("Click to go to a slice", self.workspace.viewer, 130)
         self.counting, self.by_slice = Background(), folded("Disagreement by slice", self.slices)
         self.hotspots.cells.cellClicked.connect(self._go_to_place)
@@ -30,7 +34,7 @@ class PlacesPage(Page):
         self.by_slice.toggled.connect(self._count_slices)
         dims = self.workspace.viewer.dims.events
         listen(self._count_slices, dims.order, dims.ndisplay)
-        return [self.brush, self.lesions, self.tour, self.hotspots, self.by_slice, self.counting]
+        return [self.tour, self.brush, self.hotspots, self.lesions, self.by_slice, self.counting]
 
     def refresh(self) -> None:
         self.follow()
@@ -41,14 +45,13 @@ class PlacesPage(Page):
 
     def follow(self) -> None:
         """Show where the tour is, and what the brush paints."""
-        view, rows = self.view, []
+        view, rows, unit = self.view, [], SizeUnit.of(self.view.result.grid)
         self.tour.follow(view)
         self.brush.follow(view)
         self.lesions.follow(view)
         for i, place in enumerate(view.tour or ()):
-            size = {"mL": place.wrong_ml} if place.ml > 0 else {"voxels": place.voxels}
-            between, taken = ", ".join(place.classes), view.verdicts.get(i)
-            rows.append({"place": place.name, **size, "between": between, "taken": taken})
+            size = {unit.name: unit.size(place.voxels)}
+            rows.append({"place": place.name, **size, "taken": view.verdicts.get(i)})
         self.hotspots.fill(rows)
         if view.place_index is None:
             self.hotspots.cells.clearSelection()

@@ -15,7 +15,7 @@ from napari_quorum.core.arrays import Array, Floats, is_lazy
 from napari_quorum.viewer.dock.overlay import Overlay, draw_crosshair, draw_sides, draw_text
 from napari_quorum.viewer.scene import slices
 from napari_quorum.viewer.scene.navigation import ORDERS, move_crosshair
-from napari_quorum.viewer.scene.placement import GRID, Placement
+from napari_quorum.viewer.scene.placement import GRID, Placement, plane_titles
 from napari_quorum.viewer.state.probe import describe_position
 from napari_quorum.viewer.widgets import layout
 from napari_quorum.viewer.widgets.background import Background
@@ -41,6 +41,7 @@ class Pane(QWidget):
     def __init__(self, workspace: Workspace, plane: str) -> None:
         super().__init__()
         self.plane, self._canvas, self._viewer = plane, workspace.canvas, workspace.viewer
+        self.title = plane.title()
         self.window_: slices.Window | None = None
         """The rectangle that the pane shows. Qt already uses the name `window`."""
         self.pixels: Array = np.zeros((1, 1, 3), np.uint8)
@@ -78,7 +79,7 @@ class Pane(QWidget):
             row, column = self.window_.pixel_at(self._viewer.dims.point) + 0.5
             draw_crosshair(painter, self.size(), row, column)
             area, corner = self.rect().adjusted(4, 1, -4, -1), Qt.AlignmentFlag.AlignTop
-            draw_text(painter, area, corner, self.plane.capitalize())
+            draw_text(painter, area, corner, self.title)
             draw_sides(painter, area, self._canvas.sides(self.window_.axes))
         painter.end()
 
@@ -152,7 +153,11 @@ class PlanesDock(QWidget):
         across = dims.order[-3] - dims.ndim + 3 if dims.ndisplay == 2 and dims.ndim > 2 else None
         for plane, pane in self.panes.items():
             pane.setVisible(dims.ndim > 2 and ORDERS[plane][0] != across)
-        self.position.setText(self._position())
+        if (placement := self._placement()) is not None:
+            for plane, title in plane_titles(placement.grid).items():
+                self.panes[plane].title = title
+        voxel = placement and describe_position(placement.grid, placement.voxel_at(dims.point))
+        self.position.setText(voxel or "")
         if dims.ndim < 3 or not viewer.layers:
             return
         extent = canvas.current.extent if canvas.current else np.zeros((2, 0))
@@ -182,17 +187,13 @@ class PlanesDock(QWidget):
             pane.pixels = pixels
             pane.update()
 
-    def _position(self) -> str:
-        """Describe the crosshair's voxel in the topmost visible scan or result."""
+    def _placement(self) -> Placement | None:
+        """Get the placement of the topmost visible scan or result."""
         viewer, view = self.workspace.viewer, self.workspace.current
         scans = [layer for layer in viewer.layers if layer.visible and GRID in layer.metadata]
         if view is not None and (not scans or self.workspace.canvas.is_ours(scans[-1])):
-            placement = view.layers.placement
-        elif scans:
-            placement = Placement.of_layer(scans[-1])
-        else:
-            return ""
-        return describe_position(placement.grid, placement.voxel_at(viewer.dims.point))
+            return view.layers.placement
+        return Placement.of_layer(scans[-1]) if scans else None
 
     def _on_layers(self, event: Any) -> None:
         # napari sends "set_data" both for a new slice and for an undo. Only an undo changes voxels.

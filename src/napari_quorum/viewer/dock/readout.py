@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 
-from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QWidget
 
 from napari_quorum.charts.palette import REGION_WORDS
@@ -12,10 +11,10 @@ from napari_quorum.viewer.scene.looks import member_title
 from napari_quorum.viewer.state.probe import Probe, describe_position, probe_voxel
 from napari_quorum.viewer.widgets.background import Background
 from napari_quorum.viewer.widgets.events import listen
-from napari_quorum.viewer.widgets.layout import SMALL, Label, stack
+from napari_quorum.viewer.widgets.layout import SMALL, Label, fixed_lines, stack
 from napari_quorum.viewer.workspace import Workspace
 
-_LINES = 5
+_LINES = 4
 _HINT = "Point at a voxel to see each member's vote."
 
 
@@ -28,10 +27,11 @@ def describe(probe: Probe | None, grid: Grid, titles: Mapping[str, str]) -> str:
         return f"{position}\n{'An outlier' if probe.is_outlier else 'Outside the mask'}"
     words = REGION_WORDS[REGION_NAMES.index(probe.region)]
     lines = [position, f"{probe.structure or probe.consensus} · {words} · D {probe.diversity:.2f}"]
+    votes = []
     for name, fraction in probe.shares.items():
         voters = ", ".join(titles[member] for member, vote in probe.votes.items() if vote == name)
-        lines.append(f"{name}: {voters}" if fraction < 1 else f"All members say {name}")
-    return "\n".join(lines)
+        votes.append(f"{name}: {voters}" if fraction < 1 else f"All members say {name}")
+    return "\n".join([*lines, " · ".join(votes)])
 
 
 class Readout(QWidget):
@@ -41,10 +41,7 @@ class Readout(QWidget):
         super().__init__()
         self._workspace, self._background = workspace, Background()
         self.text = Label(_HINT, SMALL)
-        self.text.setAlignment(Qt.AlignmentFlag.AlignTop)
-        self.text.ensurePolished()
-        self.text.setFixedHeight(_LINES * self.text.fontMetrics().lineSpacing())
-        stack(self, self.text, self._background, margins=(2, 2, 0, 0))
+        stack(self, fixed_lines(_LINES, self.text, self._background), margins=(0, 2, 0, 0))
         listen(self.refresh, workspace.hovered)
 
     def refresh(self) -> None:

@@ -8,6 +8,7 @@ from napari_quorum.analysis.quality import QUALITY_NAMES
 from napari_quorum.anatomy.structures import structure_table
 from napari_quorum.api.result import Result
 from napari_quorum.ensemble.metrics import METRIC_NAMES
+from napari_quorum.io.units import SizeUnit
 from napari_quorum.results.volumes import RANGE_NOTE
 from napari_quorum.viewer.dock.page import Page, flagged_members
 from napari_quorum.viewer.dock.table import Rows, Table
@@ -26,7 +27,7 @@ _MEASURES = {
     "A_MR": "Error rate in",
     "A_errors": "Errors that lie in",
 }
-_PLAIN_NAMES = {"D": "Mean disagreement"} | {
+PLAIN_NAMES = {"D": "Mean disagreement"} | {
     a + m: f"{measure} {area}" for a, area in _AREAS.items() for m, measure in _MEASURES.items()
 }
 """A plain name for each of the paper's abbreviations, which join an area and a measure."""
@@ -35,7 +36,7 @@ _PLAIN_NAMES = {"D": "Mean disagreement"} | {
 def fill_metrics(table: Table, values: Mapping[str, float], names: Mapping[str, str]) -> None:
     """Give each metric a row with its plain name and abbreviation. ``names`` are the tooltips."""
     titles = {
-        key: _PLAIN_NAMES.get(key, name) + (f" ({key})" if key.isupper() else "")
+        key: PLAIN_NAMES.get(key, name) + (f" ({key})" if key.isupper() else "")
         for key, name in names.items()
         if key in values
     }
@@ -45,12 +46,13 @@ def fill_metrics(table: Table, values: Mapping[str, float], names: Mapping[str, 
 
 def _volume_rows(result: Result, by_fraction: Mapping[str, float]) -> Rows:
     """Give each class a row with its volume, and the members' smallest and largest volume."""
-    has_ml, rows = result.grid.voxel_ml is not None, []
-    columns = "class", "mL" if has_ml else "voxels", "min", "max"
+    unit, voxel_ml, rows = SizeUnit.of(result.grid), result.grid.voxel_ml, []
     for name, size in result.volumes.items():
-        rows.append(dict(zip(columns, (name, *(size[3:6] if has_ml else size[:3])), strict=True)))
-        if has_ml and not result.is_lazy:
-            rows[-1]["by fraction"] = by_fraction.get(name)
+        sizes = zip((unit.name, "min", "max"), map(unit.size, size[:3]), strict=True)
+        rows.append({"class": name, **dict(sizes)})
+        if voxel_ml and not result.is_lazy:
+            ml = by_fraction.get(name)
+            rows[-1]["by fraction"] = ml and unit.size(ml / voxel_ml)
     return rows
 
 
@@ -58,14 +60,19 @@ def _measure(result: Result) -> tuple[Rows, Rows, Mapping[str, float]]:
     """Compute the volumes, the structures and the quality, which each read the whole image."""
     titles = {one.name: one.title for one in structure_table(result.sides_known).values()}
     structures = [
-        {"structure": titles[name], "mL": size.ml, "mean D": size.diversity}
+        {"structure": titles[name], "mL": size.ml, "min": size.low_ml, "max": size.high_ml}
+        | {"mean D": size.diversity}
         for name, size in result.structure_volumes.items()
     ]
     volumes = [*_volume_rows(result, {} if result.is_lazy else result.fraction_volumes)]
     inside = "the whole mask" if result.anatomy and result.anatomy.stripped else "intracranial"
     totals = {"outliers": result.outliers_ml, inside: result.icv_ml}
-    volumes += [{"class": name, "mL": ml} for name, ml in totals.items() if ml and ml > 0]
-    quality = {} if result.is_lazy else result.quality
+    unit, voxel_ml = SizeUnit.of(result.grid), result.grid.voxel_ml or math.nan
+    volumes += [
+        {"class": k, unit.name: unit.size(ml / voxel_ml)} for k, ml in totals.items() if ml > 0
+    ]
+    is_scan = result.grid.affine is not None or result.contrast  # These are measures of MR scans.
+    quality = result.quality if is_scan and not result.is_lazy else {}
     return volumes, structures, {k: value for k, value in quality.items() if not math.isnan(value)}
 
 

@@ -1,9 +1,8 @@
 """A table that the user can copy and export as CSV."""
 
-import math
 import sys
 from collections.abc import Mapping, Sequence
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any, cast
 
 from qtpy.QtCore import Qt
@@ -12,6 +11,7 @@ from qtpy.QtWidgets import QHeaderView, QTableWidget, QTableWidgetItem
 
 from napari_quorum.io.atomic import staged
 from napari_quorum.io.tables import to_csv
+from napari_quorum.io.units import format_number
 from napari_quorum.viewer.dock.section import Section
 from napari_quorum.viewer.widgets.layout import SMALL, ask_for_file, tooltip
 
@@ -24,12 +24,8 @@ _LONG_TEXT = 20
 
 def _text_of(value: Any) -> str:
     """Format a value for a cell. The CSV export has every digit."""
-    if isinstance(value, Integral):
-        return f"{value:,}"
     if isinstance(value, Real):
-        number = float(value)
-        decimals = 1 if abs(number) >= 10 else 2 if abs(number) > 1 else 4
-        return "undefined" if math.isnan(number) else f"{number:,.{decimals}f}"
+        return format_number(cast("float", value))
     return "" if value is None else str(value)
 
 
@@ -45,7 +41,7 @@ class Table(Section):
         self._wide, self._most_rows = wide, most_rows
         self.rows: Rows = []
         self.tips: Mapping[str, str] = {}
-        """The tooltips of some cells, by their text."""
+        """The tooltips of some cells and columns, by their text."""
         super().__init__(title, self.cells, {"Copy": self.copy, "CSV": self._export})
         self.cells.setEditTriggers(QTableWidget.EditTrigger.NoEditTriggers)
         self.cells.setSelectionBehavior(QTableWidget.SelectionBehavior.SelectRows)
@@ -71,6 +67,8 @@ class Table(Section):
         self.cells.setRowCount(len(rows))
         self.cells.setColumnCount(len(columns))
         self.cells.setHorizontalHeaderLabels(columns)
+        for j, column in enumerate(columns):
+            self.cells.horizontalHeaderItem(j).setToolTip(self.tips.get(column, ""))
         for i, each in enumerate(rows):
             for j, column in enumerate(columns):
                 self._set_cell(i, j, each.get(column))

@@ -14,10 +14,19 @@ from napari_quorum.viewer.scene import navigation
 from napari_quorum.viewer.scene.captions import Legend, caption_of, legend_of, mark_sides, sides_of
 from napari_quorum.viewer.scene.cover import Cover
 from napari_quorum.viewer.scene.layers import Layers, ResultLayers
-from napari_quorum.viewer.scene.looks import MODEL, MOSAIC
-from napari_quorum.viewer.scene.modes import GridMode, SliceMode, VolumeMode, build_surfaces
+from napari_quorum.viewer.scene.modes import (
+    AnswersMode,
+    GridMode,
+    SliceMode,
+    VolumeMode,
+    build_surfaces,
+)
 from napari_quorum.viewer.scene.placement import GRID, PLANES
 from napari_quorum.viewer.state.steps import LatestAction, Steps, play, with_redraws
+
+_MODES: dict[str, type[GridMode | VolumeMode]] = {
+    mode.key: mode for mode in (AnswersMode, GridMode, VolumeMode)
+}
 
 
 class Canvas:
@@ -32,6 +41,8 @@ class Canvas:
     """A click has moved the crosshair."""
     switched = Signal()
     """Another result has become the current one."""
+    entered_3d = Signal()
+    """The user has pressed napari's own 3-D button, with a result on the canvas."""
     annotated = Signal()
     """The caption, the legend or the letters of the sides may have changed."""
 
@@ -122,7 +133,7 @@ class Canvas:
             play(self._drawing.run(self._draw(layers)))
 
     def return_to_slices(self) -> Steps:
-        """Leave the grid or the 3-D view, if the canvas is in one of them."""
+        """Leave any other mode that the canvas is in."""
         mode, self.mode = self.mode, SliceMode()
         if not isinstance(mode, SliceMode):
             mode.leave()
@@ -141,8 +152,8 @@ class Canvas:
             yield from self.return_to_slices()
             if is_back and not is_first and not navigation.is_in_view(layers):
                 navigation.frame_result(layers)
-        if keys in ([MOSAIC], [MODEL]):
-            yield from self._draw_alone(layers, GridMode if keys == [MOSAIC] else VolumeMode)
+        if keys and keys[0] in _MODES:
+            yield from self._draw_alone(layers, _MODES[keys[0]])
         else:
             yield from self._draw_slices(layers, keys)
             if is_first:
@@ -167,7 +178,7 @@ class Canvas:
         self.cover.hide(covering)
 
     def _draw_alone(self, layers: ResultLayers, kind: type[GridMode | VolumeMode]) -> Steps:
-        """Give the whole canvas to the grid or to the 3-D view."""
+        """Give the whole canvas to a mode other than the slices."""
         if kind is VolumeMode:
             yield from build_surfaces(layers)
         if isinstance(self.mode, SliceMode):
@@ -281,11 +292,15 @@ class Canvas:
         self._annotate_unless_drawing()
 
     def _on_ndisplay(self) -> None:
-        """Return to the slices when the user presses napari's own 2-D/3-D button."""
-        if isinstance(self.mode, SliceMode) or self._drawing.is_in_step:
+        """Let napari's own 2-D/3-D button do what ours does. Maps in 3-D would be opaque lumps."""
+        layers, is_3d = self.current, self.viewer.dims.ndisplay == 3
+        if layers is None or self._drawing.is_in_step or is_3d == isinstance(self.mode, VolumeMode):
             return
-        if self.viewer.dims.ndisplay != self.mode.ndisplay:
-            self.mode.layers.state.show_slices()
+        state = layers.state
+        if is_3d and state.has_3d_view and any(layer.visible for layer in layers.values()):
+            self.entered_3d.emit()
+        elif not isinstance(self.mode, SliceMode):
+            state.show_slices()
 
     def _hide_too_large(self) -> None:
         for layer in self.viewer.layers if self.viewer.dims.ndisplay == 3 else ():
@@ -316,5 +331,5 @@ class Canvas:
         return sides_of(self.viewer, axes)
 
     def _mark_sides(self) -> None:
-        mark_sides(self.viewer, self.sides())
+        mark_sides(self.viewer, [""] * 4 if isinstance(self.mode, AnswersMode) else self.sides())
         self.annotated.emit()

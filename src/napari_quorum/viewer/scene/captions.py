@@ -11,8 +11,9 @@ from napari_quorum.anatomy.structures import KINDS
 from napari_quorum.charts import palette
 from napari_quorum.core.arrays import Floats
 from napari_quorum.ensemble.diversity import HEALTHY, UNHEALTHY
+from napari_quorum.io.units import SizeUnit, format_number
 from napari_quorum.viewer.scene import colormaps
-from napari_quorum.viewer.scene.looks import DEEP, MEMBER, MODEL, MOSAIC
+from napari_quorum.viewer.scene.looks import ANSWERS, DEEP, DIVERSITIES, GLOW, MEMBER, MODEL, MOSAIC
 from napari_quorum.viewer.scene.placement import GRID
 from napari_quorum.viewer.scene.slices import directions
 
@@ -28,22 +29,25 @@ _STRONG = ("strong disagreement", palette.REGION_COLORS[UNHEALTHY])
 _CAPTIONS = {
     "consensus": "Consensus",
     "diversity": "Disagreement (D)",
+    "structure diversity": "Disagreement on the structure",
     "regions": "Disagreement, mild or strong",
     "uncertainty": "Uncertainty",
     "structures": "Structures",
     "errors": "Errors of the consensus",
+    ANSWERS: "",
     MOSAIC: "",
     MODEL: "",
 }
 _LEGENDS = {
-    "diversity": [("mild disagreement", palette.HEALTHY_RAMP[1]), _STRONG],
+    **{key: [("mild disagreement", palette.HEALTHY_RAMP[1]), _STRONG] for key in DIVERSITIES},
+    "spread": [("what the brush would change", colormaps.MARKS["spread"])],
     "regions": [("mild disagreement", palette.REGION_COLORS[HEALTHY]), _STRONG],
     "place": [("place", colormaps.MARKS["place"])],
     "doubt": [_STRONG],
     "mask edge": [("edge of the mask", colormaps.MARKS["mask edge"])],
     "outliers": [("outliers", colormaps.MARKS["outliers"])],
     "corrections": [("corrected", colormaps.MARKS["corrections"])],
-    MODEL: [("places to review", _STRONG[1])],
+    GLOW: [("strong disagreement, yellow where it is dense", _STRONG[1])],
 }
 
 
@@ -58,7 +62,8 @@ def caption_of(state: "FixingState", keys: Sequence[str]) -> str:
     """Say what some layers show, and which place is outlined."""
     lines = [_title(state, keys)]
     if (place := state.place) is not None and MOSAIC not in keys:
-        index, size = state.place_index, f", {place.ml:.1f} mL disputed" if place.ml > 0 else ""
+        index, unit = state.place_index, SizeUnit.of(state.result.grid)
+        size = f", {format_number(unit.size(place.voxels))} {unit.name}"
         count = "" if index is None else f"Place {index + 1} of {len(state.tour or ())}: "
         lines.append(f"{count}{place.name}{size}")
     return "\n".join(filter(None, lines))
@@ -69,6 +74,8 @@ def _title(state: "FixingState", keys: Sequence[str]) -> str:
     for key in reversed(keys):
         if key == "fractions":
             return f"Fraction of {state.result.class_names[state.tissue]}"
+        if key == "comparison":
+            return f"The ensemble on screen, where it differs from {state.compared}"
         if key == "consensus" and "doubt" in keys:
             return ""
         if key in _CAPTIONS:
@@ -94,11 +101,18 @@ def legend_of(state: "FixingState", keys: Sequence[str]) -> Legend:
     """List the colours of some layers with their meanings."""
     classes = list(zip(state.result.class_names, palette.CLASS_COLORS, strict=False))
     entries: Legend = []
-    if state.result.anatomy and {"structures", MODEL} & set(keys):
+    if ANSWERS in keys and state.place is not None:
+        return list(state.outlines.values())
+    is_solid = MODEL in keys and GLOW not in keys
+    if is_solid:
+        entries += [("places to review", _STRONG[1]), *(() if state.result.anatomy else classes)]
+    if state.result.anatomy and (is_solid or "structures" in keys):
         kinds = [KINDS[name].structure for name in (DEEP if MODEL in keys else KINDS)]
         entries += [(kind.title, f"#{bytes(kind.color).hex()}") for kind in kinds]
     for key in keys:
-        has_classes = key in ("consensus", "member", "differences", MOSAIC) or MEMBER in key
+        has_classes = (
+            key in ("consensus", "member", "differences", "comparison", MOSAIC) or MEMBER in key
+        )
         entries += classes if has_classes else _LEGENDS.get(key, [])
     return list(dict.fromkeys(entries))
 

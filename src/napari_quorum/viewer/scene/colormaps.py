@@ -17,9 +17,10 @@ BACKGROUND_VOTE = 255
 MARKS = {
     "errors": "#ff9500",
     "mask edge": "#ffe600",
-    "outliers": "#ff5fd2",
+    "outliers": palette.OUTLIER_COLOR,
     "corrections": palette.REGION_COLORS[CORRECTED],
     "place": "#ffffff",
+    "spread": "#ffffff",
 }
 """The colour of each layer that has only one, by key."""
 OUTLINED = ("mask edge", "place")
@@ -102,6 +103,11 @@ def _stepped(theta: float) -> tuple[Floats, tuple[float, float]]:
     top = _TABLE * edge / n_healthy
     middles = (np.arange(_TABLE) + 0.5) * top / _TABLE
     return palette.diversity_colors(middles, theta), (0, top)
+
+
+def glow() -> Colormap:
+    """Return the colours of the disagreement in 3-D. They are added to what lies behind."""
+    return Colormap(["#000000", "#c81400", "#ff7a00", "#ffe680"], name="glow")
 
 
 def fractions() -> dict[str, Any]:

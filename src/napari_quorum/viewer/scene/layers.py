@@ -14,12 +14,12 @@ from psygnal import Signal
 
 from napari_quorum.analysis.whole import check_whole, is_large
 from napari_quorum.anatomy.structures import structure_table
-from napari_quorum.core.arrays import Array, Floats, is_lazy
+from napari_quorum.core.arrays import Array, Floats, Mask, is_lazy
 from napari_quorum.core.blocks import map_voxels
-from napari_quorum.core.boxes import Block, bounding_box, grow
+from napari_quorum.core.boxes import Block, Box, bounding_box, grow
 from napari_quorum.core.subsample import every_nth
 from napari_quorum.viewer.scene import colormaps, looks
-from napari_quorum.viewer.scene.looks import DERIVED, MEMBER, MODEL, MOSAIC, Look
+from napari_quorum.viewer.scene.looks import ANSWERS, DERIVED, DIVERSITIES, MEMBER, OFF_GRID, Look
 from napari_quorum.viewer.scene.placement import Placement
 from napari_quorum.viewer.scene.scans import LayerData, set_data
 from napari_quorum.viewer.state.steps import Steps
@@ -30,6 +30,8 @@ if TYPE_CHECKING:
 
 BRUSH_SIZE = 3
 """The diameter of a new brush, in voxels."""
+_WRITTEN = ("brush", "spread")
+"""The only layers that are written to."""
 _PLACE_MARGIN = 3
 """The distance between a place and its outline, in voxels."""
 
@@ -104,7 +106,7 @@ class Layers(Mapping[str, Layer]):
     def update(self, key: str, array: Array) -> None:
         """Put another array into a layer."""
         layer, data = self[key], self.placement.to_layer(array)
-        data = data if key == "brush" else _read_only(data)
+        data = data if key in _WRITTEN else _read_only(data)
         if layer.multiscale:
             factors = layer.downsample_factors.round().astype(int).tolist()
             set_data(layer, [every_nth(data, each) for each in factors])
@@ -115,7 +117,7 @@ class Layers(Mapping[str, Layer]):
         """Move the layers, to follow a scan whose layer was moved or scaled."""
         self.placement = placement
         for key, layer in self.items():
-            if key not in (MOSAIC, MODEL):
+            if key not in OFF_GRID:
                 placement.apply(layer)
 
     def forget(self, layer: Layer) -> None:
@@ -149,6 +151,9 @@ class ResultLayers(Layers):
         """The keys that the canvas last drew."""
         self.model: tuple[Any, Any] = None, None
         """The labels that the 3-D surfaces were last computed from, and those surfaces."""
+        self.glow: tuple[tuple[Any, ...], Any] = (), None
+        """What the glow in 3-D was last computed from, and that glow."""
+        self._spread_box: Box | None = None
         self._suffix = ""
         self._names: dict[str, str] = {}
         self._styles: dict[str, dict[str, Any]] = {}
@@ -173,8 +178,10 @@ class ResultLayers(Layers):
         """List the keys of the layers that the state asks for, from the bottom up."""
         state, result = self.state, self.state.result
         showing = state.in_slices if in_slices else state.showing
-        if showing in (MOSAIC, MODEL):
+        if showing in OFF_GRID:
             return [showing]
+        if state.showing == ANSWERS:  # The other planes must not hide what is being judged either.
+            showing = "scan"
         keys = {
             "overview": ["consensus", "doubt"],
             "scan": [],
@@ -182,13 +189,14 @@ class ResultLayers(Layers):
             # lazy result needs the members' own layers, which have the pyramids.
             "member": [MEMBER + state.member if state.full.is_lazy else "member"],
         }.get(showing, [showing])
-        shows_doubt = showing in ("overview", "diversity", "regions", "uncertainty")
+        shows_doubt = showing in ("overview", *DIVERSITIES, "regions", "uncertainty")
         extras = {
             # Without the edge, brain outside the mask would look as if all members agreed on it.
             "mask edge": shows_doubt and not is_large(result.labels),
             "outliers": shows_doubt and result.outliers is not None,
             "corrections": shows_doubt and result.corrections is not None,
             "place": state.place is not None and not is_large(result.labels),
+            "spread": state.brush is not None and not result.is_lazy,
             "brush": state.brush is not None,
         }
         return sorted({*keys, *(key for key, is_on in extras.items() if is_on)}, key=looks.rank)
@@ -212,14 +220,24 @@ class ResultLayers(Layers):
             return
         array, look = self._array(key), looks.look_of(self.state.full, key, self.state.anatomy)
         data, arguments, kind = layer_data([array], look, self.placement)
-        if key == "brush":  # It is the only layer that may be written to.
+        if key in _WRITTEN:
             data = self.placement.to_layer(array)
         self.add(key, (data, arguments | {"name": self.name_for(key)}, kind))
         if key == "brush":
             self.brush_made.emit(self[key])
 
+    def show_spread(self, changes: tuple[Box, Mask] | None) -> None:
+        """Put the voxels that the brush would change into their layer, in place of earlier ones."""
+        if (layer := self.get("spread")) is not None and (changes or self._spread_box):
+            voxels = self.placement.from_layer(layer.data)
+            voxels[self._spread_box or np.s_[:0]] = 0
+            self._spread_box = changes and changes[0]
+            if changes:
+                voxels[changes[0]] = changes[1]
+            layer.refresh(extent=False, thumbnail=False)
+
     def add_off_grid(self, key: str, data: Any, kind: str, **arguments: Any) -> None:
-        """Add a hidden layer whose data is not on the result's grid: the mosaic or the surfaces."""
+        """Add a hidden layer whose data is not on the result's grid: one of `OFF_GRID`."""
         shared = {name: self.placement.geometry[name] for name in ("units", "axis_labels")}
         self.add(
             key, (data, arguments | shared | {"name": self.name_for(key), "visible": False}, kind)
@@ -229,11 +247,11 @@ class ResultLayers(Layers):
         super().adopt(key, layer)
         self._sources[key], self._styles[key] = self._source(key), {}
         self._names[key] = layer.name
-        if key in ("diversity", "uncertainty", "fractions"):
+        if key in (*DIVERSITIES, "uncertainty", "fractions"):
             layer.colorbar.font_size, layer.colorbar.box = 9, False
             layer.colorbar.visible = layer.visible
             layer.events.visible.connect(_show_colorbar)
-        if key == "diversity":  # napari's own controls would move the colour step away from θ.
+        if key in DIVERSITIES:  # napari's own controls would move the colour step away from θ.
             layer.events.contrast_limits.connect(self._recolor)
             layer.events.gamma.connect(self._recolor)
         if key in colormaps.OUTLINED:
@@ -255,10 +273,12 @@ class ResultLayers(Layers):
         self.remove(*(key for key in DERIVED if key not in state.choices))
         if state.truth is None:
             self.remove("errors")
+        if not state.pinned:
+            self.remove("comparison")
         shown = self.shown(in_slices=True)
-        for key in [key for key in self if key not in (MOSAIC, MODEL)]:
+        for key in [key for key in self if key not in OFF_GRID]:
             is_seen = key in shown or self[key].visible
-            can_wait = key in ("member", "differences", "place") and not is_seen
+            can_wait = key in ("member", "differences", "comparison", "place") and not is_seen
             must_wait = key in DERIVED and not state.result.has(DERIVED[key])
             is_stale = any(map(operator.is_not, self._source(key), self._sources[key]))
             is_resized = self[key].data.shape != self.placement.shape
@@ -277,6 +297,11 @@ class ResultLayers(Layers):
         return {
             "member": (own.labels,),
             "differences": (own.labels, other.labels),
+            "comparison": (
+                result.labels,
+                state.pinned[state.compared].labels if state.compared else result.labels,
+            ),
+            "structure diversity": (result.members,),
             "errors": (state.evaluation,),
             "doubt": (result.regions,),
             "mask edge": (result.labels,),
@@ -288,12 +313,12 @@ class ResultLayers(Layers):
     def _array(self, key: str) -> Any:
         """Compute the array of a layer, on the result's grid."""
         (first, *others), result = self._source(key), self.state.result
-        if key == "brush":
+        if key in _WRITTEN:
             return np.zeros(result.grid.shape, np.uint8)
         if first is None:
             return np.broadcast_to(np.uint8(0), result.grid.shape)
         match key:
-            case "differences":
+            case "differences" | "comparison":
                 return map_voxels(_where_different, [first, *others], [np.uint8])[0][0]
             case "errors":
                 return first.error_map()
@@ -303,6 +328,8 @@ class ResultLayers(Layers):
                 return _around(first, result.grid.shape)
             case "structures":
                 return result.structures
+            case "structure diversity":
+                return result.structure_diversity
             case "fractions":
                 return result.fractions[self.state.tissue]
         return first
@@ -316,17 +343,24 @@ class ResultLayers(Layers):
             return before != values
 
         has_classes = key in ("consensus", "member") or MEMBER in key
-        if key == "diversity" and has_changed("colors", state.anatomy, result.theta):
+        if key in DIVERSITIES and has_changed("colors", state.anatomy, result.theta):
             self._recolor()
         elif key == "regions" and has_changed("colors", state.anatomy):
             layer.colormap = colormaps.regions(state.anatomy)["colormap"]
         elif key == "structures" and has_changed("names", result.sides_known):
             table = structure_table(result.sides_known)
             layer.features = {"index": list(table), "structure": [s.title for s in table.values()]}
-        elif (has_classes or key == "differences") and has_changed("names", result.class_names):
+        elif key == "brush" and has_changed("colors", state.paints_structure):
+            layer.colormap = (
+                colormaps.structures if state.paints_structure else colormaps.classes
+            )()
+        elif (has_classes or key in ("differences", "comparison")) and has_changed(
+            "names", result.class_names
+        ):
             names = ("outside", *result.class_names)
             layer.features = {"index": range(len(names)), "class": names}
         is_faint = {"consensus": state.in_slices == "overview", "member": state.place is not None}
+        is_faint["structures"] = state.brush is not None
         opacity = 1 if state.contours else looks.FAINT if is_faint.get(key) else looks.OPACITY
         if (has_classes or key == "structures") and has_changed("opacity", opacity):
             layer.opacity = opacity
@@ -334,7 +368,7 @@ class ResultLayers(Layers):
                 layer.contour = int(state.contours)
 
     def _recolor(self) -> None:
-        if (layer := self.get("diversity")) is not None:
+        for layer in filter(None, map(self.get, DIVERSITIES)):
             events = layer.events
             with events.contrast_limits.blocker(self._recolor), events.gamma.blocker(self._recolor):
                 colormaps.recolor(layer, self.state.result.theta, self.state.anatomy)

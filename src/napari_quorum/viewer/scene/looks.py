@@ -15,8 +15,11 @@ if TYPE_CHECKING:
 
 MEMBER = "members/"
 """The key of a member's layer is this prefix and its name. The key of a map is its title."""
-MOSAIC, MODEL = "grid", "3-D"
-"""The keys of the picture of all members, and of the 3-D surfaces."""
+OFF_GRID = ANSWERS, MOSAIC, MODEL, GLOW = "answers", "grid", "3-D", "glow"
+"""The keys of the pictures of a place's answers and of all members, of the 3-D surfaces, and of the
+disagreement in 3-D. These layers are not on the result's grid."""
+DIVERSITIES = ("diversity", "structure diversity")
+"""The maps whose colours change at θ."""
 DEEP = ("ventricle", "thalamus", "caudate", "putamen", "pallidum", "hippocampus", "amygdala")
 """The kinds of structure that the 3-D view shows whole."""
 DERIVED = {kind.title: kind.derived for kind in MAPS.values() if kind.derived}
@@ -25,10 +28,11 @@ OPACITY, FAINT = 0.7, 0.22
 """The usual opacity of classes, and their opacity where the scan beneath must be clear."""
 _TINT = 0.38
 """The opacity of a mark through which the class must stay visible."""
+_TINTED = ("corrections", "spread")
 
-_MARKS = ["mask edge", "doubt", "outliers", "corrections", "place", "brush"]
+_MARKS = ["mask edge", "doubt", "outliers", "corrections", "place", "spread", "brush"]
 _MAPS = [kind.title for kind in MAPS.values() if kind.title not in _MARKS]
-_ORDER = [*_MAPS, "member", "differences", "errors", *_MARKS]
+_ORDER = [*_MAPS, "member", "differences", "comparison", "errors", *_MARKS, *OFF_GRID]
 _FLOAT_MAPS = [kind.title for kind in MAPS.values() if np.dtype(kind.dtype).kind == "f"]
 
 Look = tuple[dict[str, Any], str]
@@ -61,7 +65,7 @@ def member_title(result: "Run", name: str) -> str:
 def look_of(result: "Run", key: str, anatomy: bool = True) -> Look:
     """Return the look of a new layer."""
     name = {"name": title_of(result, key)}
-    if key == "diversity":
+    if key in DIVERSITIES:
         colors = colormaps.diversity(result.theta, anatomy)
     elif key == "regions":
         colors = colormaps.regions(anatomy)
@@ -81,11 +85,11 @@ def _label_colors(key: str) -> dict[str, Any]:
             return {"colormap": colormaps.labelled(strong), "opacity": _TINT}
         case "structures":
             return {"colormap": colormaps.structures(), "opacity": OPACITY}
-        case "differences":
+        case "differences" | "comparison":
             return {"colormap": colormaps.classes(dim_background=True)}
         case "brush":
             return {"colormap": colormaps.classes()}
         case _ if key in colormaps.MARKS:
-            opacity = 1 if key in colormaps.OUTLINED else _TINT if key == "corrections" else OPACITY
+            opacity = 1 if key in colormaps.OUTLINED else _TINT if key in _TINTED else OPACITY
             return {"colormap": colormaps.plain(colormaps.MARKS[key]), "opacity": opacity}
     return {"colormap": colormaps.classes(), "opacity": OPACITY}

@@ -1,4 +1,4 @@
-"""The surfaces of the 3-D view: the brain cut open, its deep structures and the places to review.
+"""The surfaces of the 3-D view: a brain with its structures and places, or an image's objects.
 
 The lighting is computed into the vertex colours once, so that the view turns fast without a GPU.
 """
@@ -15,7 +15,7 @@ from napari_quorum.analysis.places import Place, find_places
 from napari_quorum.analysis.whole import whole
 from napari_quorum.anatomy.structures import KINDS
 from napari_quorum.charts import palette, render
-from napari_quorum.core.arrays import Floats, Integers, Mask
+from napari_quorum.core.arrays import Floats, Integers, Labels, Mask
 from napari_quorum.core.boxes import bounding_box
 from napari_quorum.ensemble.diversity import UNHEALTHY
 from napari_quorum.results.run import Run
@@ -27,6 +27,8 @@ from napari_quorum.viewer.scene.placement import PLANES, Placement
 _MOST_CELLS = 500_000
 """A box with more voxels than this is meshed at a coarser step."""
 _SHELL_COLOR, _GLASS_OPACITY, _LABEL_OPACITY = "#d8cfc8", 0.32, 0.25
+_UNDER_GLOW = 0.25
+"""The opacity of all surfaces while the disagreement glows, which needs a dark ground."""
 _LIGHT_DIRECTION = np.array([-0.8, -0.45, -0.4])
 _CUT_PIXELS = 160
 """The resolution of the scan's picture on the cut, along its longer side."""
@@ -41,10 +43,12 @@ class Mesh(NamedTuple):
 
 
 class Model(NamedTuple):
-    """The surfaces of a result before the cut: the brain's shell, and the parts inside it."""
+    """The surfaces of a result before the cut."""
 
     shell: Mesh
-    parts: Mesh
+    """Of the brain, or of the objects of any other image."""
+    parts: dict[str, Mesh]
+    """What lies inside: the places to review, and the `DEEP` structures by their kind."""
     solid: Mask
     """The voxels within the shell."""
 
@@ -53,24 +57,36 @@ def build_model(result: Run, placement: Placement, places: Sequence[Place] | Non
     """Compute the surfaces of a result. A worker may call this."""
     labels, codes = whole("A 3-D view", [result.labels, result.structures])
     solid = labels > 0
-    if "CSF" in result.class_names:  # Without CSF, the sulci are visible.
-        solid &= labels != 1 + result.class_names.index("CSF")
+    # Without CSF, the sulci are visible. In other images, the background fills most of the edge.
+    edge = np.concatenate([np.take(labels, [0, -1], axis).ravel() for axis in range(3)])
+    names = result.class_names
+    background = 1 + names.index("CSF") if "CSF" in names else np.bincount(edge).argmax()
+    solid &= labels != background
+    if background and "CSF" not in names:
+        return Model(_mesh(solid, placement, labels), {}, solid)
     red = palette.REGION_COLORS[UNHEALTHY]
-    parts = [
+    lumps = [
         _mesh(place.mask, placement, red, [side.start for side in place.box])
         for place in (find_places(result) if places is None else places)
     ]
+    parts = {"places": _joined(lumps)}
     boxes = () if codes is None else ndimage.find_objects(codes, 255)
-    for kind in (KINDS[name] for name in DEEP) if boxes else ():
-        color = f"#{bytes(kind.structure.color).hex()}"
-        for code in (code for code in kind.codes if boxes[code - 1]):
+    for name in DEEP if boxes else ():
+        color, sides = f"#{bytes(KINDS[name].structure.color).hex()}", []
+        for code in (code for code in KINDS[name].codes if boxes[code - 1]):
             box = boxes[code - 1]
-            parts.append(_mesh(codes[box] == code, placement, color, [side.start for side in box]))
-    return Model(_mesh(solid, placement, _SHELL_COLOR), _joined(parts), solid)
+            sides.append(_mesh(codes[box] == code, placement, color, [side.start for side in box]))
+        parts[name] = _joined(sides)
+    return Model(_mesh(solid, placement, _SHELL_COLOR), parts, solid)
 
 
-def _mesh(mask: Mask, placement: Placement, color: str, origin: Sequence[int] = (0, 0, 0)) -> Mesh:
-    """Compute the smoothed surface of a mask, whose first voxel lies at ``origin`` in the grid."""
+def _mesh(
+    mask: Mask, placement: Placement, color: str | Labels, origin: Sequence[int] = (0, 0, 0)
+) -> Mesh:
+    """Compute the smoothed surface of a mask, whose first voxel lies at ``origin`` in the grid.
+
+    It has one ``color``, or the colours of the classes in a label map.
+    """
     if (sides := bounding_box(mask)) is None:
         return _joined([])
     box = mask[sides]
@@ -85,7 +101,14 @@ def _mesh(mask: Mask, placement: Placement, color: str, origin: Sequence[int] = 
     normals = normals @ np.linalg.inv(to_world[:3, :3])
     facing = normals @ _LIGHT_DIRECTION / np.maximum(np.linalg.norm(normals, axis=1), 1e-9)
     light = (0.72 + 0.28 * facing) * np.clip(1.75 - 1.7 * closed, 0.3, 1)
-    colors = np.tile(palette.rgba(color), (len(cells), 1))
+    if isinstance(color, str):
+        colors = np.tile(palette.rgba(color), (len(cells), 1))
+    else:
+        nearest = ndimage.maximum_filter(color * mask, step + 1)
+        at = np.rint(voxels).astype(int).clip(0, np.subtract(mask.shape, 1))
+        colors = np.array(list(map(palette.rgba, (_SHELL_COLOR, *palette.CLASS_COLORS))))[
+            nearest[*at.T]
+        ]
     colors[:, :3] *= light[:, None]
     return Mesh(voxels @ to_world[:3, :3].T + to_world[:3, 3], faces, colors)
 
@@ -96,17 +119,25 @@ def _least_step(placement: Placement) -> int:
 
 
 def cut_open(model: Model, layers: ResultLayers, axis: int | None) -> Mesh:
-    """Cut the shell at the crosshair, across an axis of the viewer. With None, make it glass."""
-    shell = model.shell
-    if axis is None:  # The glass is drawn last, so that the parts inside it stay visible.
-        return _joined(
-            [model.parts, shell._replace(colors=shell.colors * [1, 1, 1, _GLASS_OPACITY])]
-        )
-    beyond = shell.vertices[:, axis] >= layers.viewer.dims.point[axis - 3]
-    kept = shell._replace(faces=shell.faces[beyond[shell.faces].any(axis=1)])
-    flat = np.maximum(shell.vertices[:, axis], layers.viewer.dims.point[axis - 3] + 0.01)
-    kept = kept._replace(vertices=np.where(np.arange(3) == axis, flat[:, None], shell.vertices))
-    return _joined([model.parts, kept, _face(model, layers, axis)])
+    """Cut the shell at the crosshair, across an axis of the viewer. With None, leave it whole.
+
+    A shell with something to see inside it is glass. It is drawn last, so that this stays visible.
+    """
+    shell, glow, parts, face = model.shell, layers.state.glow, list(model.parts.values()), []
+    if axis is not None:
+        point = layers.viewer.dims.point[axis - 3]
+        faces = shell.faces[(shell.vertices[:, axis] >= point)[shell.faces].any(axis=1)]
+        flat = np.maximum(shell.vertices[:, axis], point + 0.01)
+        vertices = np.where(np.arange(3) == axis, flat[:, None], shell.vertices)
+        shell, face = Mesh(vertices, faces, shell.colors), [_face(model, layers, axis)]
+    if glow is not None:
+        chosen = [model.parts[glow.structure]] if glow.structure in model.parts else []
+        return _joined([_glass(each, _UNDER_GLOW) for each in (*chosen, *face, shell)])
+    return _joined([*parts, _glass(shell, _GLASS_OPACITY) if parts and not face else shell, *face])
+
+
+def _glass(mesh: Mesh, opacity: float) -> Mesh:
+    return mesh._replace(colors=mesh.colors * [1, 1, 1, opacity])
 
 
 def _face(model: Model, layers: ResultLayers, axis: int) -> Mesh:

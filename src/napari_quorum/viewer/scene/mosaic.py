@@ -4,13 +4,14 @@ napari's own grid shows the scan in one cell only, and takes seconds to lay out.
 """
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from napari_quorum.charts import render
 from napari_quorum.core.arrays import Array, Floats
-from napari_quorum.viewer.scene import colormaps, looks, slices
+from napari_quorum.viewer.scene import colormaps, slices
 from napari_quorum.viewer.scene.captions import member_caption
 from napari_quorum.viewer.scene.layers import ResultLayers
 from napari_quorum.viewer.scene.scans import moving, set_data
@@ -41,8 +42,10 @@ def mosaic(layers: ResultLayers, window: Window) -> Array:
     return np.asarray(picture)
 
 
-def show_mosaic(layers: ResultLayers) -> None:
-    """Put the picture into its layer, so that it fills the camera's view on every slice."""
+def show_picture(
+    layers: ResultLayers, key: str, draw: Callable[[ResultLayers, Window], Array]
+) -> None:
+    """Put a picture into its layer, so that it fills the camera's view on every slice."""
     viewer, n = layers.viewer, len(layers.placement.shape)
     window = slices.canvas_window(viewer)
     axes = [axis - viewer.dims.ndim + n for axis in window.axes]
@@ -53,20 +56,20 @@ def show_mosaic(layers: ResultLayers) -> None:
     shape, translate, scale = np.array(viewer.dims.nsteps[-n:]), ranges[:, 0], ranges[:, 2]
     shape[axes], scale[axes] = window.shape, window.step
     translate[axes] = window.point_at(0, 0)[list(window.axes)]
-    pixels = np.moveaxis(mosaic(layers, window)[(None,) * (n - 2)], [-3, -2], axes)
-    _put(layers, np.broadcast_to(pixels, (*shape, 3)), scale, translate)
+    pixels = np.moveaxis(draw(layers, window)[(None,) * (n - 2)], [-3, -2], axes)
+    _put(layers, key, np.broadcast_to(pixels, (*shape, 3)), scale, translate)
 
 
-def fold_mosaic(layers: ResultLayers) -> None:
+def fold_picture(layers: ResultLayers, key: str) -> None:
     """Shrink the picture to one voxel, because napari counts the extent of hidden layers too."""
     placement, n = layers.placement, len(layers.placement.shape)
     voxel = np.zeros((*[1] * n, 3), np.uint8)
-    _put(layers, voxel, placement.geometry["scale"], placement.position_of([0] * n))
+    _put(layers, key, voxel, placement.geometry["scale"], placement.position_of([0] * n))
 
 
-def _put(layers: ResultLayers, data: Array, scale: Floats, translate: Floats) -> None:
-    if (layer := layers.get(looks.MOSAIC)) is None:
-        layers.add_off_grid(looks.MOSAIC, data, "image", rgb=True, scale=scale, translate=translate)
+def _put(layers: ResultLayers, key: str, data: Array, scale: Floats, translate: Floats) -> None:
+    if (layer := layers.get(key)) is None:
+        layers.add_off_grid(key, data, "image", rgb=True, scale=scale, translate=translate)
         return
     point = layers.viewer.dims.point
     with moving(layer):

@@ -22,6 +22,8 @@ _VIEWPOINTS = {
 """The direction in which the camera looks at each cut."""
 _CLICK_PIXELS = 3
 """If the mouse moves further than this while it is pressed, that is a drag and not a click."""
+_CLOSE_UP = 1 / 3
+"""The fraction of the mask's extent that is in view around a place."""
 _FILL = 0.9
 """The fraction of the canvas that a framed box fills."""
 
@@ -51,6 +53,14 @@ def frame(viewer: ViewerModel, extent: Floats) -> None:
     if dims.ndisplay == 2 and -min(axes) <= extent.shape[1]:
         camera.center = extent.mean(axis=0)[axes]
         camera.zoom = _FILL * min(viewer.canvas.size / np.ptp(extent, axis=0)[axes])
+
+
+def close_up(layers: ResultLayers, voxel: Sequence[int]) -> None:
+    """Move the crosshair to a voxel of a result, and zoom in on it."""
+    position = layers.placement.position_of(voxel)
+    move_crosshair(layers.viewer, position)
+    half = _CLOSE_UP * np.ptp(layers.extent, axis=0).max() / 2
+    frame(layers.viewer, np.array([position - half, position + half]))
 
 
 def is_in_view(layers: ResultLayers) -> bool:

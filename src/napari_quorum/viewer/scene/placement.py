@@ -22,13 +22,15 @@ from napari_quorum.core.orientation import transposed
 from napari_quorum.core.volume import Grid, Volume
 from napari_quorum.io.inputs import as_volume
 from napari_quorum.io.lineup import line_up
-from napari_quorum.io.units import in_mm
+from napari_quorum.io.units import MM_BY_UNIT, in_mm, length_unit
 
 GRID = "quorum_grid"
 """The key of a layer's metadata that holds the grid of its file."""
 
 PLANES = ("axial", "coronal", "sagittal")
 """The plane that is normal to each axis of a scan's layer."""
+
+_PLANES_BY_AXES = ("XY", "XZ", "YZ")
 
 _PARTS = ("scale", "translate", "rotate", "shear")
 
@@ -46,7 +48,10 @@ class Placement:
         """Choose the placement for a file or an array that no layer shows yet."""
         n = len(grid.shape)
         order = list(grid.canonical.order)
-        scale, translate = np.array(grid.spacing or (1.0,) * n)[order], np.zeros(n)
+        # Plugins that measure objects take their unit from the layer's scale.
+        unit = {"mm": "millimeter", "µm": "micrometer"}[length_unit(grid)]
+        scale = np.array(grid.spacing or (1.0,) * n)[order] / MM_BY_UNIT[unit]
+        translate = np.zeros(n)
         labels = tuple(map(str, range(-n, 0)))
         if _is_oriented(grid):
             turned = np.asarray(grid.affine) @ grid.canonical.matrix(grid.shape)
@@ -58,7 +63,7 @@ class Placement:
             ome = grid.header["ome"]
             translate = scale * np.divide(ome["translation"], ome["scale"])[order]
         physical = CompositeAffine(scale, translate, ndim=n)
-        units = ("pixel" if grid.spacing is None else "millimeter",) * n
+        units = ("pixel" if grid.spacing is None else unit,) * n
         return cls(grid, _geometry(physical, np.eye(n + 1), units, labels))
 
     @classmethod
@@ -209,6 +214,12 @@ class Placement:
         if n == 3:  # Convert to RAS, so that messages name the sides correctly.
             affine[:3] = -affine[2::-1]
         return Grid(self.grid.shape, self.grid.spacing, affine)
+
+
+def plane_titles(grid: Grid) -> dict[str, str]:
+    """Name the `PLANES` for users. An image without an anatomical orientation has only axes."""
+    titles = map(str.title, PLANES) if _is_oriented(grid) else _PLANES_BY_AXES
+    return dict(zip(PLANES, titles, strict=True))
 
 
 def voxels_of(layer: Layer) -> Array:

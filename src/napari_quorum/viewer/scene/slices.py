@@ -11,7 +11,7 @@ from napari.components import ViewerModel
 from napari.layers import Image, Labels, Layer
 
 from napari_quorum.charts.render import NEGLIGIBLE_STEP, SliceLayer, intensity_colors
-from napari_quorum.core.arrays import Floats
+from napari_quorum.core.arrays import Floats, Integers
 from napari_quorum.io.inputs import as_volume
 
 
@@ -82,11 +82,17 @@ def can_paint(layer: Layer | None) -> bool:
     return isinstance(layer, Labels) and layer.visible and layer.mode in ("paint", "erase")
 
 
-def paint(layer: Labels, window: Window, start: Floats, end: Floats) -> None:
-    """Paint a line with the layer's brush, between two points in the plane of a window.
+def window_through(viewer: ViewerModel, point: Floats) -> Window:
+    """Get a window on the plane through the crosshair that holds a point, if any: canvas first."""
+    window, dims = canvas_window(viewer), viewer.dims
+    steps = np.abs(point - dims.point) / [each.step for each in dims.range]
+    normals = [axis for axis in dims.order[-3:] if steps[axis] < 0.5] if dims.ndim > 2 else []
+    axes = tuple(axis for axis in dims.order[-3:] if axis not in normals[:1])
+    return window._replace(center=point, axes=axes[-2:])
 
-    napari's own brush cannot do this, because it always lies in the plane of the canvas.
-    """
+
+def brush_voxels(layer: Labels, window: Window, start: Floats, end: Floats) -> Integers:
+    """Find the voxels, (axes, n), under the layer's brush on a line in the plane of a window."""
     ends, sizes = np.rint([layer.world_to_data(start), layer.world_to_data(end)]), abs(layer.scale)
     corners = corners_of(window, layer.world_to_data)
     brush_axes = np.abs(corners[1:] - corners[0]).max(axis=0) > NEGLIGIBLE_STEP
@@ -97,7 +103,15 @@ def paint(layer: Labels, window: Window, start: Floats, end: Floats) -> None:
     brush = brush[np.linalg.norm(brush * sizes, axis=1) <= radius]
     line = np.rint(np.linspace(ends[0], ends[1], int(np.ptp(ends, axis=0).max()) + 1)).astype(int)
     voxels = np.unique((line[:, None] + brush).reshape(-1, layer.ndim), axis=0)
-    indices = tuple(voxels[((voxels >= 0) & (voxels < layer.data.shape)).all(axis=1)].T)
+    return np.asarray(voxels[((voxels >= 0) & (voxels < layer.data.shape)).all(axis=1)].T)
+
+
+def paint(layer: Labels, window: Window, start: Floats, end: Floats) -> None:
+    """Paint a line with the layer's brush, between two points in the plane of a window.
+
+    napari's own brush cannot do this, because it always lies in the plane of the canvas.
+    """
+    indices = tuple(brush_voxels(layer, window, start, end))
     is_erasing = layer.mode == "erase"
     if layer.preserve_labels:
         free = layer.data[indices] == (layer.selected_label if is_erasing else 0)

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from napari_quorum.api.result import Result
 from napari_quorum.cohort.review import Study
-from napari_quorum.core.arrays import Array
+from napari_quorum.results.corrections import Corrections
 from napari_quorum.store.load import with_current_files
 from napari_quorum.viewer.state.history import Change, Histories, History
 
@@ -20,7 +20,7 @@ class Draft:
         self.study, self.name, self.histories = study, name, histories
         self.stored = stored
         """The result as it was last loaded or saved."""
-        self.base = stored.corrections
+        self.base = Corrections.of(stored)
         """The corrections that were on screen at that time."""
         self.run: Result | None = None
         """The `ResultState.full` that stands for `stored` on screen. Any other is a new run."""
@@ -42,7 +42,7 @@ class Draft:
     def save_corrections(self) -> None:
         """Save the stored result with the latest corrections, whichever ensemble is on screen."""
         history = self.history
-        n_edits, latest = history.n_edits, history.latest.corrections
+        n_edits, latest = history.n_edits, history.latest
         if (result := self._changed(self.stored, latest)) is not self.stored:
             self._save(result)
         self.base, history.n_saved = latest, n_edits
@@ -55,33 +55,28 @@ class Draft:
         else:
             if run is self.run:  # The origin tells the study which save the changes start from.
                 result = replace(with_current_files(shown), origin=stored.origin)
-            result = result.with_corrections_of(self._changed(stored, shown.corrections))
+            result = result.with_corrections_of(self._changed(stored, Corrections.of(shown)))
         self._save(result)
         self.run, self.was_rewritten = run, result.is_lazy
-        self.base, self.history.n_saved = shown.corrections, n_edits
+        self.base, self.history.n_saved = Corrections.of(shown), n_edits
 
     def bring_to_screen(self) -> Result:
         """Return the stored result with the unsaved changes, which the caller must then show."""
         result = self.stored
         if self.has_changes:
-            result = self._changed(result, self.history.latest.corrections)
-        self.base, self.was_merged, self.was_rewritten = self.stored.corrections, False, False
+            result = self._changed(result, self.history.latest)
+        self.base, self.was_merged, self.was_rewritten = Corrections.of(self.stored), False, False
         return result
 
-    def _changed(self, stored: Result, corrections: Array | None) -> Result:
+    def _changed(self, stored: Result, corrections: Corrections) -> Result:
         """Apply to ``stored`` the change that leads from `base` to ``corrections``."""
         change = Change.between(self.base, corrections, stored.grid.shape)
         if change.is_empty:
             return stored
-        return stored.with_corrections(change.apply(stored.corrections))
+        return stored.with_corrections_of(change.apply(Corrections.of(stored)))
 
     def _save(self, result: Result) -> None:
         """Write a result into the study, and note whether another reviewer's work was merged in."""
         self.stored = saved = self.study.save(self.name, result)
-        shape = result.grid.shape
-        changes = (
-            Change.between(result.corrections, saved.corrections, shape),
-            Change.between(result.structure_corrections, saved.structure_corrections, shape),
-        )
-        is_same = saved.settings == result.settings and all(each.is_empty for each in changes)
-        self.was_merged |= not is_same
+        change = Change.between(Corrections.of(result), Corrections.of(saved), result.grid.shape)
+        self.was_merged |= not (saved.settings == result.settings and change.is_empty)

@@ -7,14 +7,19 @@ from typing import Literal
 
 import numpy as np
 
-from napari_quorum.analysis.places import Place
+from napari_quorum.analysis.marks import answer_marks, with_marks
+from napari_quorum.analysis.places import Place, answer_map, answer_name, main_dispute
 from napari_quorum.analysis.spreading import REACH, default_reach
 from napari_quorum.analysis.whole import check_whole
+from napari_quorum.anatomy.structures import KINDS
 from napari_quorum.api.result import Result
+from napari_quorum.charts.palette import ANSWER_COLORS
+from napari_quorum.core.arrays import Array, Integers
 from napari_quorum.core.chunks import compute
-from napari_quorum.results.corrections import ERASE
+from napari_quorum.results.corrections import ERASE, Corrections
+from napari_quorum.results.structure_votes import votes_in
 from napari_quorum.viewer.state.history import Change, Histories, History
-from napari_quorum.viewer.state.result import ResultState
+from napari_quorum.viewer.state.result import Glow, ResultState
 from napari_quorum.viewer.state.steps import Steps, finish, play
 
 _Edit = Callable[[Result], Result] | Literal["undo", "redo"]
@@ -33,6 +38,8 @@ class FixingState(ResultState):
         """For each index in `tour` that was decided, the member that was taken, or "consensus"."""
         self.brush: int | None = None
         """The class that the brush paints, or `ERASE`. It is None while the brush is off."""
+        self.paints_structure = False
+        """Whether `brush` is a structure's code. A mark gets the code of the side that it is on."""
         self.picks_lesions = False
         """Whether a click on the scan adds or removes a lesion."""
         self.reach = default_reach(result.grid)
@@ -67,7 +74,8 @@ class FixingState(ResultState):
             self._update(result)
 
     def set_result(self, result: Result) -> None:
-        self.tour, self.place, self.verdicts = None, None, {}  # Other votes give other places.
+        self.tour, self.verdicts = None, {}  # Other votes give other places.
+        self._leave_tour()
         super().set_result(result)
 
     def _with_history(self, run: Result) -> Result:
@@ -80,7 +88,10 @@ class FixingState(ResultState):
 
     def _show_run(self, run: Result, corrected: Result) -> None:
         self.full, self.wanted, self.brush = run.with_all_members(), None, None
-        self.tour, self.place, self.verdicts, self.picks_lesions = None, None, {}, False
+        self.tour, self.verdicts, self.picks_lesions = None, {}, False
+        self._leave_tour()
+        if self.glow and (self.glow.member not in run.members or not run.anatomy):
+            self.glow = Glow() if run.anatomy else None
         if self.member not in run.members:
             self.member = next(iter(run.members))
         if self.against not in run.members:
@@ -92,7 +103,7 @@ class FixingState(ResultState):
     # The tour
 
     def hotspots(self, count: int = 20) -> list[Place]:
-        """List the places to review first: those with the most volume that is likely to be wrong.
+        """List the places to review first: those that are most likely to be wrong.
 
         Parameters
         ----------
@@ -128,7 +139,7 @@ class FixingState(ResultState):
         return next((i for i, one in enumerate(self.tour or ()) if one is self.place), None)
 
     def next_place(self, by: int = 1) -> None:
-        """Go to the next place of the tour, and outline it. This is the key N.
+        """Go to the next place of the tour, and show the answers there. This is the key N.
 
         Parameters
         ----------
@@ -154,21 +165,83 @@ class FixingState(ResultState):
         self.go_to(self.tour[index % len(self.tour)])
 
     def go_to(self, place: Place) -> None:
-        """Outline a place. The member that differs most there becomes the current one."""
-        members = self.result.members
-        maps = (self.result.labels, *(member.labels for member in members.values()))
-        labels, *votes = (part[place.mask] for part in compute(*(m[place.box] for m in maps)))
-        self.member = list(members)[int(np.argmax([(own != labels).sum() for own in votes]))]
-        self.place = place
-        self.displayed.emit()
+        """Show the answers at a place. Its rival becomes the current member."""
+        self.place, self.brush, self.picks_lesions = place, None, False
+        self.member = place.rival if place.rival in self.full.members else self.member
+        self.show("answers")
+
+    def show(self, what: str) -> None:
+        if what == "answers":
+            self._outlined_place()
+        super().show(what)
+
+    def step(self, by: int = 1) -> None:
+        if self.showing != "answers":
+            return super().step(by)
+        rivals = self.rivals or [self.member]
+        index = rivals.index(self.member) if self.member in rivals else -max(by, 0)
+        self.member = rivals[(index + by) % len(rivals)]
+        return self.displayed.emit()
+
+    @property
+    def answer_map(self) -> Array:
+        """The map in which answers are given: the structures, or else the labels."""
+        return answer_map(self.result)
+
+    @property
+    def answers(self) -> tuple[Integers, dict[str, Integers]]:
+        """The consensus in the box of the outlined place, and each member's answer there."""
+        place = self._outlined_place()
+        votes = votes_in(self.full, place.box)
+        [consensus] = compute(self.answer_map[place.box])
+        return consensus, dict(zip(self.full.members, votes, strict=True))
+
+    @property
+    def rivals(self) -> list[str]:
+        """The members that differ from the consensus at the outlined place, the furthest first."""
+        (consensus, votes), mask = self.answers, self._outlined_place().mask
+        counts = {name: np.count_nonzero((own != consensus)[mask]) for name, own in votes.items()}
+        return sorted(filter(counts.__getitem__, counts), key=lambda name: -counts[name])
+
+    @property
+    def outlines(self) -> dict[int, tuple[str, str]]:
+        """The name and the colour of what the consensus and the current member see at the place."""
+        place, (consensus, votes) = self._outlined_place(), self.answers
+        if np.array_equal(consensus[place.mask], own := votes[self.member][place.mask]):
+            [consensus] = compute(answer_map(self.full)[place.box])  # The answer has been taken.
+        pair = zip(
+            main_dispute(self.result, consensus[place.mask], own), ANSWER_COLORS, strict=True
+        )
+        return {value: (answer_name(self.result, value), color) for value, color in pair if value}
+
+    def _leave_tour(self) -> None:
+        self.place = None
+        if self.showing == "answers":
+            self.showing = self.in_slices
+        if self._over_scan == "answers":
+            self._over_scan = self.in_slices
+
+    def _is_in_view(self, place: Place) -> bool:
+        """Whether the slices on screen pass through a place. A view knows that."""
+        return True
+
+    def _was_shown(self, *as_one_of: str) -> bool:
+        """Tell whether the user sees the place. If not, show it, so that they can decide then."""
+        place, member = self._outlined_place(), self.member
+        if not (is_shown := self.showing in as_one_of and self._is_in_view(place)):
+            self.go_to(place)
+            self.member = member
+            self.displayed.emit()
+        return is_shown
 
     def take(self, name: str | None = None) -> None:
-        """Correct the outlined place to one member's labels. This is the key T.
+        """Correct the outlined place to one member's answer. This is the key T.
 
         Parameters
         ----------
         name
-            The member. The default is the current member.
+            The member. The default is the current member. If its answer is not on screen, the call
+            only shows it.
 
         Examples
         --------
@@ -180,19 +253,21 @@ class FixingState(ResultState):
         >>> view.verdicts
         {0: 'sfcm'}
         """
+        if name is None and not self._was_shown("answers", "member", "differences"):
+            return
         place, name = self._outlined_place(), self._checked_member(name or self.member)
         check_whole("A correction", self.result.labels)
-        (labels,) = compute(self.full.members[name].labels[place.box])
-        marks = np.zeros(self.result.grid.shape, np.uint8)
-        marks[place.box][place.mask] = np.where(labels, labels, ERASE)[place.mask]
+        marks = answer_marks(self.result, place.box, place.mask, self.answers[1][name])
         if self.place_index is not None:
             self.verdicts[self.place_index] = name
         if self.showing in ("member", "differences"):
             self.show("overview")
-        self._request(partial(Result.correct, marks=marks, reach=0))
+        self._request(partial(with_marks, marks=marks))
 
     def keep(self) -> None:
         """Keep the consensus at the outlined place, and go to the next. This is the key K.
+
+        If the answers at the place are not on screen, the call only shows them.
 
         Examples
         --------
@@ -204,7 +279,8 @@ class FixingState(ResultState):
         >>> view.verdicts
         {0: 'consensus'}
         """
-        self._outlined_place()
+        if not self._was_shown("answers"):
+            return
         if self.place_index is not None:
             self.verdicts.setdefault(self.place_index, "consensus")
         self.next_place()
@@ -222,8 +298,8 @@ class FixingState(ResultState):
         Parameters
         ----------
         answer
-            A class, by its name or its number from 1. `ERASE` takes voxels out of the mask, and
-            None turns the brush off.
+            A class, by its name or its number from 1, or a structure, such as "hippocampus".
+            `ERASE` takes voxels out of the mask, and None turns the brush off.
 
         Examples
         --------
@@ -234,16 +310,20 @@ class FixingState(ResultState):
         >>> view.layers["brush"].selected_label
         2
         """
-        names = self.result.class_names
+        names, titles = self.result.class_names, [kind.structure.title for kind in KINDS.values()]
         number = 1 + names.index(answer) if answer in names else answer
-        if number not in (None, ERASE, *range(1, len(names) + 1)):
+        if is_structure := answer in titles:
+            number = KINDS[self._checked_structure(str(answer))].codes[0]
+        elif number not in (None, ERASE, *range(1, len(names) + 1)):
             raise ValueError(f"There is no class {answer!r}; use {', '.join(names)} or nq.ERASE.")
         if number is not None:
             check_whole("A layer to paint on", self.result.labels)
             self.show_slices()
             self.picks_lesions = False
-        self.brush = None if number is None else int(number)
-        self.displayed.emit()
+        if is_structure != self.paints_structure:
+            self.finish_edits()  # Marks that are not yet applied would get another meaning.
+        self.brush, self.paints_structure = None if number is None else int(number), is_structure
+        self.show("structures") if is_structure else self.displayed.emit()
 
     def pick_lesions(self, is_on: bool = True) -> None:
         """Let each click on the scan call `toggle_lesion` there. This turns the brush off.
@@ -377,7 +457,7 @@ class FixingState(ResultState):
 
 
 def _reverse(change: Change, result: Result) -> Result:
-    return result.with_corrections(change.reversed().apply(result.corrections))
+    return result.with_corrections_of(change.reversed().apply(Corrections.of(result)))
 
 
 def _edited(edit: Callable[[Result], Result], before: Result) -> tuple[Result, Change]:
@@ -385,4 +465,4 @@ def _edited(edit: Callable[[Result], Result], before: Result) -> tuple[Result, C
     after = edit(before)
     if not after.is_lazy:
         _ = after.tally  # Count the votes here, and not later in the window's thread.
-    return after, Change.between(before.corrections, after.corrections, before.grid.shape)
+    return after, Change.between(Corrections.of(before), Corrections.of(after), before.grid.shape)

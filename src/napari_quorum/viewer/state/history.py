@@ -1,6 +1,8 @@
 """The history of a scan's corrections, for undo. It belongs to the scan and not to one run."""
 
+import operator
 from dataclasses import dataclass, field, replace
+from functools import reduce
 from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
@@ -13,43 +15,51 @@ if TYPE_CHECKING:
 
 
 class Change(NamedTuple):
-    """The voxels at which two maps of corrections differ, with their values in each."""
+    """The voxels at which two sets of corrections differ, with their values in each."""
 
     shape: tuple[int, ...]
     where: tuple[Integers, ...]
     before: Labels
     after: Labels
+    """(2, voxels): the correction of the label, and that of the structure."""
 
     @classmethod
-    def between(cls, before: Array | None, after: Array | None, shape: tuple[int, ...]) -> Self:
-        """Compare two maps of corrections. None stands for a map with no correction."""
-        first, second = _voxels(before, shape), _voxels(after, shape)
-        where = np.nonzero(first != second if before is not after else np.zeros([0] * len(shape)))
-        return cls(shape, where, first[where], second[where])
+    def between(cls, before: Corrections, after: Corrections, shape: tuple[int, ...]) -> Self:
+        """Compare two sets of corrections."""
+        pairs = [pair for pair in zip(before, after, strict=True) if operator.is_not(*pair)]
+        differ = [_voxels(first, shape) != _voxels(second, shape) for first, second in pairs]
+        where = np.nonzero(reduce(operator.or_, differ) if differ else np.zeros([0] * len(shape)))
+        return cls(shape, where, _at(before, shape, where), _at(after, shape, where))
 
     @property
     def is_empty(self) -> bool:
-        """Whether the two maps are equal."""
+        """Whether the two sets are equal."""
         return not self.after.size
 
     def reversed(self) -> Self:
         """Return the change that undoes this one."""
         return self._replace(before=self.after, after=self.before)
 
-    def apply(self, corrections: Array | None) -> Array | None:
-        """Return a changed copy of ``corrections``, or None if the copy holds no correction.
+    def apply(self, corrections: Corrections) -> Corrections:
+        """Return a changed copy of ``corrections``.
 
         A voxel that has got another value meanwhile, such as from a second reviewer, keeps that
         value.
         """
-        changed = _voxels(corrections, self.shape).copy("K")
-        now = changed[self.where]
-        changed[self.where] = np.where(now == self.before, self.after, now)
-        return changed if changed.any() else None
+        now = _at(corrections, self.shape, self.where)
+        values = np.where((now == self.before).all(axis=0), self.after, now)
+        maps = [_voxels(each, self.shape).copy("K") for each in corrections]
+        for changed, own in zip(maps, values, strict=True):
+            changed[self.where] = own
+        return Corrections(*(changed if changed.any() else None for changed in maps))
 
 
 def _voxels(corrections: Array | None, shape: tuple[int, ...]) -> Labels:
     return np.zeros(shape, np.uint8) if corrections is None else np.asarray(corrections)
+
+
+def _at(corrections: Corrections, shape: tuple[int, ...], where: tuple[Integers, ...]) -> Labels:
+    return np.array([_voxels(each, shape)[where] for each in corrections])
 
 
 @dataclass(eq=False)
@@ -72,11 +82,11 @@ class History:
     def would_be_lost(self) -> bool:
         """Whether there are corrections that have not been saved anywhere."""
         is_saved = self.n_edits in (self.n_saved, self.n_exported)
-        return not is_saved and self.latest.corrections is not None
+        return not is_saved and not self.latest.is_empty
 
     def note(self, run: "Run") -> None:
         """Record the corrections of ``run`` as the latest ones."""
-        self.latest = Corrections(run.corrections, run.structure_corrections)
+        self.latest = Corrections.of(run)
 
     def carried_to(self, run: "Run") -> Corrections | None:
         """Return the corrections for a new run of the scan, or None to leave the run as it is.
@@ -84,20 +94,17 @@ class History:
         A run without corrections gets all of them. A run with its own keeps those, and gets the
         user's edits at its other voxels.
         """
-        shape, (latest, structures) = run.grid.shape, self.latest
-        has_own = run.corrections is not None or run.structure_corrections is not None
-        if (latest is None and structures is None) or (has_own and not self.done):
+        shape, own, none = run.grid.shape, Corrections.of(run), Corrections()
+        if self.latest.is_empty or not (own.is_empty or self.done):
             return None
-        now = _voxels(latest, shape)
-        first = now.copy("K")
-        for change in reversed(self.done):
-            first[change.where] = change.before
-        if has_own:
-            own = _voxels(run.corrections, shape)
-            merged = np.where((own == 0) & (now != first), now, own)
-            return Corrections(merged, run.structure_corrections)
-        if first.any():  # The corrections that the earlier run came with can be undone too.
-            self.done.insert(0, Change.between(None, first, shape))
+        first = reduce(
+            lambda now, change: change.reversed().apply(now), self.done[::-1], self.latest
+        )
+        if not own.is_empty:
+            edits = Change.between(first, self.latest, shape)
+            return edits._replace(before=0 * edits.before).apply(own)
+        if not first.is_empty:  # The corrections that the earlier run came with can be undone too.
+            self.done.insert(0, Change.between(none, first, shape))
         return self.latest
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from psygnal import Signal
@@ -10,12 +10,32 @@ from psygnal import Signal
 from napari_quorum.analysis.comparison import Comparison, Summary, compare, summarize
 from napari_quorum.analysis.evaluation import Evaluation
 from napari_quorum.analysis.whole import check_whole, is_large
+from napari_quorum.anatomy.structures import KINDS
 from napari_quorum.api.result import Result
 from napari_quorum.classifiers import unused_name
+from napari_quorum.core.arrays import Array
+from napari_quorum.results.corrections import Corrections
 from napari_quorum.results.maps import MAPS
 from napari_quorum.results.member import FullEnsemble
 
 _CUTS = ("axial", "coronal", "sagittal", None)
+_WHOLE_CANVAS = ("answers", "grid", "3-D")
+"""What takes the place of the slices."""
+
+
+class Glow(NamedTuple):
+    """Which part of the strong disagreement glows in 3-D. A field that is None sets no limit."""
+
+    structure: str | None = None
+    """One of the `KINDS`, on both sides."""
+    member: str | None = None
+
+
+class Pinned(NamedTuple):
+    """An ensemble that is kept for comparison."""
+
+    summary: Summary
+    labels: Array
 
 
 class ResultState:
@@ -36,7 +56,7 @@ class ResultState:
         self.showing = "diversity" if is_large(result.labels) else "overview"
         """What is on the canvas. It is one of `choices`."""
         self.in_slices = self.showing
-        """What the slices show. It differs from `showing` only in the grid and in 3-D."""
+        """What the slices show. It differs from `showing` only for `_WHOLE_CANVAS`."""
         self._over_scan = self.showing
         """What `toggle_labels` brings back."""
         self.member = next(iter(result.members))
@@ -46,26 +66,37 @@ class ResultState:
         self.tissue = min(1, result.n_classes - 1)
         """The index of the class whose fraction is shown."""
         self.contours, self.anatomy = False, True
-        self.cut: str | None = "axial"
+        self.cut: str | None = None
+        self.glow = Glow() if result.anatomy else None
+        """What glows in 3-D. With None, the structures or the objects are solid instead."""
         self.truth: Any = None
         """The reference segmentation, if one is chosen."""
         self.evaluation: Evaluation | None = None
         """The scores against the reference. It is None once either side has changed."""
-        self.pinned: dict[str, Summary] = {}
+        self.pinned: dict[str, Pinned] = {}
+        self.compared: str | None = None
+        """The pinned ensemble that "comparison" shows the differences from."""
 
     # What is shown
 
     @property
     def choices(self) -> list[str]:
         """The names that `show` accepts for this result."""
-        # To read these two maps would compute them.
-        has = {"fractions": True, "structures": self.result.anatomy is not None}
+        # To read these maps would compute them.
+        is_brain = self.result.anatomy is not None
+        has = {"fractions": True, "structures": is_brain, "structure_diversity": is_brain}
         maps = [
             kind.title
             for name, kind in MAPS.items()
             if (has[name] if name in has else getattr(self.result, name) is not None)
         ]
-        return ["overview", "scan", *maps, "member", "differences", "errors", "grid", "3-D"]
+        others = ["member", "differences", "errors", *["comparison"] * bool(self.pinned)]
+        return ["overview", "scan", *maps, *others, *_WHOLE_CANVAS]
+
+    @property
+    def has_3d_view(self) -> bool:
+        """Whether the result is a volume that fits in memory."""
+        return min((*self.result.grid.shape, 1)[:3]) > 1 and not is_large(self.result.labels)
 
     def show(self, what: str) -> None:
         """Choose what the canvas shows.
@@ -75,9 +106,10 @@ class ResultState:
         what
             One of `choices`. "overview" is the consensus with the strong disagreement over it, and
             "scan" is the scan alone. The maps are "consensus", "structures", "fractions",
-            "diversity", "regions", "uncertainty", "outliers" and "corrections", where the result
-            has them. "member" and "differences" show the current member, and "errors" needs a
-            reference. "grid" shows all members side by side, and "3-D" shows surfaces.
+            "diversity", "structure diversity", "regions", "uncertainty", "outliers" and
+            "corrections", where the result has them. "member" and "differences" show the current
+            member, "errors" needs a reference, and "comparison" a pinned ensemble. "answers" shows
+            the choices at a place, "grid" all members side by side, and "3-D" the volume.
 
         Examples
         --------
@@ -93,11 +125,11 @@ class ResultState:
         if what == "errors" and self.truth is None:
             raise ValueError("To show errors, first choose a reference under Truth.")
         if what == "3-D":
-            if len(self.result.grid.shape) < 3 or 1 in self.result.grid.shape:
-                raise ValueError("A 2-D image has no 3-D view.")
             check_whole("A 3-D view", self.result.labels)
+            if not self.has_3d_view:
+                raise ValueError("A 2-D image has no 3-D view.")
         self.showing = what
-        if what not in ("grid", "3-D"):
+        if what not in _WHOLE_CANVAS:
             self.in_slices = what
         self.displayed.emit()
 
@@ -114,7 +146,7 @@ class ResultState:
         'scan'
         """
         if self.showing != "scan":
-            self._over_scan = self.in_slices
+            self._over_scan = self.showing if self.showing == "answers" else self.in_slices
             self.show("scan")
         else:
             self.show("overview" if self._over_scan == "scan" else self._over_scan)
@@ -213,7 +245,7 @@ class ResultState:
         self.show("fractions")
 
     def show_slices(self) -> None:
-        """Return from the grid or from 3-D to what was shown before.
+        """Return from the answers, the grid or 3-D to what was shown before.
 
         Examples
         --------
@@ -273,7 +305,7 @@ class ResultState:
         Parameters
         ----------
         plane
-            "axial", "coronal" or "sagittal". None shows the whole brain as transparent glass.
+            "axial", "coronal" or "sagittal". None leaves it whole.
 
         Examples
         --------
@@ -287,6 +319,43 @@ class ResultState:
             raise ValueError(f"There is no plane {plane!r}; use one of {_CUTS}.")
         self.cut = plane
         self.displayed.emit()
+
+    def set_glow(
+        self, is_on: bool = True, *, structure: str | None = None, member: str | None = None
+    ) -> None:
+        """Choose which strong disagreement glows in the 3-D view. It follows θ and the cut.
+
+        Parameters
+        ----------
+        is_on
+            With False, nothing glows, and the structures or the objects are solid.
+        structure
+            Only in and around this structure, on both sides, such as "hippocampus".
+        member
+            Only where this member differs from the consensus.
+
+        Examples
+        --------
+        >>> from napari.components import ViewerModel
+        >>> sample = nq.samples.phantom_3d((30, 36, 28))
+        >>> view = nq.show(nq.segment(sample.image, members=["fcm", "sfcm"]), ViewerModel())
+        >>> view.set_glow(member="sfcm")
+        >>> view.show("3-D")
+        >>> view.layers["glow"].visible
+        True
+        """
+        kind = None if structure is None else self._checked_structure(structure)
+        self.glow = Glow(kind, member and self._checked_member(member)) if is_on else None
+        self.displayed.emit()
+
+    def _checked_structure(self, title: str) -> str:
+        """Find the key in `KINDS` of a structure's title."""
+        keys = {kind.structure.title: key for key, kind in KINDS.items() if self.result.anatomy}
+        if title not in keys:
+            raise ValueError(
+                f"There is no structure {title!r}; use {', '.join(keys) or 'brain mode'}."
+            )
+        return keys[title]
 
     def _checked_member(self, name: str) -> str:
         if name not in self.full.members:
@@ -408,22 +477,26 @@ class ResultState:
 
     def _with_corrections(self, result: Result) -> Result:
         """Give a result the corrections on screen, unless it has those already."""
-        own, shown = result.corrections, self.result.corrections
-        if result.structure_corrections is None and self.result.structure_corrections is None:
-            has_both = own is not None and shown is not None
-            if own is shown or (has_both and np.all(own == shown)):
-                return result
-        return result.with_corrections_of(self.result)
+        own, shown = Corrections.of(result), Corrections.of(self.result)
+        pairs = zip(own, shown, strict=True)
+        if all(a is b or (a is not None and b is not None and np.all(a == b)) for a, b in pairs):
+            return result
+        return result.with_corrections_of(shown)
 
     def _update(self, result: Result) -> None:
         """Put a result on screen. If it lacks the map that was shown, return to the overview."""
         self.result = result
+        self._follow_choices()
+        self.set_evaluation(None)
+
+    def _follow_choices(self) -> None:
+        if self.compared not in self.pinned:
+            self.compared = next(iter(self.pinned), None)
         if self._over_scan not in self.choices:
             self._over_scan = "overview"
         if self.in_slices not in self.choices:
             self.showing = "overview" if self.showing == self.in_slices else self.showing
             self.in_slices = "overview"
-        self.set_evaluation(None)
 
     # Scores
 
@@ -458,7 +531,32 @@ class ResultState:
         ['current']
         """
         self.pinned = {key: each for key, each in self.pinned.items() if names and key not in names}
+        self._follow_choices()
         self.changed.emit()
+
+    def show_comparison(self, name: str | None = None) -> None:
+        """Show the labels of the ensemble on screen only where a pinned ensemble has other ones.
+
+        Parameters
+        ----------
+        name
+            The pinned ensemble. The default is the one that was pinned last.
+
+        Examples
+        --------
+        >>> from napari.components import ViewerModel
+        >>> sample = nq.samples.phantom_2d(64)
+        >>> view = nq.show(nq.segment(sample.image, members=["fcm", "sfcm"]), ViewerModel())
+        >>> _ = view.pin("both")
+        >>> view.set_members(["sfcm"])
+        >>> view.show_comparison("both")
+        >>> view.layers["comparison"].visible
+        True
+        """
+        if (name := name or next(reversed(self.pinned), "")) not in self.pinned:
+            raise ValueError(f"No ensemble is pinned as {name!r}; pin one first.")
+        self.compared = name
+        self.show("comparison")
 
     def comparison(self) -> Comparison:
         """Compare the pinned ensembles with the one on screen, which is named "current".
@@ -480,4 +578,8 @@ class ResultState:
         ['both', 'current']
         """
         current = {unused_name("current", self.pinned): summarize(self.result, self.evaluation)}
-        return compare({**self.pinned, **current})
+        return compare(self._summaries | current)
+
+    @property
+    def _summaries(self) -> dict[str, Summary]:
+        return {name: each.summary for name, each in self.pinned.items()}

@@ -112,6 +112,11 @@ class MembersForm(QWidget):
         self.which.changed.connect(self._edit)
         self.copy.clicked.connect(self._add_copy)
 
+    def show_brain_mode(self, is_shown: bool) -> None:
+        """Show or hide the assumptions that have an effect only in brain mode."""
+        for name in ("anatomy", "warp", "deep_weight", "centers"):
+            self.assumptions[name].visible = is_shown
+
     def chosen(self) -> dict[str, Classifier]:
         """Build the ticked members. Those from `fill` keep their order, because it breaks ties."""
         names = dict.fromkeys([*self._order, *self._members])

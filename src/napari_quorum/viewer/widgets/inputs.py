@@ -8,6 +8,7 @@ import numpy as np
 from magicgui.types import FileDialogMode
 from magicgui.widgets import CheckBox, Container, FileEdit, PushButton
 from napari.layers import Image, Labels
+from psygnal import Signal
 
 import napari_quorum as nq
 from napari_quorum.analysis.whole import check_whole, is_large, whole
@@ -23,6 +24,7 @@ from napari_quorum.viewer.widgets.background import Background
 from napari_quorum.viewer.widgets.choices import Choice, LayerChoice, LayerTicks, users_layers
 from napari_quorum.viewer.widgets.events import listen
 from napari_quorum.viewer.widgets.forms import ALIGNED_LABELS
+from napari_quorum.viewer.widgets.voxel_size import VoxelSize
 from napari_quorum.viewer.workspace import Workspace
 
 
@@ -79,10 +81,13 @@ class InputsForm(Container[Any]):
     The other choices belong to their scan, so they change with the choice of the image.
     """
 
+    may_be_brain = Signal(bool)
+
     def __init__(self, workspace: Workspace, background: Background) -> None:
         self._workspace, self._viewer, self._background = workspace, workspace.viewer, background
         self._chosen: dict[Any, dict[str, Any]] = {}
         """What was chosen for each scan. Layers are held by id, so that a deleted one is freed."""
+        self._has_contrast = False
         self._images, self._maps = users_layers(workspace, Image), users_layers(workspace, Labels)
         self.image = LayerChoice(workspace, self._images, name="image", label="Image")
         uses = [("the volume on screen", False), ("all, as channels", True)]
@@ -90,7 +95,7 @@ class InputsForm(Container[Any]):
         self.several = CheckBox(text="Add other contrasts", tooltip="They are aligned for you.")
         self.channels = LayerTicks(workspace, self._other_images, label="Channels")
         self.mask = LayerChoice(workspace, self._masks, "automatic", name="mask")
-        self.mask.tooltip = "Automatic finds the brain, or else excludes the background."
+        self.mask.tooltip = "Where to segment. Automatic leaves out the background."
         self.brain = PushButton(text="Find brain", tooltip="Make a brain mask that you can edit.")
         self.strokes = LayerChoice(workspace, self._maps, "none", name="strokes")
         self.strokes.tooltip = (
@@ -104,7 +109,8 @@ class InputsForm(Container[Any]):
         self.folder.tooltip = "A new folder for a result that is too large for memory."
         mask = _with_button("Mask", self.mask, self.brain)
         strokes = _with_button("Training\nstrokes", self.strokes, self.paint)
-        images = [self.image, self.series, self.several, self.channels]
+        self.voxel_size = VoxelSize(workspace, background)
+        images = [self.image, self.voxel_size, self.series, self.several, self.channels]
         super().__init__(widgets=[*images, mask, strokes, self.lesions, self.folder])
         self.margins = (0, 0, 0, 0)
         self.native.setStyleSheet(ALIGNED_LABELS)
@@ -131,6 +137,11 @@ class InputsForm(Container[Any]):
         if strokes is not None and not is_lazy(strokes.data) and not strokes.data.any():
             strokes = None
         return Inputs(layer, placement, channels, mask, strokes, lesions)
+
+    def follow_contrast(self, contrast: str | None) -> None:
+        """Show the controls for a brain if an MR contrast is stated, whatever the image is."""
+        self._has_contrast = contrast not in (None, "auto")
+        self._show_brain_controls()
 
     def find_brain(self, contrast: str | None) -> None:
         """Make a brain mask in a worker, and choose its layer as the mask."""
@@ -213,4 +224,14 @@ class InputsForm(Container[Any]):
         self.series.visible = layer is not None and count_volumes(layer) > 1
         self.several.visible = others
         self.channels.visible = others and self.several.value
+        self.voxel_size.show_layer(layer)
         self.folder.visible = layer is not None and is_large(voxels_of(layer))
+        self._show_brain_controls()
+
+    def _show_brain_controls(self) -> None:
+        layer = self.image.value
+        # Microscopes' files have no affine. A user may still state that such an image is a brain.
+        is_medical = layer is None or Placement.of_layer(layer).grid.affine is not None
+        self.brain.visible = self.lesions.visible = is_medical or self._has_contrast
+        self.may_be_brain.emit(is_medical or self._has_contrast)
+        self.several.text = f"Add other {'contrasts' if is_medical else 'channels'}"

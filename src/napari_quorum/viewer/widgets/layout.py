@@ -23,6 +23,8 @@ from superqt import QCollapsible
 DOCK_WIDTH = 360
 """In pixels. It leaves half of a 1366-pixel screen to the canvas."""
 
+_SPACING = 4
+
 SMALL, BOLD = "font-size: 8.5pt;", "font-weight: bold;"
 WARNING = "color: #e8743b;"
 """This colour is legible in both the dark and the light theme."""
@@ -74,16 +76,18 @@ def stack(parent: QWidget, *parts: Any, margins: Sequence[int] = (0, 0, 0, 0)) -
     """Lay out parts from top to bottom in ``parent``. A string becomes a label."""
     layout = QBoxLayout(QBoxLayout.Direction.TopToBottom, parent)
     layout.setContentsMargins(*margins)
-    layout.setSpacing(4)
+    layout.setSpacing(_SPACING)
     for part in parts:
         layout.addWidget(Label(part) if isinstance(part, str) else getattr(part, "native", part))
     return layout
 
 
-def column(*parts: Any) -> QWidget:
-    """Make a widget with parts from top to bottom."""
+def column(*parts: Any, growing: Any = None) -> QWidget:
+    """Make a widget with parts from top to bottom. The part ``growing`` takes the spare height."""
     box = QWidget()
-    stack(box, *parts)
+    layout = stack(box, *parts)
+    if growing is not None:
+        layout.setStretchFactor(growing, 1)
     return box
 
 
@@ -97,15 +101,27 @@ def row(*parts: Any, stretch: Sequence[int] = ()) -> QWidget:
     return box
 
 
-def scrolling(*parts: Any) -> QScrollArea:
+def scrolling(*parts: Any, spacing: int = _SPACING) -> QScrollArea:
     """Make a column that scrolls, so that it never makes the window taller than the screen."""
     area, content = QScrollArea(), QWidget()
-    stack(content, *parts).addStretch(1)
+    (layout := stack(content, *parts)).addStretch(1)
+    layout.setSpacing(spacing)
     area.setWidget(content)
     area.setWidgetResizable(True)
     area.setFrameShape(QScrollArea.Shape.NoFrame)
     area.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
     area.setMinimumWidth(DOCK_WIDTH - 12)
+    return area
+
+
+def fixed_lines(count: int, *parts: Any) -> QScrollArea:
+    """Make a column as tall as some lines of small text. What it holds can move nothing else."""
+    area, sample = scrolling(*parts, spacing=0), Label(style=SMALL)
+    area.setMinimumWidth(0)
+    sample.ensurePolished()
+    area.setFixedHeight(count * sample.fontMetrics().lineSpacing() + _SPACING)
+    area.setStyleSheet(f"QLabel {{ {SMALL} }}")
+    area.setFocusPolicy(Qt.FocusPolicy.NoFocus)
     return area
 
 

@@ -65,6 +65,8 @@ class RunWidget(QWidget):
         listen(self._refresh_preview, self.preview.changed, *edits, dims.point, dims.order)
         listen(self._forget_mode, *edits)
         listen(self._on_removed, workspace.viewer.layers.events.removed)
+        listen(self.form.members.show_brain_mode, self.inputs.may_be_brain)
+        self.inputs.follow_contrast(None)
         self._on_image()
         stage = "Compiling the classifiers in the background…"
         self.compiling.start(stage, _warm_up, self._forget_mode)
@@ -73,6 +75,7 @@ class RunWidget(QWidget):
         """Start a run, in place of any that is under way."""
         with self.background.reporting():
             self.preview.value = False
+            self.inputs.voxel_size.apply()
             inputs, settings = self.inputs.read(), self.form.settings()
             self._running_on = id(inputs.layer)
             if inputs.is_large:
@@ -102,6 +105,7 @@ class RunWidget(QWidget):
             self.preview.value = False
 
     def _forget_mode(self, _: object = None) -> None:
+        self.inputs.follow_contrast(self.form.basic.values["contrast"])
         self.mode.cancel()
         self.mode.say("")
         self._mode_soon.restart()
@@ -183,7 +187,7 @@ def _import_for_display() -> None:
     A worker must not make a layer or a widget. For example, napari's registry of units is filled on
     first use, and another thread would meanwhile see only a part of it.
     """
-    for module in ("dock.panel", "dock.planes", "scene.meshes"):
+    for module in ("dock.panel", "dock.planes", "scene.meshes", "scene.glow"):
         import_module(f"napari_quorum.viewer.{module}")
     # For its first Labels layer, napari imports pandas and compiles its colour kernels.
     import_module("pandas")
