@@ -81,6 +81,15 @@ def methods(patient, truth):
         yield name, on_grid_of(truth, peer := load(path), peer.data > 0.5)
 
 
+def on_t1(patient):
+    """Of the voxels that FLAIR shows as lesion and T1 as dark, the shares that T1 alone gives to
+    Lesion, and to cortex or caudate. Dark is nearer to GM's brightness than to WM's."""
+    alone, both = nq.segment(patient.t1), nq.segment([patient.t1, patient.flair])
+    is_dark = (both.labels == 4) & (alone.corrected_image() < alone.class_levels[1:].mean())
+    codes = alone.structures[is_dark]
+    return np.mean(codes == 99), np.isin(codes, (3, 42, 11, 50)).mean()
+
+
 def main():
     scores = {}
     for patient in patients():
@@ -96,6 +105,11 @@ def main():
         cells = f"{ml:.1f}", name, f"{overlap:.2f}", f"{error:+.0%}", f"{share:.0%}"
         rows.append([f"{group}, {len(own)} {part}", *cells])
     print_table(["Scans", "Reference, mL", "Method", "Dice", "Volume error", "Lesions found"], rows)
+
+    old = [each for each in patients() if each.group == "Elderly"]
+    old = [each for each in old if is_set_aside(each.flair.relative_to(REAL))]
+    shares = (f"{share:.0%}" for share in np.mean(list(map(on_t1, old)), axis=0))
+    print_table(["Dark lesions on T1", "Lesion", "Cortex or caudate"], [[len(old), *shares]])
 
     young = [each for each in real_scans.miccai() if each.name.startswith(YOUNG_MICCAI)]
     ml = [nq.segment(each.scan).volumes["Lesion"].ml for each in young]

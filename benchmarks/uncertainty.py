@@ -13,46 +13,6 @@ import napari_quorum as nq
 WM = 3
 
 
-def errors_in_ball(errors, scored, voxel, radii):
-    ends = zip(voxel, radii, errors.shape, strict=True)
-    box = tuple(slice(max(int(at - r), 0), min(int(at + r) + 1, n)) for at, r, n in ends)
-    away = sum(
-        np.square((g - at) / r) for g, at, r in zip(np.ogrid[box], voxel, radii, strict=True)
-    )
-    return np.count_nonzero(errors[box] & scored[box] & (away <= 1))
-
-
-def places_against_chance(result, errors, scored):
-    """The errors in the ten top places, over those in random balls as large.
-
-    Then the same for balls around the places, which take in their undisputed voxels too.
-    """
-    rng, voxels, held, around, usual = np.random.default_rng(0), np.argwhere(scored), 0, 0, 0
-    for place in result.places(10):
-        radii = np.cbrt(750 / np.pi * place.ml) / np.array(result.grid.spacing)
-        held += np.count_nonzero((errors & scored)[place.box][place.mask])
-        around += errors_in_ball(errors, scored, place.voxel, radii)
-        usual += np.mean(
-            [errors_in_ball(errors, scored, at, radii) for at in rng.choice(voxels, 50)]
-        )
-    return held / usual, around / usual
-
-
-def corrected(result, truth):
-    """Sixty right marks in the largest error: the voxels that they put right, and wrong."""
-    from scipy import ndimage
-
-    wrong = (result.labels == WM) & (truth == 2)
-    # The largest thick one, with its thin rim.
-    parts = ndimage.label(ndimage.uniform_filter(wrong * 1.0, 3) > 0.4)[0] * wrong
-    largest = np.flatnonzero(parts == np.bincount(parts[parts > 0]).argmax())
-    marks = np.zeros(truth.shape, np.uint8)
-    marks.flat[np.random.default_rng(0).choice(largest, 60, replace=False)] = 2
-    labels = result.correct(marks).labels
-    changed = (labels != result.labels) & (truth > 0)
-    return (labels == truth)[changed].sum(), (labels != truth)[changed].sum()
-
-
 def figures(subject, **options):
     result = nq.segment(subject.scan, **options)
     scored = (subject.tissues > 0) | (result.labels > 0)
@@ -71,8 +31,6 @@ def figures(subject, **options):
         min(members),
         volume.low_ml <= true_ml <= volume.high_ml,
         (volume.high_ml - volume.low_ml) / true_ml,
-        *places_against_chance(result, everywhere, scored),
-        *corrected(result, subject.tissues),
     )
 
 
@@ -85,10 +43,6 @@ ROWS = {
     "Each scan's worst member's": "{:.3f}",
     "Scans whose true volume lies in the range": "{:.0%}",
     "Width of that range": "{:.0%}",
-    "Errors in the ten top places, over those in random ones as large": "{:.1f}",
-    "The same for balls around them": "{:.1f}",
-    "Voxels that sixty marks put right": "{:.0f}",
-    "Voxels that they put wrong": "{:.0f}",
 }
 
 

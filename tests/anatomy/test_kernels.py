@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import ndimage
+from scipy.special import softmax
 
 from napari_quorum.anatomy import networks
 from napari_quorum.anatomy.atlas import AXES, CLASSES, FILE, VENTRICLES_ML, Atlas, table
@@ -114,6 +115,29 @@ def test_the_lookup_holds_the_likeliest_structure_of_each_tissue_on_its_side(see
         own = [name for name, kind in KINDS.items() if kind.structure.tissue == tissue + 1]
         name = max(own, key=lambda name: p[networks.CLASSES.index(name), *cell])
         assert codes[tissue, *cell] == KINDS[name].codes[-1 if right[*cell] > 0 else 0]
+
+
+def plain_pass(view):
+    """The segmenter's outputs for every voxel, (z, y, x, classes and side), before the softmax."""
+    hidden, voxels, weights, *biases, _, _ = networks._run("segmenter", image=view, size=np.ones(1))
+    outputs = (hidden @ weights.T + np.concatenate(biases)).reshape(*hidden.shape[:3], 10, -1)
+    logits = outputs[..., :8, :] + voxels[..., :8, None] * outputs[..., 8:9, :]
+    logits += voxels[..., 8:, None] * outputs[..., 9:, :]
+    cubes = logits.reshape(*hidden.shape[:3], 2, 2, 2, -1)
+    return cubes.transpose(0, 3, 1, 4, 2, 5, 6).reshape(*view.shape, -1)
+
+
+@pytest.mark.parametrize("box", [np.s_[0:79, 0:95, 1:80], np.s_[21:40, 30:51, 10:33]])
+def test_both_passes_of_the_network_are_put_back_in_place(box):
+    view = np.random.default_rng(0).random(networks.CLOSE_SHAPE, np.float32)
+    mirrored = plain_pass(np.roll(view[..., ::-1], 1, (0, 1, 2)))
+    expected = plain_pass(view)[box], np.roll(mirrored, -1, (0, 1, 2))[:, :, ::-1][box]
+    found = networks.read(view, 1.0, box)
+    for own, logits in zip(found.passes.values(), expected, strict=True):
+        np.testing.assert_allclose(
+            np.moveaxis(own, 0, -1), softmax(logits[..., :-1], -1), atol=1e-5
+        )
+    np.testing.assert_allclose(found.right, np.subtract(*expected)[..., -1] / 2, atol=1e-4)
 
 
 CENTERS = [(30, 80, 110), (250, 110, 80), (15, 100, 80)]

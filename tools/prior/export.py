@@ -14,7 +14,7 @@ import torch
 from examples import WIDE_VOXELS
 from grid import SHAPE
 from materials import CLASSES, KINDS
-from network import OUTPUTS, Locator, Segmenter
+from network import Locator, Segmenter
 from onnx import helper, numpy_helper
 from train import load_weights
 
@@ -32,15 +32,19 @@ class ExportedLocator(Locator):
 
 
 class ExportedSegmenter(Segmenter):
-    """Takes one image, and gives the probabilities of each class as an image."""
+    """Takes one image, and stops before the output layer, whose weights it gives too.
+
+    The product applies that layer a few cells at a time and only around the head. Its large arrays
+    would otherwise take as long as the rest of the network.
+    """
 
     def forward(self, image, size):
-        outputs, whole = super().forward(image[None], size)
-        cubes = outputs[0].unflatten(3, (2, 2, 2)).permute(0, 3, 1, 4, 2, 5, 6)
-        voxels = cubes.reshape(-1, OUTPUTS)
-        classes = voxels[:, :-1].softmax(dim=1).T.reshape(-1, *SHAPE)
-        right = voxels[:, -1].reshape(SHAPE)
-        return classes, right, whole[0, :-1].softmax(dim=0), whole[0, -1:].sigmoid()
+        features, whole = self.features(image[None], size)
+        layers = self.level_output, self.slope_output
+        weights = torch.cat([layer.weight for layer in layers])
+        cells = (each.squeeze(0) for each in (self.last_hidden(features), features[..., -16:]))
+        biases = (layer.bias.clone() for layer in layers)
+        return *cells, weights, *biases, whole[0, :-1].softmax(dim=0), whole[0, -1:].sigmoid()
 
 
 def export(network, inputs, outputs, weights, file):
@@ -78,7 +82,7 @@ def main():
     export(
         ExportedSegmenter(),
         {"image": torch.rand(SHAPE), "size": torch.ones(1)},
-        ["classes", "right", "kinds", "is_stripped"],
+        ["hidden", "voxels", "weights", "level_bias", "slope_bias", "kinds", "is_stripped"],
         options.work / "segmenter.npz",
         options.to / "segmenter.onnx",
     )

@@ -149,11 +149,15 @@ class Segmenter(nn.Module):
         cells = torch.cat([cells, voxels.to(cells.dtype)], dim=1).movedim(1, -1)
         return cells, self.whole_output(summary)
 
-    def outputs(self, features):
-        """(..., 8, OUTPUTS) from any cells' features. Each is linear in its voxel's two inputs."""
+    def last_hidden(self, features):
+        """The last hidden layer, from any cells' features."""
         cells, voxels = features[..., :-16], features[..., -16:]
         cells = cells * (cells.square().mean(dim=-1, keepdim=True) + 1e-3).rsqrt().to(cells.dtype)
-        hidden = self.hidden(torch.cat([cells, voxels], dim=-1)).relu()
+        return self.hidden(torch.cat([cells, voxels], dim=-1)).relu()
+
+    def outputs(self, features):
+        """(..., 8, OUTPUTS) from any cells' features. Each is linear in its voxel's two inputs."""
+        hidden, voxels = self.last_hidden(features), features[..., -16:]
         slopes = self.slope_output(hidden).unflatten(-1, (2, 1, OUTPUTS))
         outputs = self.level_output(hidden).unflatten(-1, (8, OUTPUTS))
         outputs = outputs + voxels[..., :8, None] * slopes[..., 0, :, :]

@@ -16,7 +16,7 @@ from napari_quorum.anatomy.networks import CLASSES, CLOSE_MM, CLOSE_SHAPE, WIDE_
 from napari_quorum.anatomy.scaled_scan import NoBrainError, ScaledScan
 from napari_quorum.core.arrays import Floats, Integers, Mask
 from napari_quorum.core.axes import Axes, Axis, crop, node_positions
-from napari_quorum.core.boxes import Box, bounding_box, grow
+from napari_quorum.core.boxes import Box, bounding_box
 from napari_quorum.core.orientation import Reorientation
 from napari_quorum.kernels.fields import Field, FieldGrid
 from napari_quorum.registration.raster import Raster
@@ -45,7 +45,7 @@ class _View(NamedTuple):
     frame: Reorientation
     """It turns the head upright."""
     box: Box | None
-    """Only the cells around the head are kept, which saves a third of all later work."""
+    """In the upright view. To keep only the head saves a third of all later work."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,15 +93,17 @@ class LearnedPrior:
     def _read(cls, scan: ScaledScan, view: _View, size: float, directions: Floats) -> Self:
         axes, frame, box = view
         values = scan.image.averaged(_zoomed(axes, size)).values
-        found = networks.read(frame.apply(values), size)
+        if (found := networks.read(frame.apply(values), size, box)) is None:
+            raise NoBrainError(NO_BRAIN)
         by_cell = {name: frame.undo(np.moveaxis(p, 0, -1)) for name, p in found.passes.items()}
-        box = box or _box_of_head(np.minimum(*(p[..., 0] for p in by_cell.values())))
-        passes = {name: np.moveaxis(p[box], -1, 0).copy() for name, p in by_cell.items()}
+        passes = {k: np.ascontiguousarray(np.moveaxis(p, -1, 0)) for k, p in by_cell.items()}
         probabilities = np.add(*passes.values())
         probabilities /= 2
-        right = np.ascontiguousarray(frame.undo(found.right)[box])
-        image = Raster(np.ascontiguousarray(values[box]), crop(axes, box))
-        whole = found.kinds, found.is_stripped, size, directions, view._replace(box=box)
+        right, is_kept = np.ascontiguousarray(frame.undo(found.right)), np.zeros(CLOSE_SHAPE, bool)
+        is_kept[found.box] = True
+        kept = bounding_box(frame.undo(is_kept)) or ()
+        image = Raster(np.ascontiguousarray(values[kept]), crop(axes, kept))
+        whole = found.kinds, found.is_stripped, size, directions, view._replace(box=found.box)
         return cls(image, probabilities, passes, right, *whole, scan.voxel_mm, scan.image.axes)
 
     def of_classes(self, names: Collection[str], anatomy: str = "combined") -> Floats:
@@ -136,13 +138,6 @@ class LearnedPrior:
         """Convert a raster in the mm of `image` to a field over the scan's voxels."""
         cells = np.prod([axis.size for axis in raster.axes])
         return Field(self.grid(raster.axes), raster.values.reshape(-1, cells))
-
-
-def _box_of_head(background: Floats) -> Box:
-    box = bounding_box(background < 0.5)
-    if box is None:
-        raise NoBrainError(NO_BRAIN)
-    return grow(box, (2, 2, 2))
 
 
 def _locate(image: Raster) -> tuple[Floats, float, Floats]:
