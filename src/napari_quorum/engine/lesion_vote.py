@@ -14,8 +14,9 @@ from napari_quorum.kernels.fields import Field
 from napari_quorum.kernels.packed import PackedBlock
 from napari_quorum.preparation.prepare import field_at
 
-_LEAST_WEIGHT, _WEIGHT = 0.5, 1.0
-"""The weight of the log odds at a member's `prior_weight` of 0, and its growth with that."""
+_LEAST_WEIGHT, _MOST_WEIGHT = 0.5, 1.0
+"""The weight of the log odds, at a member's `prior_weight` of 0 and from 1 on. With more, a member
+would lose the small lesions, which the prior's coarse cells blur."""
 _LEAST_EVIDENCE, _MOST_EVIDENCE = -2.0, 3.0
 _SURE = 2.5
 """From these log odds on, the membership is 1. At their negative, it is 0."""
@@ -33,7 +34,8 @@ class LesionVote(NamedTuple):
     def of(cls, probability: Field, evidence: Evidence, white: Floats, prior_weight: float) -> Self:
         """Set up a member, whose centre of WM is ``white``. All intensities are scaled."""
         channels = np.column_stack([white, evidence.up, evidence.down]).astype(np.float32, "C")
-        weight, limits = _LEAST_WEIGHT + _WEIGHT * prior_weight, (_LEAST_EVIDENCE, _MOST_EVIDENCE)
+        weight = np.interp(prior_weight, (0, 1), (_LEAST_WEIGHT, _MOST_WEIGHT))
+        limits = _LEAST_EVIDENCE, _MOST_EVIDENCE
         constants = weight, evidence.even.sum(), *limits, evidence.against_fluid, _SURE
         return cls(probability, channels, np.array(constants, np.float32))
 
