@@ -127,6 +127,8 @@ def _columns(record: records.Record) -> Row:
     for name, volume in record["structure_volumes"].items() if anatomy else ():
         title = f"Outer-{name}" if name == "CSF" else name  # it is also the name of a class
         row |= {f"{title} mL": volume["ml"], f"{title} D": volume["diversity"]}
+        if volume.get("high_ml") is not None:  # Version 0.2 did not record it.
+            row[f"{title} mL range"] = volume["high_ml"] - volume["low_ml"]
     row["flags"] = record["flags"]
     row["notes"] = " ".join([*record["notes"], *(evaluation["notes"] if evaluation else ())])
     return row

@@ -75,6 +75,8 @@ def save_result(
     # Without classifiers, the fractions are only the shares of the votes, and not worth a file.
     lean = lean or result.origin.is_lean or not result.settings.classifiers
     tiff = result.origin.is_tiff if tiff is None else tiff
+    if tiff and result.is_lazy:
+        raise ValueError("A lazy result is written chunk by chunk, as OME-Zarr; do not ask for TIFF.")
     storage = "ome-zarr" if result.is_lazy else "ome-tiff" if tiff else "nifti"
     advance = progress and partial(progress, "Saving")
     with staged(folder) as draft:
