@@ -1,6 +1,7 @@
 import errno
 import json
 import os
+import shlex
 import shutil
 import stat
 import subprocess
@@ -56,6 +57,7 @@ def test_the_files_lie_on_the_scans_grid(result, scan, out):
     maps += [f"fractions/class {i}" for i in (1, 2, 3)]
     maps += ["members/fcm", "members/sfcm", "members/clic"]
     others = {"run.json", "report.png", "patterns.npz"}
+    others |= {"colors/labels.label", "colors/labels.ctbl"}
     assert set(contents(result.save(out))) == {f"{name}.nii.gz" for name in maps} | others
     for name in maps:
         np.testing.assert_array_equal(
@@ -458,3 +460,13 @@ def test_a_scan_with_an_affine_is_not_saved_as_tiff(result, out):
     with pytest.raises(ValueError, match="save as NIfTI"):
         result.save(out, tiff=True)
     assert not out.exists()
+
+
+def test_the_colour_tables_name_each_label_in_its_colour(result, out):
+    result.save(out)
+    snap = list(map(shlex.split, (out / "colors/labels.label").read_text().splitlines()))
+    slicer = list(map(str.split, (out / "colors/labels.ctbl").read_text().splitlines()))
+    assert [row[0] for row in snap] == [row[0] for row in slicer] == ["0", "1", "2", "3"]
+    color = [str(part) for part in bytes.fromhex(palette.CLASS_COLORS[1][1:])]
+    assert snap[2] == ["2", *color, "1", "1", "1", "class 2"]
+    assert slicer[2] == ["2", "class_2", *color, "255"]

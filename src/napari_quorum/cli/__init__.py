@@ -8,7 +8,7 @@ import platform
 import sys
 from collections.abc import Sequence
 
-from napari_quorum.cli.parser import build_parser
+from napari_quorum.cli.parser import as_command, build_parser
 
 _M_ARENA_MAX = -8
 """The option of glibc's ``mallopt`` that limits the number of heaps."""
@@ -18,7 +18,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command. The status is 0 for success, 1 for bad input and 2 for bad usage."""
     if arguments is None:  # we are the program, and were not called from other code
         _set_up_process()
-    options = build_parser().parse_args(arguments)
+    options = build_parser().parse_args(
+        as_command(sys.argv[1:] if arguments is None else arguments)
+    )
     if arguments is None and options.command in ("segment", "combine"):  # these never run napari
         _collect_less_garbage()
     from napari_quorum.cli import commands

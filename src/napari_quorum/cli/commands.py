@@ -16,9 +16,15 @@ import napari_quorum as nq
 from napari_quorum.classifiers import unused_name
 from napari_quorum.cli.method import given, read_method
 from napari_quorum.cli.parser import COMBINE_SETTINGS
-from napari_quorum.cohort.bids import select_scans
+from napari_quorum.cohort.bids import Selection, select_scans
 from napari_quorum.cohort.folders import PAGE, TABLE
 from napari_quorum.cohort.jobs import plan_jobs
+from napari_quorum.cohort.participants import (
+    BIDS_TABLE,
+    Participant,
+    match_scans,
+    read_participants,
+)
 from napari_quorum.cohort.patterns import expand_all, expand_one
 from napari_quorum.cohort.run import Outcome, describe_mode, run_cohort
 from napari_quorum.io.names import absolute, files_of, split_name
@@ -28,6 +34,7 @@ _BAR = "{percentage:3.0f}%|{bar:24}| {elapsed}<{remaining}, {desc}"
 _BEFORE_SAVING = 0.2
 """The part of a scan's progress bar that comes before saving. It is small, because a lazy volume
 is labelled while it is saved."""
+_MOST_LISTED = 20
 _JOB_OPTIONS = (
     *("mask", "truth", "strokes", "lesions", "align_channels"),
     *("series", "volume", "channel_axis", "spacing", "lean", "tiff"),
@@ -39,6 +46,7 @@ def segment(options: Namespace) -> int:
     settings, maps = read_method(options)
     paths = [absolute(scan) for scan in options.scans]
     selection = select_scans(paths, options.participant_label, options.suffix)
+    table, participants = _participants(options, selection)
     channels = [expand_all(files) for files in options.channel or ()]
     jobs = plan_jobs(selection.scans, channels=channels, maps=maps, **given(options, _JOB_OPTIONS))
     counts: Counter[str] = Counter()
@@ -59,6 +67,11 @@ def segment(options: Namespace) -> int:
         if outcome.error or not options.quiet:
             bar.write(line, sys.stderr)
 
+    def on_unmatched(names: list[str]) -> None:
+        more = f" and {len(names) - _MOST_LISTED} more" if len(names) > _MOST_LISTED else ""
+        listed = ", ".join(names[:_MOST_LISTED]) + more
+        bar.write(f"These rows of {table} match no scan: {listed}.", sys.stderr)
+
     with bar, _cluster(options.scheduler):
         run_cohort(
             jobs,
@@ -66,15 +79,35 @@ def segment(options: Namespace) -> int:
             settings,
             overwrite=options.overwrite,
             selection=selection,
+            participants=participants,
+            on_unmatched=on_unmatched,
             on_outcome=on_outcome,
             progress=on_progress,
         )
     if not options.quiet:
         summary = ", ".join(f"{count} {status}" for status, count in counts.items())
-        with absolute(Path(options.out, TABLE)).open(encoding="utf-8-sig", newline="") as table:
-            flagged = sum(bool(row["flags"]) for row in csv.DictReader(table))
+        with absolute(Path(options.out, TABLE)).open(encoding="utf-8-sig", newline="") as file:
+            flagged = sum(bool(row["flags"]) for row in csv.DictReader(file))
         print(f"{summary}; {flagged} flagged; see {Path(options.out, PAGE)} and {TABLE}")
     return 1 if counts["failed"] else 0
+
+
+def _participants(options: Namespace, selection: Selection) -> tuple[str, list[Participant]]:
+    """Read the table that the user has named, or else those of the BIDS roots. Return its name."""
+    tables = [root / BIDS_TABLE for root in selection.roots if (root / BIDS_TABLE).is_file()]
+    tables = [absolute(options.table)] if options.table else tables
+    try:
+        rows = [row for table in tables for row in read_participants(table)]
+    except ValueError as error:
+        if options.table:
+            raise
+        # The user has not asked for this table, and may have no right to change it.
+        print(f"{error} The scans are segmented without its columns.", file=sys.stderr)
+        rows = []
+    if selection.participants:  # The others were left out on purpose.
+        wanted = match_scans(rows, selection.images | selection.participants).values()
+        rows = [row for row in rows if row in wanted]
+    return tables[0].name if tables else "", rows
 
 
 def drop(options: Namespace) -> int:

@@ -2,7 +2,7 @@
 
 import argparse
 import textwrap
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from importlib.metadata import version
 from typing import Any
 
@@ -16,6 +16,7 @@ from napari_quorum.parameters import parameters_of, values_of
 COMBINE_SETTINGS = ("rule", "agreement", "theta")
 
 _SUMMARY = "Segment brain MRI with an ensemble of fuzzy classifiers, and see where they disagree."
+_AS_APP = "As a BIDS App: napari-quorum BIDS OUT participant [options of segment]"
 _COMMANDS = {
     "segment": "Segment scans. Each gets a folder with its maps and a QC image.",
     "combine": "Combine label maps from any tools into a consensus and diversity maps.",
@@ -56,9 +57,17 @@ _NUMBERS: dict[str, Any] = {"nargs": "+", "type": float}
 _ON_BY_DEFAULT: dict[str, Any] = {"action": argparse.BooleanOptionalAction, "default": True}
 
 
+def as_command(arguments: Sequence[str]) -> list[str]:
+    """Rewrite the form of BIDS Apps, ``BIDS OUT participant [options]``, as the command segment."""
+    match arguments:
+        case [bids, out, "participant", *options] if bids not in _COMMANDS:
+            return ["segment", bids, "--out", out, *options]
+    return list(arguments)
+
+
 def build_parser() -> argparse.ArgumentParser:
     """Build the parser of all commands."""
-    parser = argparse.ArgumentParser(prog="napari-quorum", description=_SUMMARY)
+    parser = argparse.ArgumentParser(prog="napari-quorum", description=_SUMMARY, epilog=_AS_APP)
     parser.add_argument("--version", action="version", version=version("napari-quorum"))
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     style: dict[str, Any] = {"formatter_class": argparse.RawDescriptionHelpFormatter}
@@ -87,9 +96,16 @@ def _add_segment(parser: argparse.ArgumentParser) -> None:
     text = "Save the maps as OME-TIFF and not as NIfTI. The images must have no affine."
     parser.add_argument("--tiff", action="store_true", help=text)
 
+    text = (
+        "A CSV or TSV file with a row for each participant, whose columns are joined to the "
+        "study's tables. (default: participants.tsv of a BIDS root)"
+    )
+    parser.add_argument("--table", type=_one_file, metavar="FILE", help=text)
+
     bids = parser.add_argument_group("BIDS")
     text = "Segment only these participants. The prefix 'sub-' is optional."
-    bids.add_argument("--participant-label", "--participants", metavar="LABEL", help=text, **_WORDS)
+    flags = "--participant-label", "--participant_label", "--participants"
+    bids.add_argument(*flags, metavar="LABEL", help=text, **_WORDS)
     text = f"The images to segment. (default: the first of {', '.join(CONTRASTS)} in a session)"
     bids.add_argument("--suffix", help=text, **_WORDS)
 

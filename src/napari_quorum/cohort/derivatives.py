@@ -11,7 +11,15 @@ from napari_quorum.anatomy.structures import structure_table
 from napari_quorum.charts.palette import CLASS_COLORS
 from napari_quorum.cohort.bids import DESCRIPTION, BidsName, is_bids
 from napari_quorum.cohort.copies import Export, exported_result, replace_exports
-from napari_quorum.cohort.folders import LEDGER, PAGE, PROGRAM, TABLE, is_derivative, run_folder
+from napari_quorum.cohort.folders import (
+    LEDGER,
+    PAGE,
+    PROGRAM,
+    TABLE,
+    VOLUMES,
+    is_derivative,
+    run_folder,
+)
 from napari_quorum.cohort.identity import identify
 from napari_quorum.cohort.older_formats import move_runs_to_sourcedata
 from napari_quorum.io.atomic import staged
@@ -53,7 +61,8 @@ def begin_derivative(out: Path) -> None:
         draft.write_bytes(_json(description).encode())
     with staged(ignore := out / ".bidsignore") as draft:
         lines = ignore.read_text("utf-8").splitlines() if ignore.exists() else []
-        draft.write_text("\n".join(dict.fromkeys([*lines, TABLE, PAGE, LEDGER])) + "\n", "utf-8")
+        lines += TABLE, VOLUMES, PAGE, LEDGER
+        draft.write_text("\n".join(dict.fromkeys(lines)) + "\n", "utf-8")
     move_runs_to_sourcedata(out)
 
 

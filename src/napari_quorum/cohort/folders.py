@@ -11,14 +11,23 @@ from napari_quorum.store.record import PATTERNS, RECORD
 
 PROGRAM = "napari-quorum"
 TABLE, PAGE, LEDGER = "metrics.csv", "index.html", "study.json"
+VOLUMES = "volumes.csv"
 BIDS_RUNS = "sourcedata"
 """The folder of a BIDS study's saved runs. pybids ignores .bidsignore, but it skips this folder."""
 
 
 def has_table(out: Path) -> bool:
     """Whether ``out`` holds a study's table, of any version."""
-    table = out / TABLE
-    return table.is_file() and table.read_bytes().lstrip(BOM_UTF8).startswith(b"scan,status")
+    return _starts_with(out / TABLE, b"scan,status")
+
+
+def has_volumes(out: Path) -> bool:
+    """Whether ``out`` holds a study's short table."""
+    return _starts_with(out / VOLUMES, b"scan,subject,session")
+
+
+def _starts_with(table: Path, header: bytes) -> bool:
+    return table.is_file() and table.read_bytes().lstrip(BOM_UTF8).startswith(header)
 
 
 def is_derivative(out: Path) -> bool:

@@ -38,6 +38,10 @@ class Entry(TypedDict, total=False):
     """The inputs as the last command found them."""
     reviews: list[Review]
     dropped: bool
+    participant: str
+    """The id of its row in the table of participants."""
+    facts: list[tuple[str, Any]]
+    """That row's columns and values, in their order."""
 
 
 Ledger: TypeAlias = dict[str, Entry]

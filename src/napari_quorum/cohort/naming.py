@@ -22,7 +22,14 @@ from napari_quorum.io.names import safe_names, split_name
 from napari_quorum.store.record import open_record
 
 _SUBJECT = re.compile(r"(sub|ses)-[a-z0-9]+|(sub|subj|subject|ses|session|patient)[-_]?\d+", re.I)
-_RESERVED = (folders.TABLE, folders.PAGE, folders.LEDGER, folders.BIDS_RUNS, DESCRIPTION)
+_RESERVED = (
+    folders.TABLE,
+    folders.VOLUMES,
+    folders.PAGE,
+    folders.LEDGER,
+    folders.BIDS_RUNS,
+    DESCRIPTION,
+)
 
 
 def name_bids_scans(jobs: Sequence[Job]) -> dict[int, str]:

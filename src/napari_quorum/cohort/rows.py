@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from pathlib import Path
 
 from napari_quorum.analysis.quality import flags_of, quality_of
@@ -10,9 +11,10 @@ from napari_quorum.cohort.derivatives import may_show_face
 from napari_quorum.cohort.flags import METHOD, UNEXPORTED, Row, compare_with_study, has_result
 from napari_quorum.cohort.folders import is_derivative, run_folder, run_folders
 from napari_quorum.cohort.identity import file_stamps, identify
-from napari_quorum.cohort.ledger import Entry, changed_inputs, read_ledger, without_folders
+from napari_quorum.cohort.ledger import Entry, Ledger, changed_inputs, read_ledger, without_folders
 from napari_quorum.cohort.pictures import has_current_picture
 from napari_quorum.cohort.verdicts import Seen, sum_up
+from napari_quorum.cohort.volumes import FACTS, FIRST_COLUMNS, PARTICIPANT
 from napari_quorum.io.tables import to_csv
 from napari_quorum.results.run import Run
 from napari_quorum.store import record as records
@@ -24,6 +26,8 @@ PICTURE = "_picture"
 """The key of the path of the QC image. The path is None if no image is fit to be shown."""
 _MAY_SHOW_FACE = "_may show face"
 _VOLUME_COLUMNS = {"voxels": "voxels", "ml": "mL", "low_ml": "mL low", "high_ml": "mL high"}
+_OUR_NAMES = re.compile(r"^_|( mL| %| of ICV|^change since|^number of flags|^contrast)$")
+"""The forms of the short table's columns, and of the keys that are no columns."""
 _LAST_COLUMNS = ("flags", "notes", "rank", "verdict", "comment", "error")
 
 
@@ -148,6 +152,7 @@ def rank_rows(out: Path, results: dict[str, Row]) -> list[Row]:
             row = {"scan": name, **results.get(name, {})}
             row[UNEXPORTED] = row.get(_MAY_SHOW_FACE) and is_bids_study and BidsName.parse(name)
             rows[name] = _with_entry(row, entry)
+    _add_facts(rows, ledger)
     (flags, deviations), order = compare_with_study(rows), {}
     for name, row in rows.items():
         row["flags"] += flags[name]
@@ -155,6 +160,17 @@ def rank_rows(out: Path, results: dict[str, Row]) -> list[Row]:
         order[name] = is_usable, -len(row["flags"]), -deviations[name], -(row.get("UDR") or 0), name
     ranked = sorted(rows, key=order.__getitem__)
     return [rows[name] | {"rank": rank} for rank, name in enumerate(ranked, 1)]
+
+
+def _add_facts(rows: dict[str, Row], ledger: Ledger) -> None:
+    """Add the participants' columns. One that has the name of one of ours gets a prefix."""
+    ours = {key for row in rows.values() for key in row} | {*FIRST_COLUMNS, *_LAST_COLUMNS}
+    for name, row in rows.items():
+        if "facts" in (entry := ledger.get(name, {})):
+            row[PARTICIPANT], row[FACTS] = entry["participant"], {}
+            for key, value in entry["facts"]:
+                is_ours = key in ours or _OUR_NAMES.search(key)
+                row[FACTS][f"participant {key}" if is_ours else key] = value
 
 
 def _with_entry(row: Row, entry: Entry) -> Row:
@@ -184,7 +200,8 @@ def table_text(rows: list[Row]) -> str:
     """The rows as CSV, sorted by name. The columns have the order of the longest row."""
     rows = sorted(rows, key=lambda row: row["scan"])
     keys = (key for row in sorted(rows, key=len, reverse=True) for key in row)
+    facts = (key for row in rows for key in row.get(FACTS, ()))
     middle = (key for key in keys if key not in _LAST_COLUMNS and not key.startswith("_"))
-    columns = [*dict.fromkeys(["scan", "status", *middle]), *_LAST_COLUMNS]
-    cells = ({c: row.get(c) for c in columns} | {"flags": " ".join(row["flags"])} for row in rows)
-    return to_csv(cells, columns=columns)
+    columns = [*dict.fromkeys(["scan", "status", *facts, *middle]), *_LAST_COLUMNS]
+    rows = [row | row.get(FACTS, {}) | {"flags": " ".join(row["flags"])} for row in rows]
+    return to_csv(({c: row.get(c) for c in columns} for row in rows), columns=columns)

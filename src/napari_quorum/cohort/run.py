@@ -13,8 +13,10 @@ from napari_quorum.cohort.bids import Selection
 from napari_quorum.cohort.derivatives import begin_derivative, export
 from napari_quorum.cohort.folders import TABLE, run_folder, scan_lock
 from napari_quorum.cohort.jobs import Job, fingerprint_if_readable
+from napari_quorum.cohort.joining import join_participants
 from napari_quorum.cohort.ledger import Entry, Fingerprints, editing, read_ledger, without_folders
 from napari_quorum.cohort.naming import claim_folders, name_bids_scans
+from napari_quorum.cohort.participants import Participant
 from napari_quorum.cohort.rows import SEEN, ResultCache
 from napari_quorum.cohort.summary import check_summary, update_outputs, write_summary
 from napari_quorum.core.progress import Progress
@@ -67,6 +69,8 @@ def run_cohort(
     *,
     overwrite: bool = False,
     selection: Selection | None = None,
+    participants: Sequence[Participant] = (),
+    on_unmatched: Callable[[list[str]], object] = lambda _: None,
     on_outcome: Callable[[Outcome], object] = lambda _: None,
     progress: Progress | None = None,
 ) -> list[Outcome]:
@@ -75,6 +79,7 @@ def run_cohort(
     If a scan fails, the others go on. A scan that is already finished with the same inputs and
     settings is skipped. If a `distributed.Client` is active, its workers do the scans. If the
     ``selection`` has a BIDS root, the study also gets derivatives, and a row for each problem.
+    The ``participants`` are joined to the tables, and ``on_unmatched`` gets those without a scan.
     """
     out = absolute(out)
     inputs = list(dict.fromkeys(file for job in jobs for file in job.inputs.values()))
@@ -84,8 +89,11 @@ def run_cohort(
     if selection and selection.roots:
         begin_derivative(out)
     jobs = claim_folders(jobs, out, selection)
-    ledger, results = read_ledger(out), ResultCache(out)
     problems = selection.problems if selection else {}
+    names = [*(job.name for job in jobs), *problems]
+    if participants and (unmatched := join_participants(out, participants, names)):
+        on_unmatched(unmatched)
+    ledger, results = read_ledger(out), ResultCache(out)
     outcomes = {name: Outcome(name, "failed", problem) for name, problem in problems.items()}
     dropped = [name for name in problems if ledger.get(name, {}).get("dropped")]
     dropped += [job.name for job in jobs if _stays_dropped(job, ledger.get(job.name, {}), results)]
@@ -108,7 +116,7 @@ def run_cohort(
             write_summary(out, results)
         except OSError as error:
             raise OSError(f"The results were saved, but {error}") from error
-    return [outcomes[name] for name in (*(job.name for job in jobs), *problems)]
+    return [outcomes[name] for name in names]
 
 
 def _stays_dropped(job: Job, entry: Entry, results: ResultCache) -> bool:

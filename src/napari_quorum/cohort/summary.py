@@ -1,14 +1,24 @@
-"""Write the two files that summarise a study: ``metrics.csv`` and ``index.html``."""
+"""Write the files that summarise a study: its two tables and its page."""
 
 from contextlib import suppress
 from pathlib import Path
 
 from napari_quorum.cohort.derivatives import export, is_exported
-from napari_quorum.cohort.folders import PAGE, TABLE, has_table, run_folder, scan_lock
+from napari_quorum.cohort.folders import (
+    PAGE,
+    TABLE,
+    VOLUMES,
+    has_table,
+    has_volumes,
+    run_folder,
+    scan_lock,
+)
 from napari_quorum.cohort.page import has_page, render_page
 from napari_quorum.cohort.pictures import redraw_picture
 from napari_quorum.cohort.rows import PICTURE, SEEN, ResultCache, rank_rows, table_text
+from napari_quorum.cohort.volumes import FACTS, FIRST_COLUMNS, volume_rows
 from napari_quorum.io.atomic import locked, staged
+from napari_quorum.io.tables import to_csv
 
 
 def check_summary(out: Path) -> None:
@@ -41,15 +51,21 @@ def update_outputs(out: Path, name: str, results: ResultCache) -> None:
 
 
 def write_summary(out: Path, results: ResultCache) -> None:
-    """Write the page and the table."""
+    """Write the page and the tables."""
     # The rows are read under the lock, so the last of several commands includes all their results.
     with locked(out / TABLE):
         rows = rank_rows(out, results.read())
         with staged(out / PAGE) as page:
             page.write_text(render_page(rows, out), encoding="utf-8", errors="replace")
-        # The table comes last, because it cannot be replaced while a spreadsheet has it open.
-        text = table_text(rows)
-        # Excel needs a byte order mark to read accents, but the mark confuses some scripts.
-        encoding = "ascii" if text.isascii() else "utf-8-sig"
-        with staged(out / TABLE) as table:
-            table.write_text(text, encoding=encoding, errors="replace", newline="")
+        # The tables come last, because one cannot be replaced while a spreadsheet has it open.
+        _write_table(out / TABLE, table_text(rows))
+        if has_volumes(out) or not (out / VOLUMES).exists():  # An older study may hold a user's.
+            volumes = [{k: v for k, v in row.items() if k != FACTS} for row in volume_rows(rows)]
+            _write_table(out / VOLUMES, to_csv(volumes, columns=FIRST_COLUMNS))
+
+
+def _write_table(path: Path, text: str) -> None:
+    # Excel needs a byte order mark to read accents, but the mark confuses some scripts.
+    encoding = "ascii" if text.isascii() else "utf-8-sig"
+    with staged(path) as table:
+        table.write_text(text, encoding=encoding, errors="replace", newline="")

@@ -228,9 +228,17 @@ def map_files(record: Record) -> dict[str, str]:
     return file_names(record["maps"], record["storage"])
 
 
+def color_files(has_structures: bool) -> dict[str, tuple[str, str]]:
+    """The colour tables of each label map: that for ITK-SNAP, and that for 3D Slicer."""
+    keys = ("labels", "structures")[: 1 + has_structures]
+    return {key: (f"colors/{key}.label", f"colors/{key}.ctbl") for key in keys}
+
+
 def own_files(record: Record) -> list[str]:
     """All files that the save wrote, relative to the run's folder."""
     optional = {STRUCTURE_LOOKUP: record["anatomy"], TRANSFORM: record["has_transform"]}
     optional[MEMBER_LOOKUPS] = record["member_lookups"]
     arrays = [file for file, is_saved in optional.items() if is_saved]
+    if record["format_version"] >= 3:
+        arrays += [file for pair in color_files(bool(record["anatomy"])).values() for file in pair]
     return [RECORD, PATTERNS, REPORT, *arrays, *map_files(record).values()]

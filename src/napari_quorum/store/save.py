@@ -26,6 +26,7 @@ from napari_quorum.results.run import Run
 from napari_quorum.store import record as run
 from napari_quorum.store.anatomy import write_anatomy
 from napari_quorum.store.changes import checksum
+from napari_quorum.store.colors import write_color_tables
 from napari_quorum.store.destination import (
     check_destination,
     check_edits,
@@ -76,7 +77,9 @@ def save_result(
     lean = lean or result.origin.is_lean or not result.settings.classifiers
     tiff = result.origin.is_tiff if tiff is None else tiff
     if tiff and result.is_lazy:
-        raise ValueError("A lazy result is written chunk by chunk, as OME-Zarr; do not ask for TIFF.")
+        raise ValueError(
+            "A lazy result is written chunk by chunk, as OME-Zarr; do not ask for TIFF."
+        )
     storage = "ome-zarr" if result.is_lazy else "ome-tiff" if tiff else "nifti"
     advance = progress and partial(progress, "Saving")
     with staged(folder) as draft:
@@ -98,6 +101,7 @@ def save_result(
         record |= {"storage": storage, "lean": lean}
         record |= {"quality": quality_of(result), "flags": flags_of(result)}
         record |= _origin(result, scan, job)
+        write_color_tables(draft, result)
         record["member_lookups"] = write_anatomy(draft, result)
         run.write_record(draft, record)
         # Reading a lazy result back from its files is far quicker than labelling it again.
