@@ -6,8 +6,9 @@ import pytest
 from support.studies import QUICK, quick_pictures, tiny_scan
 
 import napari_quorum as nq
+from napari_quorum.cohort.flags import FACTS
 from napari_quorum.cohort.participants import Participant, match_scans, read_participants
-from napari_quorum.cohort.volumes import FACTS, volume_rows
+from napari_quorum.cohort.volumes import volume_rows
 
 PLAIN = "participant_id,age,site,z\nsub-01,71.5,Zürich,-1\nsub-02,n/a,007,2\n"
 SEMICOLONS = PLAIN.replace(",", ";").replace("71.5", "71,5")

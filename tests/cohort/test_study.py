@@ -1,6 +1,7 @@
 import re
 import weakref
 from html.parser import HTMLParser
+from importlib.metadata import version
 from urllib.parse import unquote
 
 import numpy as np
@@ -8,6 +9,8 @@ import pytest
 from support.studies import quick_pictures, tiny_scan
 
 import napari_quorum as nq
+from napari_quorum.cohort.flags import FACTS
+from napari_quorum.cohort.folders import PROGRAM
 from napari_quorum.cohort.jobs import plan_jobs
 from napari_quorum.cohort.page import render_page
 from napari_quorum.cohort.rows import PICTURE, rank_rows
@@ -98,6 +101,35 @@ def test_scans_are_compared_with_their_own_kind(tmp_path):
     assert not any(row["flags"] for row in rank_rows(tmp_path, quiet))
 
 
+def test_what_is_usual_depends_on_the_age(tmp_path):
+    def flags(with_ages):
+        shares = {f"s{age}": (age, 0.92 - (age - 20) / 400) for age in range(20, 80, 2)}
+        shares |= {"old": (95, 0.73), "young": (22, 0.78), "code": (999, 0.7), "none": (None, 0.85)}
+        results = {
+            name: {"N": 9, "brain share": share, FACTS: {"Age": age} if with_ages else {}}
+            for name, (age, share) in shares.items()
+        }
+        return {row["scan"]: row["flags"] for row in rank_rows(tmp_path, results) if row["flags"]}
+
+    assert "young" not in flags(with_ages=False)
+    (name, (sentence,)), *others = flags(with_ages=True).items()
+    assert (name, others) == ("young", [])
+    assert sentence.endswith("is 78%, and the study's median at this age is 91%.")
+
+
+def test_the_methods_paragraph_says_what_was_run_on_how_many_scans(jobs, out):
+    run_cohort(jobs[:3], out, nq.Settings(members=["fcm", nq.SFCM(q=2)], rule="staple"))
+    run_cohort(jobs[3:], out, nq.Settings(members=["fcm"], bias_correction=False))
+    nq.Study(out).judge("a", "fail")
+    words = Page((out / "index.html").read_text("utf-8")).words
+    most, other = (text for text in words if text.startswith("We segmented"))
+    assert most.startswith(f"We segmented 3 scans with napari-quorum {version(PROGRAM)}.")
+    assert all(part in most for part in ("q = 2", "STAPLE", "was on", "0 passed and 1 failed"))
+    assert all(part in other for part in ("1 scan ", "majority rule", "was off"))
+    references = [text.split()[0] for text in words if re.search(r"\(\d{4}\)\. ", text)]
+    assert references == ["Al-Taie", "Warfield"]
+
+
 def test_the_outlier_is_flagged_and_ranked_first(tmp_path):
     rows = ranked(tmp_path, odd=0.09, good=0.001)
     assert [row["scan"] for row in rows if row["flags"]] == ["odd"]
@@ -125,7 +157,10 @@ def test_names_stay_text_and_nothing_is_fetched(name, tmp_path):
     page = Page(render_page(ranked(tmp_path, **{name: 0.09}), tmp_path))
     assert name in page.words
     assert page.tags == Page(render_page(ranked(tmp_path, plain=0.09), tmp_path)).tags
-    assert all(re.fullmatch(r"#.*|metrics.csv|\./[^/#?]+/report.png", link) for link in page.links)
+    assert all(
+        re.fullmatch(r"#.*|(metrics|volumes).csv|\./[^/#?]+/report.png", link)
+        for link in page.links
+    )
     assert unquote(next(link for link in page.links if "png" in link)) == f"./{name}/report.png"
 
 

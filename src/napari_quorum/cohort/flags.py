@@ -5,9 +5,12 @@ if |x − m| is above 3.5 robust standard deviations, each 1.4826 times the medi
 This limit is at least the measure's `Check.least`, so that a very uniform study gets no meaningless
 flags. It is at most max(1.5, √n / 3) times that for n scans, because in a small study a few bad
 scans would otherwise widen the limit and hide themselves.
+
+If a measure changes with age and the ages are known, m lies on a robust line against age.
 """
 
 import math
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
@@ -21,11 +24,16 @@ Row: TypeAlias = dict[str, Any]
 
 METHOD = "_method"
 """The key of the result's settings as text, each under the name that a flag gives it."""
+FACTS = "_facts"
+"""The key of a row's columns from the table of participants."""
 UNEXPORTED = "_unexported"
 """The key that is true for a BIDS scan that has no derivatives, as they could show the face."""
 
 _MIN_SCANS = 4
 """Fewer scans than this do not show what is usual."""
+_MIN_AGES = 12
+"""Each end of the line against age is the median of a third of these, and must be robust too."""
+_CHANGE_WITH_AGE = ("intracranial mL", "brain share", "GM/WM", "UDR", "CJV", "atlas_fit")
 _MAX_DEVIATIONS, _SD_PER_MAD = 3.5, 1.4826
 
 
@@ -65,6 +73,14 @@ def has_result(row: Row) -> bool:
     return "N" in row
 
 
+def age_of(row: Row) -> float | None:
+    """Get a scan's age from the first joined column that is named so, if that is a number."""
+    ages = (
+        value for name, value in row.get(FACTS, {}).items() if re.match(r"age\b|age_", name, re.I)
+    )
+    return age if isinstance(age := next(ages, None), int | float) else None
+
+
 def compare_with_study(rows: Mapping[str, Row]) -> tuple[dict[str, list[str]], dict[str, float]]:
     """Each scan's flags, and each scan's largest deviation as a multiple of the limit."""
     flags: dict[str, list[str]] = {name: [] for name in rows}
@@ -75,7 +91,8 @@ def compare_with_study(rows: Mapping[str, Row]) -> tuple[dict[str, list[str]], d
     for names, peers in _protocols(results):
         for key, check in CHECKS.items():
             values = {n: rows[n][key] for n in peers if _is_number(rows[n].get(key))}
-            for name, deviation, sentence in _deviations(check, values, names):
+            ages = {n: age_of(rows[n]) for n in values if key in _CHANGE_WITH_AGE}
+            for name, deviation, sentence in _deviations(check, values, names, ages):
                 worst[name] = max(worst[name], deviation)
                 if deviation > 1:
                     flags[name].append(sentence)
@@ -87,24 +104,43 @@ def _is_number(value: float | None) -> bool:
 
 
 def _deviations(
-    check: Check, values: Mapping[str, float], names: Sequence[str]
+    check: Check,
+    values: Mapping[str, float],
+    names: Sequence[str],
+    ages: Mapping[str, float | None],
 ) -> Iterator[tuple[str, float, str]]:
     """For each of ``names`` that deviates to the bad side: by how many limits, and its flag."""
     if len(values) < _MIN_SCANS:
         return
     is_factor = check.least > 1
     scaled = {n: math.log(max(x, 1e-9)) if is_factor else x for n, x in values.items()}
-    middle = float(np.median(list(scaled.values())))
-    median = math.exp(middle) if is_factor else middle
+    by_age = _usual_by_age(scaled, {name: age for name, age in ages.items() if age is not None})
+    middle = dict.fromkeys(scaled, float(np.median(list(scaled.values())))) | by_age
     least = math.log(check.least) if is_factor else check.least
-    robust_sd = _SD_PER_MAD * np.median([abs(x - middle) for x in scaled.values()])
+    robust_sd = _SD_PER_MAD * np.median([abs(x - middle[name]) for name, x in scaled.items()])
     limit = np.clip(_MAX_DEVIATIONS * robust_sd, least, least * max(1.5, len(values) ** 0.5 / 3))
     for name in values.keys() & names:
         high = check.high if values[name] > check.harmless else ""
-        if meaning := high if scaled[name] > middle else check.low:
+        if meaning := high if scaled[name] > middle[name] else check.low:
+            median = math.exp(middle[name]) if is_factor else middle[name]
             own, usual = format(values[name], check.form), format(median, check.form)
-            sentence = f"{meaning}: {check.title} is {own}, and the study's median is {usual}."
-            yield name, abs(scaled[name] - middle) / limit, sentence
+            peers = "the study's median" + " at this age" * (name in by_age)
+            sentence = f"{meaning}: {check.title} is {own}, and {peers} is {usual}."
+            yield name, abs(scaled[name] - middle[name]) / limit, sentence
+
+
+def _usual_by_age(values: Mapping[str, float], ages: Mapping[str, float]) -> dict[str, float]:
+    """Fit Tukey's line, whose slope joins the medians of the youngest and the oldest third."""
+    if len(ages) < _MIN_AGES:
+        return {}
+    x, y = np.array([(age, values[name]) for name, age in ages.items()]).T
+    young, old = x <= np.quantile(x, 1 / 3), x >= np.quantile(x, 2 / 3)
+    if not (span := np.median(x[old]) - np.median(x[young])):
+        return {}
+    # An age far from the others may be a code for a missing one, such as 999.
+    x = x.clip(np.median(x[young]) - span, np.median(x[old]) + span)
+    trend = x * (np.median(y[old]) - np.median(y[young])) / span
+    return dict(zip(ages, (trend + np.median(y - trend)).tolist(), strict=True))
 
 
 def _protocols(rows: Mapping[str, Row]) -> Iterator[tuple[list[str], list[str]]]:

@@ -10,13 +10,32 @@ from urllib.parse import quote
 import numpy as np
 from jinja2 import Environment, PackageLoader, Template
 
-from napari_quorum.cohort.flags import CHECKS, Row, has_result
-from napari_quorum.cohort.folders import PAGE, TABLE
+from napari_quorum.cohort.flags import CHECKS, FACTS, Row, age_of, has_result
+from napari_quorum.cohort.folders import PAGE, TABLE, VOLUMES, has_volumes
+from napari_quorum.cohort.paragraph import methods_paragraphs
 from napari_quorum.cohort.rows import PICTURE
+from napari_quorum.cohort.volumes import volume_rows
 from napari_quorum.results.volumes import RANGE_NOTE
 
 _SIGNATURE = b'<meta name="generator" content="napari-quorum">'
 _BINS = 24
+_VOLUME_UNITS = (" mL", " %", " % of ICV")
+_TERMS = {
+    "CSF, GM and WM": "Cerebrospinal fluid, grey matter and white matter.",
+    "Lesion": "Any abnormal tissue. It is no diagnosis.",
+    "Mask": "The voxels that were segmented. In a whole head, this is the inside of the skull.",
+    "ICV": "The intracranial volume, which is that of the mask in a whole head.",
+    "Brain share": "The fraction of the mask that is GM, WM or Lesion. It falls with age.",
+    "Members": "The classifiers that vote on each voxel.",
+    "Strong disagreement": "The fraction of the voxels on which the members disagree strongly.",
+    "CJV": "The coefficient of joint variation. It is high if GM and WM have similar intensities.",
+    "Noise": "The noise in WM, relative to the contrast between the tissues.",
+    "Sharpness": "One over the width of the blur, per mm.",
+    "Ghosting": "The strength of a faint, shifted copy of the head, which motion can cause.",
+    "Atlas fit": "The fraction of the brain's variance that the warped atlas explains.",
+    "WM at the mask's edge": "It is high if the mask or the field of view cuts through the brain.",
+    "SNR and CNR": "The ratio of signal to noise, and that of the contrast of GM and WM to noise.",
+}
 
 
 class Column(NamedTuple):
@@ -47,10 +66,43 @@ def render_page(rows: list[Row], out: Path) -> str:
         columns=columns,
         histograms=[(column, _histogram(rows, column.key)) for column in columns],
         table=TABLE,
+        short_table=VOLUMES if has_volumes(out) or not (out / VOLUMES).exists() else None,
+        plot=_plot(rows, columns),
+        paragraphs=methods_paragraphs(rows),
+        terms=_TERMS,
         has_result=has_result,
         picture=lambda row: row.get(PICTURE) and _quoted(row[PICTURE].relative_to(out).as_posix()),
-        anchor=lambda row: f"name-{_quoted(row['scan'])}",
+        anchor=_anchor,
     )
+
+
+def _anchor(row: Row) -> str:
+    return f"name-{_quoted(row['scan'])}"
+
+
+def _plot(rows: list[Row], columns: list[Column]) -> dict[str, Any] | None:
+    """The menus and the values of the plot, in the order of the rows. It needs joined columns."""
+    names = dict.fromkeys(key for row in rows for key in row.get(FACTS, ()))
+    facts = {name: [row.get(FACTS, {}).get(name) for row in rows] for name in names}
+    ages = list(map(age_of, rows))
+    facts = dict(sorted(facts.items(), key=lambda column: not any(ages) or column[1] != ages))
+    by_scan = {own["scan"]: own for own in volume_rows(rows)}
+    volumes = [by_scan.get(row["scan"], {}) for row in rows]
+    keys = dict.fromkeys(key for own in volumes for key in own if key.endswith(_VOLUME_UNITS))
+    measures = {key: [own.get(key) for own in volumes] for key in keys}
+    measures |= {c.title: [row.get(c.key) for row in rows] for c in columns if c.key not in keys}
+    rounded = {name: list(map(_rounded, values)) for name, values in measures.items()}
+    measures = {name: values for name, values in rounded.items() if set(values) != {None}}
+    if not (facts and measures):
+        return None
+    styles = [f"{'flag' if row['flags'] else ''} {row.get('verdict') or ''}" for row in rows]
+    scans = [(row["scan"], _anchor(row), style) for row, style in zip(rows, styles, strict=True)]
+    data = {"scans": scans, "facts": list(facts.values()), "measures": list(measures.values())}
+    return {"measure": list(measures), "against": list(facts), "data": data}
+
+
+def _rounded(value: float | None) -> float | None:
+    return float(f"{value:.5g}") if value is not None and math.isfinite(value) else None
 
 
 def _quoted(text: str) -> str:

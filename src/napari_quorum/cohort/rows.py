@@ -8,13 +8,21 @@ from pathlib import Path
 from napari_quorum.analysis.quality import flags_of, quality_of
 from napari_quorum.cohort.bids import BidsName
 from napari_quorum.cohort.derivatives import may_show_face
-from napari_quorum.cohort.flags import METHOD, UNEXPORTED, Row, compare_with_study, has_result
+from napari_quorum.cohort.flags import (
+    FACTS,
+    METHOD,
+    UNEXPORTED,
+    Row,
+    compare_with_study,
+    has_result,
+)
 from napari_quorum.cohort.folders import is_derivative, run_folder, run_folders
 from napari_quorum.cohort.identity import file_stamps, identify
 from napari_quorum.cohort.ledger import Entry, Ledger, changed_inputs, read_ledger, without_folders
+from napari_quorum.cohort.paragraph import RECIPE, recipe_of
 from napari_quorum.cohort.pictures import has_current_picture
 from napari_quorum.cohort.verdicts import Seen, sum_up
-from napari_quorum.cohort.volumes import FACTS, FIRST_COLUMNS, PARTICIPANT
+from napari_quorum.cohort.volumes import FIRST_COLUMNS, PARTICIPANT
 from napari_quorum.io.tables import to_csv
 from napari_quorum.results.run import Run
 from napari_quorum.store import record as records
@@ -68,6 +76,7 @@ def read_result(folder: Path) -> Row | None:
                 SEEN: Seen(identity.id, record["scan"]),
                 PICTURE: folder / records.REPORT if has_picture else None,
                 METHOD: _method(record),
+                RECIPE: recipe_of(record),
                 _MAY_SHOW_FACE: may_show_face(record),
             }
             if not identity.is_edited:

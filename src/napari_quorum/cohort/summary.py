@@ -4,6 +4,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from napari_quorum.cohort.derivatives import export, is_exported
+from napari_quorum.cohort.flags import FACTS
 from napari_quorum.cohort.folders import (
     PAGE,
     TABLE,
@@ -16,7 +17,7 @@ from napari_quorum.cohort.folders import (
 from napari_quorum.cohort.page import has_page, render_page
 from napari_quorum.cohort.pictures import redraw_picture
 from napari_quorum.cohort.rows import PICTURE, SEEN, ResultCache, rank_rows, table_text
-from napari_quorum.cohort.volumes import FACTS, FIRST_COLUMNS, volume_rows
+from napari_quorum.cohort.volumes import FIRST_COLUMNS, volume_rows
 from napari_quorum.io.atomic import locked, staged
 from napari_quorum.io.tables import to_csv
 

@@ -8,10 +8,10 @@ from statistics import fmean
 
 from napari_quorum.anatomy.structures import KINDS
 from napari_quorum.cohort.bids import BidsName
-from napari_quorum.cohort.flags import Row, has_result
+from napari_quorum.cohort.flags import FACTS, Row, age_of, has_result
 
-FACTS, PARTICIPANT = "_facts", "_participant"
-"""The keys of a row's columns from the table of participants, and of its id there."""
+PARTICIPANT = "_participant"
+"""The key of a row's id in the table of participants."""
 FIRST_COLUMNS = ("scan", "subject", "session")
 
 _NUCLEI = ("hippocampus", "amygdala", "thalamus", "caudate", "putamen", "pallidum")
@@ -37,14 +37,6 @@ def volume_rows(rows: Iterable[Row]) -> list[Row]:
     for scans in by_subject.values():
         _add_changes(scans)
     return table
-
-
-def age_of(row: Row) -> float | None:
-    """Get a scan's age from the first joined column that is named so, if that is a number."""
-    ages = (
-        value for name, value in row.get(FACTS, {}).items() if re.match(r"age\b|age_", name, re.I)
-    )
-    return age if isinstance(age := next(ages, None), int | float) else None
 
 
 def _volumes(row: Row) -> Row:

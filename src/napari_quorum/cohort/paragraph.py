@@ -1,0 +1,96 @@
+"""Describe how a study was segmented, in a paragraph for the methods of a paper."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from napari_quorum.cohort.flags import Row, has_result
+from napari_quorum.store.record import Record
+
+RECIPE = "_recipe"
+"""The key of a row's `Recipe`."""
+
+_REFERENCES = {
+    "Al-Taie et al. 2015": (
+        "Al-Taie A, Hahn HK, Linsen L (2015). Point-wise diversity measure and visualization for "
+        "ensemble of classifiers, with application to image segmentation. VISAPP 2015, 569–576."
+    ),
+    "Billot et al. 2023": (
+        "Billot B, Greve DN, Puonti O, Thielscher A, Van Leemput K, Fischl B, Dalca AV, Iglesias "
+        "JE (2023). SynthSeg: segmentation of brain MRI scans of any contrast and resolution "
+        "without retraining. Medical Image Analysis 86:102789."
+    ),
+    "Warfield et al. 2004": (
+        "Warfield SK, Zou KH, Wells WM (2004). Simultaneous truth and performance level estimation "
+        "(STAPLE): an algorithm for the validation of image segmentation. IEEE Transactions on "
+        "Medical Imaging 23(7):903–921."
+    ),
+}
+_PRIOR = (
+    "A convolutional network, trained on synthetic images as in SynthSeg (Billot et al. 2023), "
+    "gave the anatomical prior."
+)
+_OF_CONVERGENCE = ("tolerance", "max_sweeps")
+
+
+class Recipe(NamedTuple):
+    """The parts of the paragraph that come from one run's record."""
+
+    version: str
+    sentences: str
+
+
+def recipe_of(record: Record) -> Recipe:
+    """Describe a run."""
+    settings, has_network = record["settings"], record["format_version"] >= 3
+    fitted = {member["name"]: member for member in settings["members"]}
+    members = [_member(name, fitted.get(name, {})) for name in record["members"]]
+    rule = settings["rule"]
+    rule = "STAPLE (Warfield et al. 2004)" if rule == "staple" else f"the {rule} rule"
+    prior = _PRIOR if has_network else "A registered atlas gave the anatomical prior."
+    sentences = [
+        prior if record["anatomy"] else "The voxels were clustered by intensity.",
+        f"Bias correction was {'on' if settings['bias_correction'] else 'off'}.",
+        f"Each voxel was labelled as {_listed(record['class_names'], 'or')} by an ensemble of "
+        f"classifiers (Al-Taie et al. 2015), whose votes were combined by {rule}.",
+        f"The ensemble consisted of {_listed(members)}.",
+    ]
+    return Recipe(record["package_version"], " ".join(sentences))
+
+
+def _member(name: str, member: Record) -> str:
+    values = member.get("parameters", {}).items()
+    details = [f"{key} = {value}" for key, value in values if key not in _OF_CONVERGENCE]
+    if (kind := member.get("id", "from another program")) != name:
+        details.insert(0, kind)
+    return f"{name} ({', '.join(details)})" if details else name
+
+
+def methods_paragraphs(rows: Iterable[Row]) -> list[str]:
+    """Write a paragraph for each way in which scans were segmented, and then the references."""
+    groups: dict[Recipe, list[Row]] = {}
+    for row in rows:
+        if has_result(row) and RECIPE in row:
+            groups.setdefault(row[RECIPE], []).append(row)
+    by_size = sorted(groups.items(), key=lambda group: (-len(group[1]), group[0]))
+    paragraphs = [_paragraph(recipe, own) for recipe, own in by_size]
+    cited = [entry for key, entry in _REFERENCES.items() if key in "".join(paragraphs)]
+    return paragraphs + cited
+
+
+def _paragraph(recipe: Recipe, rows: Sequence[Row]) -> str:
+    contrasts = Counter(row.get("contrast") for row in rows).most_common()
+    scans = [
+        " ".join(filter(None, (str(n), name, "scan" + "s" * (n > 1)))) for name, n in contrasts
+    ]
+    text = f"We segmented {_listed(scans)} with napari-quorum {recipe.version}. {recipe.sentences}"
+    verdicts = Counter(row.get("verdict") for row in rows)
+    if verdicts["pass"] or verdicts["fail"]:
+        text += f" In visual review, {verdicts['pass']} passed and {verdicts['fail']} failed."
+    if corrected := sum(bool(row.get("corrected")) for row in rows):
+        text += f" We corrected the labels of {corrected}."
+    return text
+
+
+def _listed(items: Sequence[str], word: str = "and") -> str:
+    return f" {word} ".join(filter(None, (", ".join(items[:-1]), items[-1])))
