@@ -145,7 +145,7 @@ def one_scan(window):
     )
     view, dock = workspace.current, workspace.open_dock()
     yield both("Change the slice", lambda: dims.set_current_step(0, dims.current_step[0] + 1))
-    yield both("A step of the tour", window.key("n"), partial(is_shown, "place"))
+    yield both("A step of the tour", window.key("n"), partial(is_shown, "answers"))
     yield both(
         "Take a member's answer",
         window.key("t"),
