@@ -117,6 +117,12 @@ def test_what_is_usual_depends_on_the_age(tmp_path):
     assert sentence.endswith("is 78%, and the study's median at this age is 91%.")
 
 
+def test_a_participants_column_with_a_volumes_unit_is_not_plotted_as_a_volume(tmp_path):
+    results = {"a": {"N": 9, "GM mL": 700.0, FACTS: {"dose mL": "<5"}}}
+    page = render_page(rank_rows(tmp_path, results), tmp_path)
+    assert re.findall('<option value="(.*?)"', page) == ["GM mL", "dose mL"]
+
+
 def test_the_methods_paragraph_says_what_was_run_on_how_many_scans(jobs, out):
     run_cohort(jobs[:3], out, nq.Settings(members=["fcm", nq.SFCM(q=2)], rule="staple"))
     run_cohort(jobs[3:], out, nq.Settings(members=["fcm"], bias_correction=False))

@@ -21,9 +21,9 @@ def has_table(out: Path) -> bool:
     return _starts_with(out / TABLE, b"scan,status")
 
 
-def has_volumes(out: Path) -> bool:
-    """Whether ``out`` holds a study's short table."""
-    return _starts_with(out / VOLUMES, b"scan,subject,session")
+def may_write_volumes(out: Path) -> bool:
+    """Whether the short table's name is free or ours. In an older study, it may be a user's."""
+    return not (out / VOLUMES).exists() or _starts_with(out / VOLUMES, b"scan,subject,session")
 
 
 def _starts_with(table: Path, header: bytes) -> bool:

@@ -11,7 +11,7 @@ import numpy as np
 from jinja2 import Environment, PackageLoader, Template
 
 from napari_quorum.cohort.flags import CHECKS, FACTS, Row, age_of, has_result
-from napari_quorum.cohort.folders import PAGE, TABLE, VOLUMES, has_volumes
+from napari_quorum.cohort.folders import PAGE, TABLE, VOLUMES, may_write_volumes
 from napari_quorum.cohort.paragraph import methods_paragraphs
 from napari_quorum.cohort.rows import PICTURE
 from napari_quorum.cohort.volumes import volume_rows
@@ -66,7 +66,7 @@ def render_page(rows: list[Row], out: Path) -> str:
         columns=columns,
         histograms=[(column, _histogram(rows, column.key)) for column in columns],
         table=TABLE,
-        short_table=VOLUMES if has_volumes(out) or not (out / VOLUMES).exists() else None,
+        short_table=VOLUMES if may_write_volumes(out) else None,
         plot=_plot(rows, columns),
         paragraphs=methods_paragraphs(rows),
         terms=_TERMS,
@@ -82,18 +82,19 @@ def _anchor(row: Row) -> str:
 
 def _plot(rows: list[Row], columns: list[Column]) -> dict[str, Any] | None:
     """The menus and the values of the plot, in the order of the rows. It needs joined columns."""
-    names = dict.fromkeys(key for row in rows for key in row.get(FACTS, ()))
+    if not (names := dict.fromkeys(key for row in rows for key in row.get(FACTS, ()))):
+        return None
     facts = {name: [row.get(FACTS, {}).get(name) for row in rows] for name in names}
     ages = list(map(age_of, rows))
     facts = dict(sorted(facts.items(), key=lambda column: not any(ages) or column[1] != ages))
     by_scan = {own["scan"]: own for own in volume_rows(rows)}
     volumes = [by_scan.get(row["scan"], {}) for row in rows]
     keys = dict.fromkeys(key for own in volumes for key in own if key.endswith(_VOLUME_UNITS))
-    measures = {key: [own.get(key) for own in volumes] for key in keys}
+    measures = {key: [own.get(key) for own in volumes] for key in keys if key not in facts}
     measures |= {c.title: [row.get(c.key) for row in rows] for c in columns if c.key not in keys}
     rounded = {name: list(map(_rounded, values)) for name, values in measures.items()}
     measures = {name: values for name, values in rounded.items() if set(values) != {None}}
-    if not (facts and measures):
+    if not measures:
         return None
     styles = [f"{'flag' if row['flags'] else ''} {row.get('verdict') or ''}" for row in rows]
     scans = [(row["scan"], _anchor(row), style) for row, style in zip(rows, styles, strict=True)]

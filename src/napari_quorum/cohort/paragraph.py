@@ -42,7 +42,8 @@ class Recipe(NamedTuple):
 
 def recipe_of(record: Record) -> Recipe:
     """Describe a run."""
-    settings, has_network = record["settings"], record["format_version"] >= 3
+    # A run of version 0.2 has no such tables, even after it was saved again in a later format.
+    settings, has_network = record["settings"], bool(record["member_lookups"])
     fitted = {member["name"]: member for member in settings["members"]}
     members = [_member(name, fitted.get(name, {})) for name in record["members"]]
     rule = settings["rule"]

@@ -10,7 +10,7 @@ from napari_quorum.cohort.folders import (
     TABLE,
     VOLUMES,
     has_table,
-    has_volumes,
+    may_write_volumes,
     run_folder,
     scan_lock,
 )
@@ -60,7 +60,7 @@ def write_summary(out: Path, results: ResultCache) -> None:
             page.write_text(render_page(rows, out), encoding="utf-8", errors="replace")
         # The tables come last, because one cannot be replaced while a spreadsheet has it open.
         _write_table(out / TABLE, table_text(rows))
-        if has_volumes(out) or not (out / VOLUMES).exists():  # An older study may hold a user's.
+        if may_write_volumes(out):
             volumes = [{k: v for k, v in row.items() if k != FACTS} for row in volume_rows(rows)]
             _write_table(out / VOLUMES, to_csv(volumes, columns=FIRST_COLUMNS))
 
