@@ -63,7 +63,6 @@ def spreads_and_errors(result):
     return spreads, errors
 
 
-@pytest.mark.xfail(strict=True, reason="It is 0.39: the atlas's members widen clean scans' ranges.")
 def test_the_ranges_rank_the_errors(spreads_and_errors):
     assert stats.spearmanr(*spreads_and_errors).statistic > 0.4
 

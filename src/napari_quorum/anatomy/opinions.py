@@ -68,10 +68,9 @@ class Opinions:
         background, right = prior.probabilities[0].ravel(), prior.right.ravel()
         near = np.flatnonzero(background < _MOST_BACKGROUND)
         believed = partial(self._probabilities, anatomy, self._atlas_points(warp) if warp else None)
-        levels = self.levels._replace(has_own_mask=anatomy in PASSES)
 
         def read(p: Floats, sides: Floats) -> tuple[Any, ...]:
-            rows = penalties_of(p, levels).reshape(-1, len(sides))
+            rows = penalties_of(p, self.levels).reshape(-1, len(sides))
             return rows, *likeliest_structures(p, sides, self.may_widen_mask)
 
         only_background = np.eye(len(CLASSES), 1, dtype=np.float32)

@@ -41,8 +41,6 @@ _CLEAR_WEIGHT = 0.15
 _CSF_WEIGHT, _EVEN_TISSUE = 5.3, 0.15
 """CSF's cortical penalty is proportional to the probability of tissue minus this even point. It is
 low, because the label maps draw a thinner cortex than manual protocols do."""
-_EVEN_IN_OWN_MASK = 0.15
-"""In a clear scan, it is this much higher for a member that draws its own outline of the brain."""
 _MOST_AGAINST_CSF = 1.5
 """With this limit, a voxel of plain fluid is CSF to a default member, whatever the prior says."""
 _DEEP_WEIGHT, _DEEP_SHIFT = 0.45, -0.33
@@ -74,8 +72,6 @@ class Levels(NamedTuple):
     voxel_mm: float
     """The longest side of a voxel."""
     is_flair: bool
-    has_own_mask: bool = False
-    """Whether the brain ends where these probabilities say so, as it does at the dura."""
 
     @classmethod
     def of(cls, intensities: Intensities, scan: ScaledScan, contrast: str) -> Self:
@@ -136,8 +132,7 @@ def penalties_of(probabilities: Floats, levels: Levels) -> Floats:
     for own, for_grey in ((firm, deep * shift), (cortical, (1 - deep) * weight * odds)):
         own[1], own[2] = 2 * unit * np.maximum(-for_grey, 0), 2 * unit * np.maximum(for_grey, 0)
     to_grey, to_white = 2 * (csf_level - grey_level) ** 2, 2 * (csf_level - white_level) ** 2
-    even = _EVEN_TISSUE + _EVEN_IN_OWN_MASK * levels.has_own_mask * levels.clarity
-    against_csf = to_grey * _CSF_WEIGHT * weight * (tissue - even)
+    against_csf = to_grey * _CSF_WEIGHT * weight * (tissue - _EVEN_TISSUE)
     cortical[0] = (1 - deep) * np.minimum(against_csf, _MOST_AGAINST_CSF * min(to_grey, to_white))
     firm[0] = _firm_on_csf(p, csf, levels)
     firm[2] += _against_white(levels) * _absence(p.white, _NO_WHITE)
