@@ -22,7 +22,7 @@ from napari_quorum.charts import palette
 from napari_quorum.charts.planes import cut_planes
 from napari_quorum.io.inputs import on_grid
 from napari_quorum.io.write import write_image
-from napari_quorum.store import save
+from napari_quorum.store import pictures, save
 from napari_quorum.store.record import is_result, load_settings, name_channels
 from napari_quorum.store.scans import find_scan
 
@@ -250,7 +250,7 @@ def test_the_report_is_drawn_again_from_the_run_as_it_loads(saved):
     expected = nq.load_result(saved).save(saved.with_name("copy")) / "report.png"
     before = contents(saved)
     assert before.get("report.png") != expected.read_bytes()
-    save.redraw_report(saved)
+    pictures.redraw_report(saved)
     assert contents(saved) == before | {"report.png": expected.read_bytes()}
 
 

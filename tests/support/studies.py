@@ -47,5 +47,5 @@ def quick_pictures():
     def save_qc_image(result, planes, path):
         Image.fromarray(np.asarray(result.labels).reshape(len(result.labels), -1)).save(path)
 
-    with patch("napari_quorum.store.save.save_qc_image", save_qc_image):
+    with patch("napari_quorum.store.pictures.save_qc_image", save_qc_image):
         yield

@@ -28,7 +28,7 @@ def has_current_picture(folder: Path, record: Record, identity: Identity) -> boo
 def redraw_picture(folder: Path, result: str) -> None:
     """Draw the folder's QC image again, and tag it with ``result``, the id of its result."""
     # Imported late, so that a rerun with nothing to do starts quickly.
-    from napari_quorum.store.save import redraw_report
+    from napari_quorum.store.pictures import redraw_report
 
     redraw_report(folder)
     tags = PngImagePlugin.PngInfo()

@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 
 FORMAT, FORMAT_VERSION = "napari-quorum result", 3
 RECORD, PATTERNS, REPORT = "run.json", "patterns.npz", "report.png"
+SLICES = "slices.jpg"
+"""The slices that a study's page shows. Unlike the other files, a run may lack it."""
 SUFFIXES = {"nifti": ".nii.gz", "ome-zarr": ".ome.zarr", "ome-tiff": ".ome.tif"}
 """The file suffix of the maps, for each value of the record's ``storage``."""
 STRUCTURE_LOOKUP, TRANSFORM = "parcels.npz", "transform.npz"
@@ -240,5 +242,6 @@ def own_files(record: Record) -> list[str]:
     optional[MEMBER_LOOKUPS] = record["member_lookups"]
     arrays = [file for file, is_saved in optional.items() if is_saved]
     if record["format_version"] >= 3:
+        arrays.append(SLICES)
         arrays += [file for pair in color_files(bool(record["anatomy"])).values() for file in pair]
     return [RECORD, PATTERNS, REPORT, *arrays, *map_files(record).values()]

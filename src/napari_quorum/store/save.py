@@ -9,13 +9,11 @@ import numpy as np
 
 from napari_quorum.analysis.evaluation import evaluate
 from napari_quorum.analysis.quality import flags_of, quality_of
-from napari_quorum.charts.planes import cut_planes
-from napari_quorum.charts.qc_image import save_qc_image
 from napari_quorum.core.arrays import Array
 from napari_quorum.core.blocks import in_threads
 from napari_quorum.core.progress import Progress
 from napari_quorum.core.volume import Volume
-from napari_quorum.io.atomic import locked, staged
+from napari_quorum.io.atomic import staged
 from napari_quorum.io.inputs import as_volume
 from napari_quorum.io.memory import explaining_memory
 from napari_quorum.io.names import AnyPath, absolute
@@ -35,6 +33,7 @@ from napari_quorum.store.destination import (
 )
 from napari_quorum.store.load import load_run, with_current_files
 from napari_quorum.store.maps import flatten, write_arrays
+from napari_quorum.store.pictures import draw_pictures
 from napari_quorum.store.scans import image_of, recall, remember, scan_of
 
 
@@ -91,7 +90,7 @@ def save_result(
             path.parent.mkdir(parents=True, exist_ok=True)
         write = _stream if result.is_lazy else _write
         image = image_of(result)
-        write(result, {paths[key]: maps[key] for key in maps}, image, draft / run.REPORT, advance)
+        write(result, {paths[key]: maps[key] for key in maps}, image, draft, advance)
         _check_inputs(result)
         write_arrays(draft / run.PATTERNS, result.derived(PATTERN_COUNTS)._asdict())
         sums = in_threads([partial(checksum, path) for path in paths.values()])
@@ -114,17 +113,6 @@ def save_result(
             keep_users_files(folder, draft)
             keep_corrections(folder, draft, result, revises)
     return folder
-
-
-def redraw_report(folder: AnyPath) -> None:
-    """Draw a saved run's ``report.png`` again, from the run as it loads now.
-
-    This is needed if the run was edited in another program, or was saved in an older format.
-    """
-    folder = run.folder_of(folder)
-    with locked(folder), staged(folder / run.REPORT) as draft:
-        result = load_run(folder, Run)
-        _draw(result, image_of(result), draft)
 
 
 def _check_inputs(result: Run) -> None:
@@ -151,7 +139,7 @@ def _write(
     result: Run,
     maps: Mapping[Path, Array],
     image: Array | None,
-    report: Path,
+    folder: Path,
     advance: Callable[[float], Any] | None,
 ) -> None:
     def write(index: int, path: Path) -> None:
@@ -160,30 +148,23 @@ def _write(
         write_file(path, maps[path], result.grid, _is_labels(maps[path]))
 
     tasks = [partial(write, index, path) for index, path in enumerate(maps)]
-    in_threads([partial(_draw, result, image, report), *tasks])
+    in_threads([partial(draw_pictures, result, image, folder), *tasks])
 
 
 def _stream(
     result: Run,
     maps: Mapping[Path, Array],
     image: Array | None,
-    report: Path,
+    folder: Path,
     advance: Callable[[float], Any] | None,
 ) -> None:
     from napari_quorum.io.ome_zarr import write_ome_zarr
 
     labels = [path for path in maps if _is_labels(maps[path])]
-    write_ome_zarr(maps, result.grid, partial(_draw, result, image, report), advance, labels)
+    write_ome_zarr(
+        maps, result.grid, partial(draw_pictures, result, image, folder), advance, labels
+    )
 
 
 def _is_labels(array: Array) -> bool:
     return bool(array.dtype.kind != "f")
-
-
-def _draw(result: Run, image: Array | None, report: Path, *writing: Any) -> None:
-    """Draw the QC image. A lazy result's slices are cut in the pass that does the ``writing``."""
-    planes = cut_planes(result, image)
-    arrays = [array for plane in planes for array in plane.maps.values()]
-    computed = iter(result.compute_with(*arrays, *writing))
-    planes = [p._replace(maps={key: next(computed) for key in p.maps}) for p in planes]
-    save_qc_image(result, planes, report)
