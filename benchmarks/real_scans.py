@@ -97,7 +97,7 @@ def brainweb():
     yield Subject("BrainWeb", load(BRAINWEB_HEAD), load(BRAINWEB_TRUTH).data)
 
 
-def _labelled(pattern, ending, truth_ending):
+def labelled(pattern, ending, truth_ending):
     """Each scan that matches: its name, itself, its truth in its axes, and if it is set aside."""
     for path in sorted(REAL.glob(pattern + ending)):
         name = path.name.removesuffix(ending)
@@ -109,19 +109,19 @@ def _labelled(pattern, ending, truth_ending):
 def _with_muse_labels(*names):
     lookup = np.zeros(256, np.uint8)
     lookup[list(MUSE_TO_ASEG)] = list(MUSE_TO_ASEG.values())
-    for name, scan, muse, set_aside in _labelled(*names):
+    for name, scan, muse, set_aside in labelled(*names):
         yield Subject(name, scan, tissues_of(lookup[muse]), lookup[muse], set_aside)
 
 
 def ibsr():
     """Stripped T1s. Their labels call the CSF of the sulci GM."""
-    for name, scan, tissues, _ in _labelled("ibsr/*/IBSR_0[134567]", ".nii.gz", "_seg.nii.gz"):
+    for name, scan, tissues, _ in labelled("ibsr/*/IBSR_0[134567]", ".nii.gz", "_seg.nii.gz"):
         yield Subject(name, scan, tissues)
 
 
 def freesurfer():
     """Whole heads. Their labels hold no outer CSF. All four were in view for early tuning."""
-    for name, scan, aseg, _ in _labelled("freesurfer/*", "_T1.mgz", "_aseg.mgz"):
+    for name, scan, aseg, _ in labelled("freesurfer/*", "_T1.mgz", "_aseg.mgz"):
         yield Subject(name, scan, tissues_of(aseg), aseg)
 
 

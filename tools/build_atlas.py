@@ -132,7 +132,8 @@ class Subject:
         total = 0
         for axes, sigma, schedule in levels:
             fixed = mean.on(axes, sigma)
-            moving = [channel.blurred(sigma) for channel in self.channels]
+            blurred = [channel.blurred(sigma).values for channel in self.channels]
+            moving = Raster(np.stack(blurred), self.channels[0].axes)
             start = node_positions(axes, self.affine) + (total and total.on(axes).values)
             shift = demons(fixed, np.float32(1), moving, start, schedule).on(AXES).values
             total = Raster(shift + (total and total.values), AXES)

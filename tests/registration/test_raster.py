@@ -86,5 +86,6 @@ def test_demons_recover_a_smooth_warp():
     moving, start = Raster(0.3 * texture / texture.std(), axes), node_positions(axes)
     shift = 2 * np.sin(start[[1, 2, 0]] / 15)
     fixed = Raster(moving.at(start + shift)[:1], axes)
-    found = demons(fixed, np.ones_like(texture), [moving], start, Schedule(20, 4, 4, 1.5, 0.01, 1))
+    moving = Raster(moving.values[None], axes)
+    found = demons(fixed, np.ones_like(texture), moving, start, Schedule(20, 4, 4, 1.5, 0.01, 1))
     assert np.abs(found.on(axes).values - shift)[:, 4:-4, 4:-4, 4:-4].mean() < 0.15

@@ -27,12 +27,9 @@ def oblique_affine(rng, shape, mm):
     return from_matvec(linear, -linear @ np.divide(shape, 2))
 
 
-def random_transform(rng, n_fields=2):
-    fields = [
-        (rng.normal(0, mm / 15, (3, *shape)), oblique_affine(rng, shape, mm))
-        for shape, mm in [((6, 7, 5), 20), ((9, 8, 10), 8)][:n_fields]
-    ]
-    return Transform(oblique_affine(rng, rng.normal(0, 5, 3), 1), fields)
+def random_transform(rng, has_field=1):
+    field = rng.normal(0, 1.3, (3, 6, 7, 5)), oblique_affine(rng, (6, 7, 5), 20)
+    return Transform(oblique_affine(rng, rng.normal(0, 5, 3), 1), field if has_field else None)
 
 
 def random_grid(rng, shape):
@@ -47,22 +44,22 @@ def interpolate(values, affine, points, order=1):
 
 def plain_apply(transform, points):
     moved = apply_affine(transform.affine, points)
-    for vectors, affine in transform.fields:
+    for vectors, affine in filter(None, [transform.field]):
         moved += np.stack([interpolate(each, affine, points) for each in vectors], axis=-1)
     return moved
 
 
-@given(SEEDS, st.integers(0, 2))
-def test_points_move_by_the_affine_and_the_fields(seed, n_fields):
+@given(SEEDS, st.integers(0, 1))
+def test_points_move_by_the_affine_and_the_field(seed, has_field):
     rng = np.random.default_rng(seed)
-    transform, points = random_transform(rng, n_fields), rng.uniform(-90, 90, (4, 50, 3))
+    transform, points = random_transform(rng, has_field), rng.uniform(-90, 90, (4, 50, 3))
     np.testing.assert_allclose(transform.apply(points), plain_apply(transform, points), atol=0.015)
 
 
-@given(SEEDS, st.integers(0, 2))
-def test_a_round_trip_returns_to_its_start(seed, n_fields):
+@given(SEEDS, st.integers(0, 1))
+def test_a_round_trip_returns_to_its_start(seed, has_field):
     rng = np.random.default_rng(seed)
-    forward, points = random_transform(rng, n_fields), rng.uniform(-90, 90, (300, 3))
+    forward, points = random_transform(rng, has_field), rng.uniform(-90, 90, (300, 3))
     backward = forward.inverse()
     np.testing.assert_allclose(backward.apply(forward.apply(points)), points, atol=0.01)
     np.testing.assert_allclose(forward.apply(backward.apply(points)), points, atol=0.01)
@@ -72,15 +69,15 @@ def test_a_round_trip_returns_to_its_start(seed, n_fields):
 @pytest.mark.parametrize("stretch", [0.2, 2, 3, 8])
 def test_a_strong_stretch_or_compression_is_inverted(stretch):
     nodes = from_matvec(100 * np.eye(3), (-50, -50, -50))
-    forward = Transform(np.eye(4), [((stretch - 1) * (100 * np.indices((2, 2, 2)) - 50), nodes)])
+    forward = Transform(np.eye(4), ((stretch - 1) * (100 * np.indices((2, 2, 2)) - 50), nodes))
     points = np.random.default_rng(0).uniform(-45, 45, (100, 3))
     np.testing.assert_allclose(forward.inverse().apply(forward.apply(points)), points, atol=0.02)
 
 
-@given(SEEDS, st.integers(0, 2), st.booleans())
-def test_saving_is_exact(seed, n_fields, inverted):
+@given(SEEDS, st.integers(0, 1), st.booleans())
+def test_saving_is_exact(seed, has_field, inverted):
     rng = np.random.default_rng(seed)
-    transform, points = random_transform(rng, n_fields), rng.uniform(-90, 90, (50, 3))
+    transform, points = random_transform(rng, has_field), rng.uniform(-90, 90, (50, 3))
     transform = transform.inverse() if inverted else transform
     np.savez_compressed(file := io.BytesIO(), **transform.to_arrays())
     with np.load(io.BytesIO(file.getvalue()), allow_pickle=False) as arrays:
@@ -88,10 +85,10 @@ def test_saving_is_exact(seed, n_fields, inverted):
     np.testing.assert_array_equal(loaded.apply(points), transform.apply(points))
 
 
-@given(SEEDS, st.integers(0, 2), st.booleans(), ORDERS, ORDERS)
-def test_images_move_as_points_do_in_any_axis_order(seed, n_fields, labels, first, second):
+@given(SEEDS, st.integers(0, 1), st.booleans(), ORDERS, ORDERS)
+def test_images_move_as_points_do_in_any_axis_order(seed, has_field, labels, first, second):
     rng = np.random.default_rng(seed)
-    backward = random_transform(rng, n_fields)
+    backward = random_transform(rng, has_field)
     source, target = random_grid(rng, (12, 9, 14)), random_grid(rng, (11, 13, 8))
     image = rng.integers(1, 2000, source.shape, np.uint16) if labels else rng.random(source.shape)
 
@@ -112,6 +109,17 @@ def test_images_move_as_points_do_in_any_axis_order(seed, n_fields, labels, firs
     assert in_view.mean() > 0.2
     # A point on the border between two voxels may be rounded to either.
     assert np.isclose(second.undo(moved.data), expected, atol=0.005).mean() > 0.997
+
+
+@given(SEEDS, st.integers(0, 1), st.booleans())
+def test_modulation_keeps_the_sum(seed, has_field, inverted):
+    rng = np.random.default_rng(seed)
+    transform = random_transform(rng, has_field)
+    source, target = random_grid(rng, (14, 14, 14)), random_grid(rng, (40, 40, 40))
+    blob = ndimage.gaussian_filter(np.pad(rng.random((4, 4, 4)), 5), 1)
+    transform = transform.inverse() if inverted else transform
+    moved = transform.resample(nq.Volume(blob, source), target, modulate=True)
+    assert moved.data.sum() * target.voxel_ml == pytest.approx(blob.sum() * source.voxel_ml, 0.01)
 
 
 def test_an_image_without_an_affine_lies_at_its_indices_times_its_spacing():
@@ -136,8 +144,8 @@ IDENTITY, CUBE = Transform(np.eye(4)), nq.Grid((4, 4, 4))
     [
         (lambda: Transform(np.eye(3)), "4 x 4"),
         (lambda: Transform(np.diag([1, 0, 1, 1])), "invertible"),
-        (lambda: Transform(np.eye(4), [(np.zeros((3, 1, 4, 4)), np.eye(4))]), "two nodes"),
-        (lambda: Transform(np.eye(4), [(np.zeros((4, 4, 4, 3)), np.eye(4))]), r"\(3, i, j, k\)"),
+        (lambda: Transform(np.eye(4), (np.zeros((3, 1, 4, 4)), np.eye(4))), "two nodes"),
+        (lambda: Transform(np.eye(4), (np.zeros((4, 4, 4, 3)), np.eye(4))), r"\(3, i, j, k\)"),
         (lambda: IDENTITY.apply(np.zeros((3, 2))), r"\(\.\.\., 3\)"),
         (lambda: IDENTITY.resample(nq.Volume(np.ones((4, 4, 4, 2)), CUBE), CUBE), "3-D image"),
         (lambda: IDENTITY.resample(nq.Volume(np.ones((4, 4, 4)), CUBE), nq.Grid((4, 4))), "grid"),

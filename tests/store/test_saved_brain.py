@@ -33,7 +33,13 @@ def test_everything_comes_back(wrap, out, assert_same):
         loaded = nq.load_result((result if folder == out else nq.load_result(out)).save(folder))
         assert_same(loaded, result)
         assert (loaded.is_lazy, loaded.contrast) == (result.is_lazy, "T1")
-        assert loaded.maps.keys() >= {"fractions", "structures", "outliers", "corrections"}
+        assert loaded.maps.keys() >= {
+            "fractions",
+            "structures",
+            "parcels",
+            "outliers",
+            "corrections",
+        }
         np.testing.assert_equal(
             *({k: np.asarray(a) for k, a in r.maps.items()} for r in (loaded, result))
         )
@@ -166,18 +172,21 @@ def test_a_channel_on_another_grid_is_aligned(study, command, nifti, tmp_path, o
 @pytest.mark.parametrize(
     ("file", "key", "damage"),
     [
-        ("parcels.npz", "codes", lambda codes: -codes.astype(np.int8)),
-        ("parcels.npz", "codes", lambda codes: codes[:, :1]),
-        ("parcels.npz", "leads", lambda leads: leads[:, 1:]),
-        ("parcels.npz", "cell", lambda cell: cell * 0),
-        ("transform.npz", "vectors_0", lambda vectors: vectors[:, :1]),
+        ("structure_lookup.npz", "codes", lambda codes: -codes.astype(np.int8)),
+        ("structure_lookup.npz", "codes", lambda codes: codes[:, :1]),
+        ("structure_lookup.npz", "leads", lambda leads: leads[:, 1:]),
+        ("structure_lookup.npz", "cell", lambda cell: cell * 0),
+        ("parcel_lookup.npz", "codes", lambda codes: codes + 40),
+        ("transform.npz", "vectors", lambda vectors: vectors[:, :1]),
     ],
 )
 def test_damaged_arrays_never_reach_a_kernel(file, key, damage, saved, out):
     with np.load(shutil.copytree(saved, out) / file) as stored:
         arrays = dict(stored)
     np.savez(out / file, **arrays | {key: damage(arrays[key])})
-    with pytest.raises(ValueError, match=r"structures is damaged|displacement field must have"):
+    with pytest.raises(
+        ValueError, match=r"(structures|parcels) is damaged|displacement field must have"
+    ):
         nq.load_result(out)
 
 

@@ -20,8 +20,9 @@ def test_the_validator_accepts_the_derivatives(find_program, command, tmp_path, 
         "sub-02/ses-a/anat/sub-02_ses-a_acq-fast_run-1_T2w.nii",
     ):
         write_image(raw / name, scan.data, scan.grid)
-    command("segment", raw, "-o", out, "--members", "mfcm", "sfcm")
+    command("segment", raw, "-o", out, "--members", "mfcm", "sfcm", "--mni")
     assert all(any(out.glob(f"sub-{label}/**/*_dseg.nii.gz")) for label in ("01", "02"))
+    assert len(list(out.glob("sub-*/**/*MNI*.nii.gz"))) == 4
     done = validate()
     assert done.returncode == 0, done.stdout + done.stderr
 

@@ -5,7 +5,7 @@ of that map is the middle of a place.
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -65,6 +65,8 @@ class Place(NamedTuple):
         The name of the member that departs most from the consensus there.
     answers
         What the consensus and that member mainly see there: two structures, or else two classes.
+    mni_at
+        The result's `Result.mni_at`, from which `mni` comes.
 
     Examples
     --------
@@ -90,6 +92,12 @@ class Place(NamedTuple):
     mask: Mask
     rival: str
     answers: tuple[str, str]
+    mni_at: Callable[[tuple[int, ...]], tuple[float, ...] | None]
+
+    @property
+    def mni(self) -> tuple[float, ...] | None:
+        """The MNI coordinates of ``voxel``, or None. The first use registers the brain."""
+        return self.mni_at(self.voxel)
 
 
 def find_places(result: Run, count: int = 20) -> list[Place]:
@@ -184,4 +192,5 @@ def _describe(result: Run, box: Box, dissent: Floats) -> Place:
         mask=mask,
         rival=list(result.members)[rival],
         answers=answers,
+        mni_at=result.mni_at,
     )

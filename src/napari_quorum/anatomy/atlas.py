@@ -17,7 +17,6 @@ from napari_quorum.core.axes import Axes, Axis, box_covering, coarsen, crop, nod
 from napari_quorum.core.boxes import Box, bounding_box, grow
 from napari_quorum.kernels.jit import kernel
 from napari_quorum.registration.raster import Raster
-from napari_quorum.registration.transform import DisplacementField, Transform
 
 FILE = Path(__file__).with_name("data") / "atlas.npz"
 
@@ -146,26 +145,6 @@ class Warp:
         rough = coarsen(axes, 6)
         near = smoothed.at(self.points(rough))[0]
         return box_covering(axes, crop(rough, _around(near >= min(level, near.max()), 1)))
-
-    def to_transform(self, cells: Axes, to_scanner: Floats) -> Transform:
-        """Convert the warp to a Transform from the scan's scanner mm to the atlas's mm, as RAS.
-
-        The warp was fitted on ``cells``, and ``to_scanner`` takes their mm to scanner mm.
-        """
-        rasters = [self.coarse] if self.coarse else []
-        if self.fine:
-            # A border of zeros ends the fine shifts at their box, except where the cells end too.
-            pairs = zip(self.fine_box(cells), cells, strict=True)
-            border = [(int(part.start > 0), int(part.stop < axis.size)) for part, axis in pairs]
-            axes = crop(cells, grow(self.fine_box(cells), (1, 1, 1)))
-            rasters.append(Raster(np.pad(self.fine.values, [(0, 0), *border]), axes))
-        fields = []
-        for shifts, axes in rasters:
-            nodes = np.diag([*(axis.step for axis in axes), 1.0])
-            nodes[:3, 3] = [axis.first for axis in axes]
-            fields.append(DisplacementField(shifts[::-1], to_scanner @ nodes))
-        affine = np.vstack([self.affine[::-1], (0, 0, 0, 1)])
-        return Transform(affine @ np.linalg.inv(to_scanner), tuple(fields))
 
 
 def _around(mask: Mask, margin: int) -> Box:

@@ -21,14 +21,12 @@ from napari_quorum.anatomy.structure_lookup import StructureLookup
 from napari_quorum.anatomy.structures import CSF, of_tissue
 from napari_quorum.anatomy.warping import fit_atlas
 from napari_quorum.core.arrays import Array, Floats
-from napari_quorum.core.axes import axes_to_scanner
 from napari_quorum.core.blas import serial_blas
 from napari_quorum.core.blocks import in_threads
 from napari_quorum.core.progress import Progress
 from napari_quorum.core.volume import Volume
 from napari_quorum.kernels.fields import Field
 from napari_quorum.registration.raster import Raster
-from napari_quorum.registration.transform import Transform
 
 _MOST_TURN = 55
 """In degrees. A head that lies further from its header's axes is taken to be stored wrongly."""
@@ -57,8 +55,6 @@ class Brain:
     """The angle in degrees between the head and its header's axes; None if those are a guess."""
     stretch: Floats = field(repr=False)
     """(3, 3): how the atlas's mm are turned and stretched into the scan's."""
-    transform: Transform = field(repr=False)
-    """From the scan's scanner mm to the atlas's mm, both as RAS. It holds the whole warp."""
     fit: float
     """The fraction of the variance inside the brain that the warped atlas explains."""
     outside: float
@@ -133,7 +129,6 @@ def find_brain(
     reached(0.9)
     grid = prior.grid(prior.image.axes)
     typical = prior.of_classes([*of_tissue(CSF), *TYPICAL_GM, *TYPICAL_WM])
-    to_scanner = axes_to_scanner(scan.grid) @ np.diag([*[prior.size] * 3, 1])
     units = [each.scaled.unit for each in readings]
     centers = {
         name: np.column_stack([own.centers[name] for own in fits]) * units
@@ -148,7 +143,6 @@ def find_brain(
         stripped=prior.is_stripped,
         turn=fit.turn if scan.grid.sides_known else None,
         stretch=fit.stretch * prior.size,
-        transform=fit.warp.to_transform(prior.image.axes, to_scanner),
         fit=fit.explained,
         outside=lead.outside,
         mask=masks.inside,

@@ -70,7 +70,8 @@ def fit_atlas(prior: LearnedPrior, intensities: Intensities, usable: Mask) -> At
     axes = coarsen(image.axes, 4)
     both = Raster(np.stack([image.values, weight]), image.axes).on(axes, 1.6).values
     painted, start = atlas.paint_coarse(brightness), warp.points(axes)
-    warp = replace(warp, coarse=demons(Raster(both[:1], axes), both[1], [painted], start, _COARSE))
+    moving = Raster(painted.values[None], painted.axes)
+    warp = replace(warp, coarse=demons(Raster(both[:1], axes), both[1], moving, start, _COARSE))
     points = warp.points(axes)
     inner = both[1] * (atlas.smoothed(INSIDE, 3).at(points)[0] > 0.98)
     explained = _explained(both[0], painted.at(points)[0], inner)
@@ -81,7 +82,8 @@ def fit_atlas(prior: LearnedPrior, intensities: Intensities, usable: Mask) -> At
     start = warp.points(axes)
     taper = (25 * deep.at(start)[0] - 0.25).clip(0, 1)  # the fine warp fades out around the box
     painted = atlas.paint(brightness, deep)
-    shift = demons(Raster(values[None], axes), taper * weight[box], [painted], start, _FINE)
+    moving = Raster(painted.values[None], painted.axes)
+    shift = demons(Raster(values[None], axes), taper * weight[box], moving, start, _FINE)
     warp = replace(warp, fine=Raster(shift.on(axes).values * taper, axes))
     return AtlasFit(atlas, warp, explained)
 

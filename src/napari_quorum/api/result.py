@@ -10,10 +10,12 @@ from napari_quorum.analysis.lesions import Lesion, lesions_of
 from napari_quorum.analysis.marks import Marks, answer_marks, with_marks
 from napari_quorum.analysis.places import Place, find_places
 from napari_quorum.analysis.quality import flags_of, quality_of
+from napari_quorum.analysis.spaces import from_mni, to_mni
 from napari_quorum.analysis.spreading import REACH, Stroke, default_reach, spread
 from napari_quorum.analysis.whole import check_whole
 from napari_quorum.core.arrays import Array
 from napari_quorum.core.boxes import has_voxel
+from napari_quorum.core.volume import Volume
 from napari_quorum.io.inputs import files_among, on_grid
 from napari_quorum.io.names import AnyPath
 from napari_quorum.results.derived import BIAS_FIELD, bias_corrected
@@ -143,6 +145,61 @@ class Result(Run):
         if self.fitted is None:
             raise _needs_scan(what)
         return self.fitted
+
+    def to_mni(self, image: Any, labels: bool = False, *, modulate: bool = False) -> Volume:
+        """Move an image of this scan into MNI space. This needs brain mode.
+
+        Parameters
+        ----------
+        image
+            A map of this result, or a Volume or a path. A file with an affine may have any grid in
+            the scan's scanner coordinates. A stack like `fractions` is moved map by map.
+        labels
+            Whether it is a label map or a mask. Each voxel then takes the value of the nearest
+            voxel. Otherwise, values are interpolated linearly.
+        modulate
+            Whether to multiply by the Jacobian determinant, as in voxel-based morphometry. A map
+            of fractions then keeps its volume in mL.
+
+        Returns
+        -------
+        Volume
+            On the 1 mm grid of the template MNI152NLin2009aSym, (197, 233, 189). It is float32, but
+            a label map keeps its type. It is 0 beyond the image. The maps of a stack, and time
+            points, are on the last axis.
+
+        Examples
+        --------
+        >>> result = nq.segment(nq.samples.brain(3).image)
+        >>> grey = result.to_mni(result.fractions[1], modulate=True)
+        >>> bool(abs(grey.data.sum() / 1000 / result.fraction_volumes["GM"] - 1) < 0.01)
+        True
+        """
+        return to_mni(self, image, labels, modulate)
+
+    def from_mni(self, image: Any, labels: bool = False) -> Volume:
+        """Move an image from MNI space onto the grid of this scan. This needs brain mode.
+
+        Parameters
+        ----------
+        image
+            A Volume or a path in MNI coordinates, on any grid. Or an array on the grid of `to_mni`.
+        labels
+            As for `to_mni`.
+
+        Returns
+        -------
+        Volume
+            On this result's `grid`, and otherwise as from `to_mni`.
+
+        Examples
+        --------
+        >>> result = nq.segment(nq.samples.brain(3).image)
+        >>> there = result.to_mni(result.labels, labels=True)
+        >>> bool((result.from_mni(there, labels=True).data == result.labels).mean() > 0.999)
+        True
+        """
+        return from_mni(self, image, labels)
 
     def evaluate(self, truth: Any, **options: Any) -> "Evaluation":
         """Score the consensus and each member against a reference segmentation.
@@ -378,7 +435,7 @@ class Result(Run):
         -------
         list of Place
             The worst first. Each has a ``name``, the index of its ``voxel``, its scanner
-            coordinates ``mm``, and its size as ``voxels`` and ``ml``.
+            coordinates ``mm``, its MNI coordinates ``mni``, and its size as ``voxels`` and ``ml``.
 
         Examples
         --------

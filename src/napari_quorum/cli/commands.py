@@ -78,6 +78,7 @@ def segment(options: Namespace) -> int:
             options.out,
             settings,
             overwrite=options.overwrite,
+            mni=options.mni,
             selection=selection,
             participants=participants,
             on_unmatched=on_unmatched,

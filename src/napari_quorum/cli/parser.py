@@ -102,6 +102,12 @@ def _add_segment(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--table", type=_one_file, metavar="FILE", help=text)
 
+    text = (
+        "Also write each scan's modulated GM map in MNI space, and its transform for ANTs. The "
+        "study keeps this choice. (default: off)"
+    )
+    parser.add_argument("--mni", action=argparse.BooleanOptionalAction, help=text)
+
     bids = parser.add_argument_group("BIDS")
     text = "Segment only these participants. The prefix 'sub-' is optional."
     flags = "--participant-label", "--participant_label", "--participants"

@@ -25,7 +25,8 @@ _MANIFEST, _IMAGE = ".napari-quorum.json", ".nii.gz"
 class Export(NamedTuple):
     """One image to export."""
 
-    source: Path
+    source: Path | None
+    """None keeps the file that was exported before."""
     metadata: dict[str, str]
     """The text of its sidecar and of its table, by their extensions ".json" and ".tsv"."""
 
@@ -53,7 +54,7 @@ def replace_exports(
             del images[stem]
         for stem, (source, texts) in exports.items():
             images[stem] = {"run": run, "metadata": texts}
-            if not _write(folder, stem + _IMAGE, source.read_bytes(), digests):
+            if source and not _write(folder, stem + _IMAGE, source.read_bytes(), digests):
                 edited.append(folder / (stem + _IMAGE))
         metadata = dict(_arrange_metadata({stem: one["metadata"] for stem, one in images.items()}))
         for file in {file for file in digests if not file.endswith(_IMAGE)} - metadata.keys():

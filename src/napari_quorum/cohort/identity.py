@@ -18,11 +18,12 @@ _NOT_COUNTED = (
     "gain",
     "corrected",
     "mask",
+    "parcels",
     "uncertainty",
     "structure_diversity",
     "under_corrections",
 )
-"""No value in the table depends on these maps, so they are not part of the id."""
+"""No value in the table is read from these maps, so they are not part of the id."""
 _LARGE = ("fractions", "diversity")
 """To open a study quickly, these maps are read only if they are newer than the record."""
 

@@ -57,14 +57,31 @@ def read_ledger(out: Path) -> Ledger:
 @contextmanager
 def editing(out: Path) -> Iterator[Ledger]:
     """Give the entries to be changed in place, and then write them. Other commands wait."""
+    with _editing_file(out) as content:
+        yield content["scans"]
+
+
+@contextmanager
+def _editing_file(out: Path) -> Iterator[dict[str, Any]]:
     with staged(out / LEDGER) as draft:
         content = _read_file(out)
         if "format_version" not in content:
             remove_ranking_chart(out)
-        yield content["scans"]
+        yield content
         content["format_version"] = _FORMAT_VERSION
         text = json.dumps(content, indent=1, sort_keys=True, allow_nan=False)
         draft.write_text(text + "\n", encoding="utf-8")
+
+
+def wants_mni(out: Path) -> bool:
+    """Whether the study exports maps in MNI space."""
+    return bool(_read_file(out).get("mni"))
+
+
+def set_mni(out: Path, is_wanted: bool) -> None:
+    """Record the user's choice. It holds for later commands, and for saves from a review."""
+    with _editing_file(out) as content:
+        content["mni"] = is_wanted
 
 
 def _read_file(out: Path) -> dict[str, Any]:

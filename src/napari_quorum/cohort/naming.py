@@ -18,6 +18,7 @@ from napari_quorum.cohort.derivatives import withdraw
 from napari_quorum.cohort.jobs import Job
 from napari_quorum.cohort.ledger import Ledger, changed_inputs, editing
 from napari_quorum.cohort.moves import find_earlier_rows, hash_path
+from napari_quorum.cohort.normalized import SPACE_FOLDER
 from napari_quorum.io.names import safe_names, split_name
 from napari_quorum.store.record import open_record
 
@@ -27,6 +28,7 @@ _RESERVED = (
     folders.VOLUMES,
     folders.PAGE,
     folders.LEDGER,
+    SPACE_FOLDER,
     folders.BIDS_RUNS,
     DESCRIPTION,
 )

@@ -5,10 +5,13 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from napari_quorum.cohort.flags import Row, has_result
+from napari_quorum.mni.template import SPACE
 from napari_quorum.store.record import Record
 
 RECIPE = "_recipe"
 """The key of a row's `Recipe`."""
+IN_MNI = "_in MNI"
+"""The key that says whether a row's scan was exported in MNI space. It is None unless wanted."""
 
 _REFERENCES = {
     "Al-Taie et al. 2015": (
@@ -20,6 +23,18 @@ _REFERENCES = {
         "JE (2023). SynthSeg: segmentation of brain MRI scans of any contrast and resolution "
         "without retraining. Medical Image Analysis 86:102789."
     ),
+    "Fonov et al. 2011": (
+        "Fonov V, Evans AC, Botteron K, Almli CR, McKinstry RC, Collins DL (2011). Unbiased "
+        "average age-appropriate atlases for pediatric studies. NeuroImage 54(1):313–327."
+    ),
+    "Klein and Tourville 2012": (
+        "Klein A, Tourville J (2012). 101 labeled brain images and a consistent human cortical "
+        "labeling protocol. Frontiers in Neuroscience 6:171."
+    ),
+    "Manera et al. 2020": (
+        "Manera AL, Dadar M, Fonov V, Collins DL (2020). CerebrA, registration and manual label "
+        "correction of Mindboggle-101 atlas for MNI-ICBM152 template. Scientific Data 7:237."
+    ),
     "Warfield et al. 2004": (
         "Warfield SK, Zou KH, Wells WM (2004). Simultaneous truth and performance level estimation "
         "(STAPLE): an algorithm for the validation of image segmentation. IEEE Transactions on "
@@ -29,6 +44,11 @@ _REFERENCES = {
 _PRIOR = (
     "A convolutional network, trained on synthetic images as in SynthSeg (Billot et al. 2023), "
     "gave the anatomical prior."
+)
+_PARCELS = (
+    f"The tissues were registered nonlinearly to the template {SPACE} (Fonov et al. 2011), and the "
+    "cortex was divided into the parcels of the Desikan-Killiany-Tourville protocol (Klein and "
+    "Tourville 2012) with the CerebrA atlas (Manera et al. 2020)."
 )
 _OF_CONVERGENCE = ("tolerance", "max_sweeps")
 
@@ -56,6 +76,10 @@ def recipe_of(record: Record) -> Recipe:
         f"classifiers (Al-Taie et al. 2015), whose votes were combined by {rule}.",
         f"The ensemble consisted of {_listed(members)}.",
     ]
+    if (channels := len(record["channels"])) > 1:
+        sentences.insert(0, f"Each scan had {channels} channels, which were segmented together.")
+    if record["parcel_volumes"]:
+        sentences.append(_PARCELS)
     return Recipe(record["package_version"], " ".join(sentences))
 
 
@@ -85,6 +109,8 @@ def _paragraph(recipe: Recipe, rows: Sequence[Row]) -> str:
         " ".join(filter(None, (str(n), name, "scan" + "s" * (n > 1)))) for name, n in contrasts
     ]
     text = f"We segmented {_listed(scans)} with napari-quorum {recipe.version}. {recipe.sentences}"
+    if any(row.get(IN_MNI) for row in rows):
+        text += " The maps of GM in MNI space were modulated by the Jacobian determinant."
     verdicts = Counter(row.get("verdict") for row in rows)
     if verdicts["pass"] or verdicts["fail"]:
         text += f" In visual review, {verdicts['pass']} passed and {verdicts['fail']} failed."

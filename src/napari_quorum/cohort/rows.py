@@ -18,8 +18,15 @@ from napari_quorum.cohort.flags import (
 )
 from napari_quorum.cohort.folders import is_derivative, run_folder, run_folders
 from napari_quorum.cohort.identity import file_stamps, identify
-from napari_quorum.cohort.ledger import Entry, Ledger, changed_inputs, read_ledger, without_folders
-from napari_quorum.cohort.paragraph import RECIPE, recipe_of
+from napari_quorum.cohort.ledger import (
+    Entry,
+    Ledger,
+    changed_inputs,
+    read_ledger,
+    wants_mni,
+    without_folders,
+)
+from napari_quorum.cohort.paragraph import IN_MNI, RECIPE, recipe_of
 from napari_quorum.cohort.pictures import has_current_picture
 from napari_quorum.cohort.verdicts import Seen, sum_up
 from napari_quorum.cohort.volumes import FIRST_COLUMNS, PARTICIPANT
@@ -137,7 +144,8 @@ def _columns(record: records.Record) -> Row:
         row["brain share"] = row["intracranial mL"] and row["brain mL"] / row["intracranial mL"]
     row |= {f"{name} mL by fraction": size for name, size in record["fraction_volumes"].items()}
     row |= record["quality"]
-    for name, volume in record["structure_volumes"].items() if anatomy else ():
+    regions = record["structure_volumes"] | record["lobe_volumes"] | record["parcel_volumes"]
+    for name, volume in regions.items() if anatomy else ():
         title = f"Outer-{name}" if name == "CSF" else name  # it is also the name of a class
         row |= {f"{title} mL": volume["ml"], f"{title} D": volume["diversity"]}
         if volume.get("high_ml") is not None:  # Version 0.2 did not record it.
@@ -153,13 +161,14 @@ def rank_rows(out: Path, results: dict[str, Row]) -> list[Row]:
     Scans without a usable result come first. The others are sorted by their number of flags, then
     by their deviation from the study, and then by their fraction of strong disagreement.
     """
-    ledger, is_bids_study = read_ledger(out), is_derivative(out)
+    ledger, is_bids_study, has_mni = read_ledger(out), is_derivative(out), wants_mni(out)
     rows = {}
     for name in dict.fromkeys([*results, *ledger]):
         entry = ledger.get(name, {})
         if (name in results or entry.get("error")) and not entry.get("dropped"):
             row = {"scan": name, **results.get(name, {})}
             row[UNEXPORTED] = row.get(_MAY_SHOW_FACE) and is_bids_study and BidsName.parse(name)
+            row[IN_MNI] = row.get("sides known") if has_mni else None
             rows[name] = _with_entry(row, entry)
     _add_facts(rows, ledger)
     (flags, deviations), order = compare_with_study(rows), {}
@@ -198,6 +207,8 @@ def _with_entry(row: Row, entry: Entry) -> Row:
             flags.append(f"Its {role} {change}. The numbers are from the earlier {role}.")
     if row[UNEXPORTED]:
         flags.append("It has no derivatives: it was not segmented as a brain, and may show a face.")
+    if row[IN_MNI] is False:
+        flags.append("It has no map in MNI space, because its left and right are not known.")
     verdict, comment, is_disputed = sum_up(reviews, seen)
     if is_disputed:
         flags.append("The reviewers disagree: one passed the scan, and one failed it.")

@@ -14,7 +14,14 @@ from napari_quorum.cohort.derivatives import begin_derivative, export
 from napari_quorum.cohort.folders import TABLE, run_folder, scan_lock
 from napari_quorum.cohort.jobs import Job, fingerprint_if_readable
 from napari_quorum.cohort.joining import join_participants
-from napari_quorum.cohort.ledger import Entry, Fingerprints, editing, read_ledger, without_folders
+from napari_quorum.cohort.ledger import (
+    Entry,
+    Fingerprints,
+    editing,
+    read_ledger,
+    set_mni,
+    without_folders,
+)
 from napari_quorum.cohort.naming import claim_folders, name_bids_scans
 from napari_quorum.cohort.participants import Participant
 from napari_quorum.cohort.rows import SEEN, ResultCache
@@ -68,6 +75,7 @@ def run_cohort(
     settings: Settings | None = None,
     *,
     overwrite: bool = False,
+    mni: bool | None = None,
     selection: Selection | None = None,
     participants: Sequence[Participant] = (),
     on_unmatched: Callable[[list[str]], object] = lambda _: None,
@@ -80,6 +88,7 @@ def run_cohort(
     settings is skipped. If a `distributed.Client` is active, its workers do the scans. If the
     ``selection`` has a BIDS root, the study also gets derivatives, and a row for each problem.
     The ``participants`` are joined to the tables, and ``on_unmatched`` gets those without a scan.
+    ``mni`` turns the export of maps in MNI space on or off, and None keeps the earlier choice.
     """
     out = absolute(out)
     inputs = list(dict.fromkeys(file for job in jobs for file in job.inputs.values()))
@@ -89,6 +98,8 @@ def run_cohort(
     if selection and selection.roots:
         begin_derivative(out)
     jobs = claim_folders(jobs, out, selection)
+    if mni is not None:
+        set_mni(out, mni)
     problems = selection.problems if selection else {}
     names = [*(job.name for job in jobs), *problems]
     if participants and (unmatched := join_participants(out, participants, names)):
@@ -241,7 +252,7 @@ class _Task:
                 folder = run_folder(self.options.out, self.job.name)
                 result = _with_earlier_corrections(self.result, folder)
                 save_result(result, folder, progress=progress, **self._save_options)
-                export(self.options.out, self.job.name)
+                export(self.options.out, self.job.name, None if result.is_lazy else result)
                 self.outcome.mode = describe_mode(result)
         return self.outcome
 

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from statistics import fmean
 
+from napari_quorum.anatomy.parcels import LOBES
 from napari_quorum.anatomy.structures import KINDS
 from napari_quorum.cohort.bids import BidsName
 from napari_quorum.cohort.flags import FACTS, Row, age_of, has_result
@@ -23,7 +24,8 @@ _STRUCTURES = {
     **{name: (name,) for name in _NUCLEI},
 }
 """The `KINDS` that each region of the table sums."""
-REGIONS = ("brain", "GM", "WM", "CSF", "Lesion", *_STRUCTURES)
+_LOBES = {f"{lobe.lower()} cortex".replace("insula ", "insular "): lobe for lobe in LOBES}
+REGIONS = ("brain", "GM", "WM", "CSF", "Lesion", *_STRUCTURES, *_LOBES)
 
 
 def volume_rows(rows: Iterable[Row]) -> list[Row]:
@@ -59,7 +61,8 @@ def _volumes(row: Row) -> Row:
 
 
 def _sum(row: Row, region: str, sides: tuple[str, ...]) -> float | None:
-    names = [KINDS[kind].structure.name for kind in _STRUCTURES.get(region, ())] or [region]
+    names = [KINDS[kind].structure.name for kind in _STRUCTURES.get(region, ())]
+    names = names or [_LOBES.get(region, region)]
     columns = (f"{side}{name} mL" for name in names for side in sides)
     parts = [ml for ml in map(row.get, columns) if ml is not None and math.isfinite(ml)]
     return sum(parts) if parts else None

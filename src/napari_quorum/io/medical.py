@@ -234,8 +234,8 @@ def write_nifti(path: Path, data: Array, grid: Grid, labels: bool = False) -> No
         for key in _GEOMETRY_FIELDS:
             header[key] = grid.header["nifti"][key]
     elif grid.affine is not None and grid.sides_known:
-        header.set_sform(grid.affine, "scanner")
-        header.set_qform(grid.affine, "scanner")
+        header.set_sform(grid.affine, space := grid.header.get("space", "scanner"))
+        header.set_qform(grid.affine, space)
         if not np.allclose(header.get_qform(), grid.affine, atol=1e-3):  # a qform has no shear
             header["qform_code"] = 0
         header.set_xyzt_units("mm")

@@ -24,7 +24,7 @@ _OPTIONS: dict[str, Any] = {
     "no_cfunc_wrapper": True,
 }
 
-_SHARED_FILES = [Path(__file__).with_name(name) for name in ("jit.py", "lanes.py")]
+_SHARED_FILES = [Path(__file__).with_name(name) for name in ("jit.py", "lanes.py", "trilinear.py")]
 _SOURCE_HASH = zlib.crc32(b"".join(path.read_bytes() for path in _SHARED_FILES), CHECKED)
 
 
@@ -32,8 +32,8 @@ def kernel(function: _F) -> _F:
     """Compile a function with Numba when it is first called, and cache the machine code on disk.
 
     Numba's cache notices changes only in the kernel's own file. A hash in the cached file's name
-    adds this file and `lanes`. So a function that a kernel calls must be in one of those three
-    files.
+    adds this file, `lanes` and `trilinear`. So a function that a kernel calls must be in one of
+    those four files.
     """
     function.__qualname__ += f"_{_SOURCE_HASH:x}"  # Numba names the cached file after this
     try:

@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from napari_quorum.core.arrays import Floats
+from napari_quorum.core.arrays import Floats, Integers
 from napari_quorum.core.axes import Axes, Axis, crop
 from napari_quorum.kernels.jit import kernel
+from napari_quorum.kernels.trilinear import locate, trilinear
 
 _GAUSSIAN_CUTOFF = 3.5
 """In σ. Without a cutoff, products of tiny weights become denormal numbers, which are slow."""
@@ -23,6 +24,11 @@ class Raster(NamedTuple):
 
     values: Floats
     axes: Axes
+
+    @property
+    def frame(self) -> Floats:
+        """For a kernel, (3, 2): each axis's first position, and 1 / its step."""
+        return np.array([(axis.first, 1 / axis.step) for axis in self.axes], np.float32)
 
     def on(self, axes: Sequence[Axis], sigma: float = 0) -> "Raster":
         """Resample to other nodes: linearly, or as means under a Gaussian of ``sigma`` mm."""
@@ -60,11 +66,8 @@ class Raster(NamedTuple):
 
     def nearest(self, points: Floats) -> Floats:
         """Get the value of the node that is nearest to each of ``points``, (3, ...) in mm."""
-        index = (
-            np.rint((along - axis.first) / axis.step).astype(int).clip(0, axis.size - 1)
-            for along, axis in zip(points, self.axes, strict=True)
-        )
-        return np.asarray(self.values[..., *index])
+        z, y, x = nearest_nodes(self.axes, points)
+        return np.asarray(self.values[..., z, y, x])
 
     def at(self, points: Floats) -> Floats:
         """Interpolate linearly at ``points``, (3, ...) in mm.
@@ -73,10 +76,17 @@ class Raster(NamedTuple):
         the grid, the value is that of the nearest edge. Each axis must have at least two nodes.
         """
         flat = np.ascontiguousarray(points, np.float32).reshape(3, -1)
-        frame = np.array([(axis.first, 1 / axis.step) for axis in self.axes], np.float32)
         out = np.empty((4, flat.shape[1]), np.float32)
-        _trilinear(np.ascontiguousarray(self.values, np.float32), frame, flat, out)
+        _trilinear(np.ascontiguousarray(self.values, np.float32)[None], self.frame, flat, out)
         return out.reshape(4, *points.shape[1:])
+
+
+def nearest_nodes(axes: Axes, points: Floats) -> tuple[Integers, ...]:
+    """Get the indices of the node that is nearest to each of ``points``, (3, ...) in mm."""
+    return tuple(
+        np.rint((along - axis.first) / axis.step).clip(0, axis.size - 1).astype(int)
+        for along, axis in zip(points, axes, strict=True)
+    )
 
 
 def smooth_fit(sums: Raster, sigma: float, passes: int) -> Floats:
@@ -116,29 +126,11 @@ def cell_weights(old: Axis, new: Axis) -> Floats:
 
 @kernel
 def _trilinear(values: Floats, frame: Floats, points: Floats, out: Floats) -> None:
-    """Fill ``out`` for `Raster.at`. ``frame`` holds each axis's first position and 1 / its step."""
-    depth, height, width = values.shape
-    zero, one = np.float32(0), np.uint64(1)
-    top_z, top_y = np.float32(depth - 1.001), np.float32(height - 1.001)
-    top_x = np.float32(width - 1.001)
+    """Fill ``out`` for `Raster.at`."""
+    _, depth, height, width = values.shape
     for n in range(points.shape[1]):
-        free_z = (points[0, n] - frame[0, 0]) * frame[0, 1]
-        free_y = (points[1, n] - frame[1, 0]) * frame[1, 1]
-        free_x = (points[2, n] - frame[2, 0]) * frame[2, 1]
-        # The comparisons are ordered so that NaN, too, gives an index inside the array.
-        z = (free_z if free_z < top_z else top_z) if free_z > zero else zero
-        y = (free_y if free_y < top_y else top_y) if free_y > zero else zero
-        x = (free_x if free_x < top_x else top_x) if free_x > zero else zero
-        i, j, k = np.uint32(z), np.uint32(y), np.uint32(x)
-        u, v, w = z - np.float32(i), y - np.float32(j), x - np.float32(k)
-        a, b = values[i, j, k], values[i, j + one, k]
-        c, d = values[i + one, j, k], values[i + one, j + one, k]
-        da, db = values[i, j, k + one] - a, values[i, j + one, k + one] - b
-        dc, dd = values[i + one, j, k + one] - c, values[i + one, j + one, k + one] - d
-        a, b, c, d = a + w * da, b + w * db, c + w * dc, d + w * dd
-        near, far = a + v * (b - a), c + v * (d - c)
-        da, dc = da + v * (db - da), dc + v * (dd - dc)
-        out[0, n] = near + u * (far - near)
-        out[1, n] = (far - near) * frame[0, 1] if z == free_z else zero
-        out[2, n] = (b - a + u * (d - c - b + a)) * frame[1, 1] if y == free_y else zero
-        out[3, n] = (da + u * (dc - da)) * frame[2, 1] if x == free_x else zero
+        z = locate((points[0, n] - frame[0, 0]) * frame[0, 1], depth)
+        y = locate((points[1, n] - frame[1, 0]) * frame[1, 1], height)
+        x = locate((points[2, n] - frame[2, 0]) * frame[2, 1], width)
+        out[0, n], dz, dy, dx = trilinear(values, 0, z, y, x)
+        out[1, n], out[2, n], out[3, n] = dz * frame[0, 1], dy * frame[1, 1], dx * frame[2, 1]

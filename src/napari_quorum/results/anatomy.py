@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from napari_quorum.anatomy.structure_lookup import StructureLookup
-from napari_quorum.registration.transform import Transform
 
 if TYPE_CHECKING:
     from napari_quorum.anatomy.brain import Brain
@@ -24,7 +23,6 @@ class Anatomy:
     stripped: bool
     """Whether the scan was skull-stripped. The mask is then not the whole intracranial volume."""
     structure_lookup: StructureLookup = field(repr=False)
-    transform: Transform | None = field(repr=False)
     turn: float | None = None
     """The angle in degrees between the head and its header's axes; None if that is not known."""
     distortion: float | None = None
@@ -42,9 +40,10 @@ class Anatomy:
             bool(brain.stripped),
         )
         distortion = float(np.linalg.cond(brain.stretch))
-        parts = brain.structure_lookup, brain.transform
-        return cls(*figures, *parts, brain.turn, distortion, float(brain.structural))
+        return cls(
+            *figures, brain.structure_lookup, brain.turn, distortion, float(brain.structural)
+        )
 
     def to_dict(self) -> dict[str, Any]:
-        """The plain values, for JSON. The lookup and the transform have files of their own."""
+        """The plain values, for JSON. The lookup has a file of its own."""
         return {each.name: getattr(self, each.name) for each in fields(self) if each.repr}

@@ -7,6 +7,7 @@ import numpy as np
 from napari_quorum.anatomy.structures import CODE_DTYPE
 from napari_quorum.results.data import Derived
 from napari_quorum.results.derived import FRACTIONS, STRUCTURES
+from napari_quorum.results.mni import PARCELS
 from napari_quorum.results.structure_votes import STRUCTURE_DIVERSITY
 
 
@@ -24,6 +25,7 @@ MAPS = {
     "fractions": MapKind("fractions", np.float32, FRACTIONS),
     "labels": MapKind("consensus", np.uint8),
     "structures": MapKind("structures", CODE_DTYPE, STRUCTURES),
+    "parcels": MapKind("parcels", np.uint16, PARCELS),
     "uncertainty": MapKind("uncertainty", np.float32),
     "regions": MapKind("regions", np.uint8),
     "diversity": MapKind("diversity", np.float32),

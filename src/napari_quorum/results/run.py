@@ -8,6 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from napari_quorum.anatomy.parcels import CODES, lobe_names, parcel_table
 from napari_quorum.anatomy.structures import CLASS_NAMES, TISSUES, structure_table
 from napari_quorum.core.arrays import Array, Floats, is_lazy
 from napari_quorum.core.chunks import compute
@@ -30,8 +31,9 @@ from napari_quorum.results.corrections import (
 from napari_quorum.results.data import RunData
 from napari_quorum.results.maps import MAPS
 from napari_quorum.results.member import Member, imported_maps
+from napari_quorum.results.mni import MNI_FIT, PARCEL_SUMS, PARCELS
 from napari_quorum.results.structure_votes import STRUCTURE_DIVERSITY, structures_of, volume_changes
-from napari_quorum.results.volumes import StructureVolume, structure_volumes, total
+from napari_quorum.results.volumes import StructureVolume, named_volumes, total
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -105,11 +107,11 @@ class Run(RunData):
 
     @property
     def transform(self) -> Transform | None:
-        """The `Transform` from the scan's scanner coordinates to those of the atlas, both in mm.
+        """The `Transform` from the scan's scanner coordinates to MNI coordinates, both in mm.
 
-        It is None in plain clustering, and for a run that version 0.2.0 has saved.
+        It is computed on first use, and is None in plain clustering.
         """
-        return self.anatomy.transform if self.anatomy else None
+        return None if (fit := self.derived(MNI_FIT)) is None else fit.transform
 
     @property
     def left_out(self) -> dict[str, Member]:
@@ -135,6 +137,14 @@ class Run(RunData):
     def structures(self) -> Array | None:
         """FreeSurfer's code of each voxel's structure, uint8. It is None in plain clustering."""
         return self.derived(derived.STRUCTURES)
+
+    @property
+    def parcels(self) -> Array | None:
+        """The DKT parcel of each voxel of the cortex, uint16. It is None in plain clustering.
+
+        The codes are FreeSurfer's: 1002 to 1035 on the left, and 2002 to 2035 on the right.
+        """
+        return self.derived(PARCELS)
 
     @property
     def structure_diversity(self) -> Array | None:
@@ -199,8 +209,31 @@ class Run(RunData):
         if structures is None or sums is None:
             return {}
         table = structure_table(self.sides_known, self.n_classes)
-        changes = volume_changes(self, structures)
-        return structure_volumes(sums, changes, self._voxel_ml, table)
+        columns = np.vstack(
+            [each[:, list(table)] for each in (sums, volume_changes(self, structures))]
+        )
+        names = (each.name for each in table.values())
+        return named_volumes(columns.astype(float), names, self._voxel_ml)
+
+    @cached_property
+    def parcel_volumes(self) -> Mapping[str, StructureVolume]:
+        """As `structure_volumes`, for each parcel, such as "ctx-lh-precuneus".
+
+        The members' range shows the doubt about what is cortex. All members share the borders
+        between the parcels. If the sides are unknown, a name is like "ctx-precuneus".
+        """
+        return self._cortex_volumes(each.name for each in parcel_table(self.sides_known).values())
+
+    @cached_property
+    def lobe_volumes(self) -> Mapping[str, StructureVolume]:
+        """As `parcel_volumes`, for the cortex of each lobe, such as "Left-Frontal"."""
+        names = lobe_names(self.sides_known)
+        volumes = self._cortex_volumes(names[code] for code in CODES)
+        return {name: volumes[name] for name in names.values() if volumes}
+
+    def _cortex_volumes(self, names: Iterable[str]) -> dict[str, StructureVolume]:
+        sums = self.derived(PARCEL_SUMS)
+        return {} if sums is None else named_volumes(sums, names, self._voxel_ml)
 
     @cached_property
     def outliers_ml(self) -> float:
@@ -242,6 +275,29 @@ class Run(RunData):
         """
         self._require_anatomy()
         return structures_of(self, self._member(name))
+
+    def mni_at(self, voxel: Sequence[float]) -> tuple[float, ...] | None:
+        """Get the MNI coordinates of a voxel.
+
+        Parameters
+        ----------
+        voxel
+            Its index in the maps of this result.
+
+        Returns
+        -------
+        tuple or None
+            x, y and z in mm. It is None in plain clustering, and if the sides are unknown.
+
+        Examples
+        --------
+        >>> result = nq.segment(nq.samples.brain(3).image)  # It lies in MNI space already.
+        >>> np.allclose(result.mni_at((36, 39, 27)), (10, -17, 9), atol=3)
+        True
+        """
+        if not self.sides_known or self.transform is None or self.grid.affine is None:
+            return None
+        return tuple(self.transform.apply((self.grid.affine @ [*voxel, 1])[:3]).tolist())
 
     def _require_anatomy(self) -> None:
         if self.anatomy is None:

@@ -1,13 +1,13 @@
 """Volumes that need a pass over the maps, because the table of vote patterns cannot give them."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
 
-from napari_quorum.anatomy.structures import STRUCTURES, Structure
-from napari_quorum.core.arrays import Array, Floats, Integers
+from napari_quorum.anatomy.structures import STRUCTURES
+from napari_quorum.core.arrays import Array, Floats
 from napari_quorum.core.blocks import map_voxels
 from napari_quorum.core.boxes import Block
 from napari_quorum.core.chunks import compute
@@ -30,21 +30,17 @@ class StructureVolume(NamedTuple):
     """The smallest and the largest volume that a member or the consensus gives the structure."""
 
 
-def structure_volumes(
-    sums: Floats,
-    changes: Integers,
-    voxel_ml: float,
-    table: Mapping[int, Structure] = STRUCTURES,
+def named_volumes(
+    sums: Floats, names: Iterable[str], voxel_ml: float
 ) -> dict[str, StructureVolume]:
-    """Each structure's volume, by its name in ``table``. Codes that share a name are summed.
+    """Turn columns of sums into volumes. Columns that share a name are added.
 
-    ``sums`` are the `sums_by_code`. ``changes``, (members, codes), says how many more voxels each
-    member gives to each code.
+    A column holds a region's voxels, their summed diversity, and then how many more voxels each
+    member gives to the region.
     """
-    by_code = np.vstack([sums, changes[:, : sums.shape[1]]])
     by_name: dict[str, Floats] = {}
-    for code, structure in table.items():
-        by_name[structure.name] = by_name.get(structure.name, 0) + by_code[:, code]
+    for name, column in zip(names, sums.T, strict=True):
+        by_name[name] = by_name.get(name, 0) + column
     return {name: _volume(*own.tolist(), voxel_ml=voxel_ml) for name, own in by_name.items()}
 
 

@@ -11,15 +11,22 @@ from napari_quorum.core.chunks import compute
 from napari_quorum.results.corrections import ERASE, tissues_of
 from napari_quorum.results.derived import STRUCTURES
 from napari_quorum.results.run import Run
-from napari_quorum.store.maps import MASK, MEMBERSHIP_CONSENSUS, STRUCTURE_CORRECTIONS, vote_keys
+from napari_quorum.store.maps import (
+    MASK,
+    MEMBERSHIP_CONSENSUS,
+    NEVER_LOADED,
+    STRUCTURE_CORRECTIONS,
+    vote_keys,
+)
 
 _R = TypeVar("_R", bound=Run)
 
 
 def edit_note(key: str, file: str) -> str:
     """The note that a loaded run gets for an edited map."""
-    if key == MASK:
-        return f"{file} was edited, but counts for nothing; edit the labels, or run with that mask."
+    if key in NEVER_LOADED:
+        advice = "the labels, or run with that mask" if key == MASK else "the structures"
+        return f"{file} was edited, but counts for nothing; edit {advice}."
     return f"{file} was edited after the run was saved, and is taken as it is now."
 
 

@@ -25,15 +25,16 @@ from napari_quorum.io.read import clean_labels, load
 from napari_quorum.results.corrections import read_structure_codes
 from napari_quorum.results.derived import PATTERN_COUNTS, STRUCTURES
 from napari_quorum.results.member import FullEnsemble, Member
+from napari_quorum.results.mni import MNI_FIT
 from napari_quorum.results.origin import Origin
 from napari_quorum.results.run import Run
 from napari_quorum.results.structure_votes import STRUCTURE_DIVERSITY
-from napari_quorum.store.anatomy import read_anatomy
+from napari_quorum.store.anatomy import read_anatomy, read_mni_fit
 from napari_quorum.store.changes import checksum, find_changes
 from napari_quorum.store.edits import edit_note, with_edits
 from napari_quorum.store.maps import (
-    MASK,
     MEMBERSHIP_CONSENSUS,
+    NEVER_LOADED,
     STRUCTURE_CORRECTIONS,
     dtype_of,
     gather,
@@ -101,7 +102,7 @@ def _read_run(folder: Path, kind: type[_R], version: object) -> _R:
         edited, damaged = find_changes(folder, record)
         for cause in damaged.values():
             raise OSError(f"{cause}; restore it, or run again.")
-        keys = [key for key in files if key != MASK]
+        keys = [key for key in files if key not in NEVER_LOADED]
         reading = [partial(_read, folder, record, key, key in edited) for key in keys]
         flat = dict(zip(keys, in_threads(reading), strict=True))
         anatomy, lookups = read_anatomy(folder, record)
@@ -121,6 +122,7 @@ def _read_run(folder: Path, kind: type[_R], version: object) -> _R:
             channels=tuple(record["channels"]),
             is_masked=record["is_masked"],
         )
+        result.store(MNI_FIT, read_mni_fit(folder, record))
     result = upgrade_maps(result, record["format_version"])
     result.store(STRUCTURES, flat.get("structures"))
     result.store(STRUCTURE_DIVERSITY, flat.get("structure_diversity"))

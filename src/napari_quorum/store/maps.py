@@ -20,8 +20,8 @@ from napari_quorum.results.origin import SavedMaps
 from napari_quorum.results.run import Run
 from napari_quorum.store.record import LEFT_OUT, MEMBERS, PATTERNS, Record, map_files, name_channels
 
-MASK = "mask"
-"""The key of the mask. It is saved for other programs, and is never loaded."""
+NEVER_LOADED = MASK, PARCELS = "mask", "parcels"
+"""The keys of the maps that are saved for other programs. A loaded run computes them."""
 STRUCTURE_CORRECTIONS, MEMBERSHIP_CONSENSUS = "structure_corrections", "membership_consensus"
 """Fields of a run that are saved as maps, but have no layer in the viewer."""
 HIDDEN = "under_corrections/"
@@ -31,11 +31,16 @@ HIDDEN_AT = HIDDEN + "where"
 
 
 def flatten(result: Run, lean: bool = False) -> dict[str, Array]:
-    """List the maps to save, by key. A stack becomes one map for each class or channel."""
+    """List the maps to save, by key. A stack becomes one map for each class or channel.
+
+    The parcels are left out, because a save makes them while it writes the other maps.
+    """
     maps = {
         key: array.astype(kind.dtype, copy=False)
         for key, kind in MAPS.items()
-        if not (lean and key == "fractions") and (array := getattr(result, key)) is not None
+        if key != PARCELS
+        and not (lean and key == "fractions")
+        and (array := getattr(result, key)) is not None
     }
     inside = _mask(result.labels, result.outliers)
     maps[MASK] = inside.view(np.uint8)

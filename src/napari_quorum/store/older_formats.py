@@ -33,8 +33,8 @@ def upgrade_record(record: dict[str, Any]) -> dict[str, Any]:
         for member in members.values():
             member["assumptions"] = None
     if record["format_version"] < 3:
-        record |= {"full_ensemble": None, "has_transform": False, "lesion_count": None}
-        record["member_lookups"] = {}
+        record |= {"full_ensemble": None, "lesion_count": None}
+        record |= {"member_lookups": {}, "lobe_volumes": {}, "parcel_volumes": {}}
         record["is_masked"] = "The scan was masked to the brain." in record["notes"]
         if record["anatomy"] and not record["anatomy"]["sides_known"]:
             record["structure_volumes"] = _sum_sides(record["structure_volumes"])

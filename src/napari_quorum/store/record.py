@@ -28,9 +28,9 @@ SLICES = "slices.jpg"
 """The slices that a study's page shows. Unlike the other files, a run may lack it."""
 SUFFIXES = {"nifti": ".nii.gz", "ome-zarr": ".ome.zarr", "ome-tiff": ".ome.tif"}
 """The file suffix of the maps, for each value of the record's ``storage``."""
-STRUCTURE_LOOKUP, TRANSFORM = "parcels.npz", "transform.npz"
+TRANSFORM, PARCEL_LOOKUP = "transform.npz", "parcel_lookup.npz"
 MEMBER_LOOKUPS = "member_structures.npz"
-"""The members' own tables of structures. They have the cells of `STRUCTURE_LOOKUP`."""
+"""The members' own tables of structures. They have the cells of the consensus's table."""
 MEMBERS = "members/"
 """The prefix of the key of a member's map."""
 LEFT_OUT = "left_out/"
@@ -50,7 +50,6 @@ def describe(result: "Run") -> dict[str, Any]:
         "channels": name_channels(result.channels, result.name),
         "contrast": result.contrast,
         "anatomy": result.anatomy and result.anatomy.to_dict(),
-        "has_transform": result.transform is not None,
         "is_masked": result.is_masked,
         "class_names": result.class_names,
         "notes": result.notes,
@@ -74,11 +73,13 @@ def measure(result: "Run", lean: bool) -> dict[str, Any]:
     from napari_quorum.analysis.lesions import lesions_of
     from napari_quorum.analysis.whole import is_large
 
-    structures = result.structure_volumes.items()
     has_count = result.has_lesion_class and not is_large(result.labels)
     return {
         "fraction_volumes": {} if lean else result.fraction_volumes,
-        "structure_volumes": {name: volume._asdict() for name, volume in structures},
+        **{
+            key: {name: volume._asdict() for name, volume in getattr(result, key).items()}
+            for key in ("structure_volumes", "lobe_volumes", "parcel_volumes")
+        },
         "icv_ml": result.icv_ml,
         "lesion_count": len(lesions_of(result)) if has_count else None,
         "outliers_ml": result.outliers_ml,
@@ -232,13 +233,19 @@ def map_files(record: Record) -> dict[str, str]:
 
 def color_files(has_structures: bool) -> dict[str, tuple[str, str]]:
     """The colour tables of each label map: that for ITK-SNAP, and that for 3D Slicer."""
-    keys = ("labels", "structures")[: 1 + has_structures]
+    keys = ("labels", "structures", "parcels") if has_structures else ("labels",)
     return {key: (f"colors/{key}.label", f"colors/{key}.ctbl") for key in keys}
+
+
+def structure_lookup_file(format_version: int = FORMAT_VERSION) -> str:
+    """The file of the consensus's table of structures."""
+    return "parcels.npz" if format_version == 2 else "structure_lookup.npz"
 
 
 def own_files(record: Record) -> list[str]:
     """All files that the save wrote, relative to the run's folder."""
-    optional = {STRUCTURE_LOOKUP: record["anatomy"], TRANSFORM: record["has_transform"]}
+    optional = {structure_lookup_file(record["format_version"]): record["anatomy"]}
+    optional |= dict.fromkeys((TRANSFORM, PARCEL_LOOKUP), "parcels" in record["maps"])
     optional[MEMBER_LOOKUPS] = record["member_lookups"]
     arrays = [file for file, is_saved in optional.items() if is_saved]
     if record["format_version"] >= 3:

@@ -11,8 +11,9 @@ from napari_quorum.analysis.evaluation import evaluate
 from napari_quorum.analysis.quality import flags_of, quality_of
 from napari_quorum.core.arrays import Array
 from napari_quorum.core.blocks import in_threads
+from napari_quorum.core.chunks import compute
 from napari_quorum.core.progress import Progress
-from napari_quorum.core.volume import Volume
+from napari_quorum.core.volume import Grid, Volume
 from napari_quorum.io.atomic import staged
 from napari_quorum.io.inputs import as_volume
 from napari_quorum.io.memory import explaining_memory
@@ -20,9 +21,10 @@ from napari_quorum.io.names import AnyPath, absolute
 from napari_quorum.io.read import fingerprint
 from napari_quorum.io.write import write_file
 from napari_quorum.results.derived import PATTERN_COUNTS
+from napari_quorum.results.mni import MNI_FIT
 from napari_quorum.results.run import Run
 from napari_quorum.store import record as run
-from napari_quorum.store.anatomy import write_anatomy
+from napari_quorum.store.anatomy import write_anatomy, write_mni_fit
 from napari_quorum.store.changes import checksum
 from napari_quorum.store.colors import write_color_tables
 from napari_quorum.store.destination import (
@@ -32,7 +34,7 @@ from napari_quorum.store.destination import (
     keep_users_files,
 )
 from napari_quorum.store.load import load_run, with_current_files
-from napari_quorum.store.maps import flatten, write_arrays
+from napari_quorum.store.maps import PARCELS, flatten, write_arrays
 from napari_quorum.store.pictures import draw_pictures
 from napari_quorum.store.scans import image_of, recall, remember, scan_of
 
@@ -88,9 +90,15 @@ def save_result(
         paths = {key: draft / file for key, file in run.file_names(maps, storage).items()}
         for path in paths.values():
             path.parent.mkdir(parents=True, exist_ok=True)
-        write = _stream if result.is_lazy else _write
-        image = image_of(result)
-        write(result, {paths[key]: maps[key] for key in maps}, image, draft, advance)
+        image, files = image_of(result), {paths[key]: maps[key] for key in maps}
+        parcels = draft / run.file_names([PARCELS], storage)[PARCELS]
+        if result.is_lazy:
+            _stream(files, result.grid, partial(draw_pictures, result, image, draft), advance)
+        else:
+            # The registration takes longest, so it starts first.
+            tasks = [partial(_write_parcels, result, parcels)]
+            tasks += [partial(draw_pictures, result, image, draft)]
+            in_threads([*tasks, *_writers(files, result.grid, advance)])
         _check_inputs(result)
         write_arrays(draft / run.PATTERNS, result.derived(PATTERN_COUNTS)._asdict())
         sums = in_threads([partial(checksum, path) for path in paths.values()])
@@ -102,9 +110,17 @@ def save_result(
         record |= _origin(result, scan, job)
         write_color_tables(draft, result)
         record["member_lookups"] = write_anatomy(draft, result)
-        run.write_record(draft, record)
-        # Reading a lazy result back from its files is far quicker than labelling it again.
-        record |= run.measure(written := load_run(draft, Run) if result.is_lazy else result, lean)
+        written = result
+        if result.is_lazy:  # Reading it back from its files is far quicker than labelling it again.
+            run.write_record(draft, record)
+            written = load_run(draft, Run)
+            fit = (result if result.has(MNI_FIT) else written).derived(MNI_FIT)
+            for each in (result, written):
+                each.store(MNI_FIT, fit)
+            _write_parcels(written, parcels)
+        if result.anatomy:
+            record["maps"][PARCELS] = checksum(parcels)
+        record |= run.measure(written, lean)
         if truth := truth or (not record["evaluation"] and recall(record["truth"])):
             evaluation = evaluate(written, truth)
             record |= {"truth": remember(truth), "evaluation": run.describe_evaluation(evaluation)}
@@ -135,35 +151,38 @@ def _origin(result: Run, scan: Volume | None, job: str | None) -> dict[str, Any]
     }
 
 
-def _write(
-    result: Run,
-    maps: Mapping[Path, Array],
-    image: Array | None,
-    folder: Path,
-    advance: Callable[[float], Any] | None,
-) -> None:
+def _write_parcels(result: Run, path: Path) -> None:
+    """Write the map of the parcels, and beside it the tables that it comes from."""
+    if (fit := result.derived(MNI_FIT)) is None or (parcels := result.parcels) is None:
+        return
+    write_mni_fit(path.parent, fit)
+    if result.is_lazy:
+        _stream({path: parcels}, result.grid, compute, None)
+    else:
+        write_file(path, parcels, result.grid, True)
+
+
+def _writers(
+    maps: Mapping[Path, Array], grid: Grid, advance: Callable[[float], Any] | None
+) -> list[Callable[[], None]]:
     def write(index: int, path: Path) -> None:
         if advance:
             advance(index / len(maps))
-        write_file(path, maps[path], result.grid, _is_labels(maps[path]))
+        write_file(path, maps[path], grid, _is_labels(maps[path]))
 
-    tasks = [partial(write, index, path) for index, path in enumerate(maps)]
-    in_threads([partial(draw_pictures, result, image, folder), *tasks])
+    return [partial(write, index, path) for index, path in enumerate(maps)]
 
 
 def _stream(
-    result: Run,
     maps: Mapping[Path, Array],
-    image: Array | None,
-    folder: Path,
+    grid: Grid,
+    run_pass: Callable[..., Any],
     advance: Callable[[float], Any] | None,
 ) -> None:
     from napari_quorum.io.ome_zarr import write_ome_zarr
 
     labels = [path for path in maps if _is_labels(maps[path])]
-    write_ome_zarr(
-        maps, result.grid, partial(draw_pictures, result, image, folder), advance, labels
-    )
+    write_ome_zarr(maps, grid, run_pass, advance, labels)
 
 
 def _is_labels(array: Array) -> bool:

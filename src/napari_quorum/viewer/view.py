@@ -33,7 +33,7 @@ from napari_quorum.viewer.scene.scans import channels_of, moving, take_volume
 from napari_quorum.viewer.scene.slices import brush_voxels, window_through
 from napari_quorum.viewer.state.fixing import FixingState
 from napari_quorum.viewer.state.history import Histories
-from napari_quorum.viewer.state.probe import Probe, probe_voxel
+from napari_quorum.viewer.state.probe import Probe, compute_atlas, lacks_atlas, probe_voxel
 from napari_quorum.viewer.state.result import Pinned
 from napari_quorum.viewer.state.steps import Steps, finish, play
 
@@ -191,8 +191,8 @@ class ResultView(FixingState):
         -------
         Probe or None
             The ``voxel`` index, its ``scanner`` coordinates in mm, each member's class as
-            ``votes``, and the ``consensus``, ``diversity`` and ``structure``. It is None outside
-            the image.
+            ``votes``, and the ``consensus``, ``diversity``, ``structure``, ``parcel`` and ``mni``.
+            It is None outside the image.
 
         Examples
         --------
@@ -204,6 +204,8 @@ class ResultView(FixingState):
         ((15, 18, 14), ['fcm', 'sfcm'])
         """
         position = self.viewer.cursor.position if position is None else position
+        if lacks_atlas(self.result):
+            compute_atlas(self.result)
         return probe_voxel(self.result, self.layers.placement.voxel_at(position))
 
     def go_to(self, place: Place | Sequence[int]) -> None:

@@ -6,11 +6,13 @@ from typing import Any
 from napari_quorum.analysis.slices import SliceProfile
 from napari_quorum.charts.ensemble import draw_slices
 from napari_quorum.io.units import SizeUnit
+from napari_quorum.results.mni import MNI_FIT
 from napari_quorum.viewer.dock.chart import Chart
 from napari_quorum.viewer.dock.fixing import Brush, Tour
 from napari_quorum.viewer.dock.lesions import Lesions
 from napari_quorum.viewer.dock.page import Page
 from napari_quorum.viewer.dock.table import Table
+from napari_quorum.viewer.state.probe import describe_mni, lacks_atlas
 from napari_quorum.viewer.view import ResultView
 from napari_quorum.viewer.widgets.background import Background
 from napari_quorum.viewer.widgets.events import listen
@@ -34,7 +36,9 @@ class PlacesPage(Page):
         self.by_slice.toggled.connect(self._count_slices)
         dims = self.workspace.viewer.dims.events
         listen(self._count_slices, dims.order, dims.ndisplay)
-        return [self.tour, self.brush, self.hotspots, self.lesions, self.by_slice, self.counting]
+        self.registering = Background()
+        lists = self.hotspots, self.registering, self.lesions
+        return [self.tour, self.brush, *lists, self.by_slice, self.counting]
 
     def refresh(self) -> None:
         self.follow()
@@ -51,12 +55,26 @@ class PlacesPage(Page):
         self.lesions.follow(view)
         for i, place in enumerate(view.tour or ()):
             size = {unit.name: unit.size(place.voxels)}
-            rows.append({"place": place.name, **size, "taken": view.verdicts.get(i)})
+            mni = view.result.has(MNI_FIT) and view.result.mni_at(place.voxel)
+            where = {"MNI": describe_mni(mni)} if mni else {}
+            rows.append({"place": place.name, **where, **size, "taken": view.verdicts.get(i)})
+        self._register()
         self.hotspots.fill(rows)
         if view.place_index is None:
             self.hotspots.cells.clearSelection()
         else:
             self.hotspots.cells.selectRow(view.place_index)
+
+    def _register(self) -> None:
+        """Get the places' MNI coordinates in a worker, once the places are listed."""
+        result = self.view.result
+        is_missing = self.view.tour and not result.has(MNI_FIT) and lacks_atlas(result)
+        if is_missing and not self.registering.busy:
+            self.registering.start("", lambda _: result.transform, self._follow_if_open)
+
+    def _follow_if_open(self, _transform: Any) -> None:
+        if self.workspace.current is not None:
+            self.follow()
 
     def _count_slices(self) -> None:
         """Update the chart only while it is unfolded, because it would slow each correction."""

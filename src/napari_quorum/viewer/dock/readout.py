@@ -8,7 +8,14 @@ from napari_quorum.charts.palette import REGION_WORDS
 from napari_quorum.core.volume import Grid
 from napari_quorum.ensemble.diversity import REGION_NAMES
 from napari_quorum.viewer.scene.looks import member_title
-from napari_quorum.viewer.state.probe import Probe, describe_position, probe_voxel
+from napari_quorum.viewer.state.probe import (
+    Probe,
+    compute_atlas,
+    describe_mni,
+    describe_position,
+    lacks_atlas,
+    probe_voxel,
+)
 from napari_quorum.viewer.widgets.background import Background
 from napari_quorum.viewer.widgets.events import listen
 from napari_quorum.viewer.widgets.layout import SMALL, Label, fixed_lines, stack
@@ -23,10 +30,12 @@ def describe(probe: Probe | None, grid: Grid, titles: Mapping[str, str]) -> str:
     if probe is None:
         return _HINT
     position = describe_position(grid, probe.voxel)
+    position += f" · MNI {describe_mni(probe.mni)}" if probe.mni else ""
     if probe.region == "outside":
         return f"{position}\n{'An outlier' if probe.is_outlier else 'Outside the mask'}"
     words = REGION_WORDS[REGION_NAMES.index(probe.region)]
-    lines = [position, f"{probe.structure or probe.consensus} · {words} · D {probe.diversity:.2f}"]
+    name = f"{probe.parcel} cortex" if probe.parcel else probe.structure or probe.consensus
+    lines = [position, f"{name} · {words} · D {probe.diversity:.2f}"]
     votes = []
     for name, fraction in probe.shares.items():
         voters = ", ".join(titles[member] for member, vote in probe.votes.items() if vote == name)
@@ -41,7 +50,9 @@ class Readout(QWidget):
         super().__init__()
         self._workspace, self._background = workspace, Background()
         self.text = Label(_HINT, SMALL)
-        stack(self, fixed_lines(_LINES, self.text, self._background), margins=(0, 2, 0, 0))
+        self._registering = Background()
+        lines = fixed_lines(_LINES, self.text, self._background, self._registering)
+        stack(self, lines, margins=(0, 2, 0, 0))
         listen(self.refresh, workspace.hovered)
 
     def refresh(self) -> None:
@@ -58,3 +69,5 @@ class Readout(QWidget):
             self._background.start("", lambda _: probe_voxel(result, voxel), show)
         else:
             show(probe_voxel(result, voxel))
+        if lacks_atlas(result) and not self._registering.busy:
+            self._registering.start("", lambda _: compute_atlas(result), lambda _: self.refresh())

@@ -5,14 +5,16 @@ from collections.abc import Mapping
 from typing import Any
 
 from napari_quorum.analysis.quality import QUALITY_NAMES
-from napari_quorum.anatomy.structures import structure_table
+from napari_quorum.anatomy.parcels import parcel_table
+from napari_quorum.anatomy.structures import Structure, structure_table
 from napari_quorum.api.result import Result
 from napari_quorum.ensemble.metrics import METRIC_NAMES
 from napari_quorum.io.units import SizeUnit
-from napari_quorum.results.volumes import RANGE_NOTE
+from napari_quorum.results.volumes import RANGE_NOTE, StructureVolume
 from napari_quorum.viewer.dock.page import Page, flagged_members
 from napari_quorum.viewer.dock.table import Rows, Table
-from napari_quorum.viewer.widgets.layout import SMALL, WARNING, Label
+from napari_quorum.viewer.widgets.background import Background
+from napari_quorum.viewer.widgets.layout import SMALL, WARNING, Label, folded
 
 _AREAS = {
     "ND": "agreement",
@@ -56,14 +58,25 @@ def _volume_rows(result: Result, by_fraction: Mapping[str, float]) -> Rows:
     return rows
 
 
+def _rows(
+    what: str, volumes: Mapping[str, StructureVolume], table: Mapping[int, Structure]
+) -> Rows:
+    titles = {one.name: one.title for one in table.values()}
+    return [
+        {what: titles.get(name, name.replace("-", " ").lower()), "mL": size.ml}
+        | {"min": size.low_ml, "max": size.high_ml, "mean D": size.diversity}
+        for name, size in volumes.items()
+    ]
+
+
+def _measure_cortex(result: Result) -> tuple[Rows, Rows]:
+    parcels = _rows("parcel", result.parcel_volumes, parcel_table(result.sides_known))
+    return _rows("lobe", result.lobe_volumes, {}), parcels
+
+
 def _measure(result: Result) -> tuple[Rows, Rows, Mapping[str, float]]:
     """Compute the volumes, the structures and the quality, which each read the whole image."""
-    titles = {one.name: one.title for one in structure_table(result.sides_known).values()}
-    structures = [
-        {"structure": titles[name], "mL": size.ml, "min": size.low_ml, "max": size.high_ml}
-        | {"mean D": size.diversity}
-        for name, size in result.structure_volumes.items()
-    ]
+    structures = _rows("structure", result.structure_volumes, structure_table(result.sides_known))
     volumes = [*_volume_rows(result, {} if result.is_lazy else result.fraction_volumes)]
     inside = "the whole mask" if result.anatomy and result.anatomy.stripped else "intracranial"
     totals = {"outliers": result.outliers_ml, inside: result.icv_ml}
@@ -84,7 +97,10 @@ class SummaryPage(Page):
         self.quality, self.metrics = Table("Quality of the scan"), Table("Agreement of the members")
         self.flags, self.notes = Label(style=WARNING), Label(style=SMALL)
         self.range = Label(RANGE_NOTE, SMALL)
-        volumes = self.volumes, self.range, self.structures
+        self.lobes, self.parcels, self.counting = Table("Lobes"), Table("Parcels"), Background()
+        self.cortex = folded("Lobes and parcels of the cortex", self.lobes, self.parcels)
+        self.cortex.toggled.connect(self._count_cortex)
+        volumes = self.volumes, self.range, self.structures, self.cortex, self.counting
         return [self.flags, *volumes, self.quality, self.metrics, self.notes]
 
     def refresh(self) -> None:
@@ -96,6 +112,20 @@ class SummaryPage(Page):
         fill_metrics(self.metrics, result.metrics, METRIC_NAMES)
         self.notes.say(*result.notes)
         self.background.start("", lambda _: _measure(result), self._show)
+        self.cortex.setVisible(result.anatomy is not None)
+        self._count_cortex()
+
+    def _count_cortex(self) -> None:
+        """Measure the parcels only while they are unfolded, because that registers the brain."""
+        self._show_cortex(([], []))
+        self.counting.cancel()
+        if self.cortex.isExpanded() and (view := self.workspace.current) is not None:
+            result = view.result
+            self.counting.start("Measuring…", lambda _: _measure_cortex(result), self._show_cortex)
+
+    def _show_cortex(self, tables: tuple[Rows, Rows]) -> None:
+        self.lobes.fill(tables[0])
+        self.parcels.fill(tables[1])
 
     def _show(self, tables: tuple[Rows, Rows, Mapping[str, float]]) -> None:
         self.volumes.fill(tables[0])

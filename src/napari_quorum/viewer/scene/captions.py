@@ -7,6 +7,7 @@ import numpy as np
 from napari.components import ViewerModel
 from napari.components.overlays import TextOverlay
 
+from napari_quorum.anatomy.parcels import parcel_table
 from napari_quorum.anatomy.structures import KINDS
 from napari_quorum.charts import palette
 from napari_quorum.core.arrays import Floats
@@ -33,6 +34,7 @@ _CAPTIONS = {
     "regions": "Disagreement, mild or strong",
     "uncertainty": "Uncertainty",
     "structures": "Structures",
+    "parcels": "Parcels of the cortex",
     "errors": "Errors of the consensus",
     ANSWERS: "",
     MOSAIC: "",
@@ -109,6 +111,10 @@ def legend_of(state: "FixingState", keys: Sequence[str]) -> Legend:
     if state.result.anatomy and (is_solid or "structures" in keys):
         kinds = [KINDS[name].structure for name in (DEEP if MODEL in keys else KINDS)]
         entries += [(kind.title, f"#{bytes(kind.color).hex()}") for kind in kinds]
+    if "parcels" in keys:
+        entries += [
+            (one.title, f"#{bytes(one.color).hex()}") for one in parcel_table(False).values()
+        ]
     for key in keys:
         has_classes = (
             key in ("consensus", "member", "differences", "comparison", MOSAIC) or MEMBER in key

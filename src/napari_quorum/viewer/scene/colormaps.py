@@ -1,13 +1,14 @@
 """The project's palette as napari's colormaps."""
 
 import uuid
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from napari.layers import Image
 from napari.utils.colormaps import Colormap, DirectLabelColormap
 
-from napari_quorum.anatomy.structures import STRUCTURES
+from napari_quorum.anatomy.structures import STRUCTURES, Structure
 from napari_quorum.charts import palette
 from napari_quorum.core.arrays import Floats
 from napari_quorum.ensemble.diversity import CORRECTED, HEALTHY, NON_DIVERSE, OUTSIDE, UNHEALTHY
@@ -55,9 +56,9 @@ def mask() -> DirectLabelColormap:
     return labelled({1: "#39e6c3"})
 
 
-def structures() -> DirectLabelColormap:
-    """Give the structures FreeSurfer's colours."""
-    return labelled({code: f"#{bytes(one.color).hex()}" for code, one in STRUCTURES.items()})
+def structures(table: Mapping[int, Structure] = STRUCTURES) -> DirectLabelColormap:
+    """Give the structures, or the parcels, FreeSurfer's colours."""
+    return labelled({code: f"#{bytes(one.color).hex()}" for code, one in table.items()})
 
 
 def regions(anatomy: bool) -> dict[str, Any]:

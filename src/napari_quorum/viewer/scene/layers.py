@@ -13,7 +13,6 @@ from napari.layers import Labels, Layer
 from psygnal import Signal
 
 from napari_quorum.analysis.whole import check_whole, is_large
-from napari_quorum.anatomy.structures import structure_table
 from napari_quorum.core.arrays import Array, Floats, Mask, is_lazy
 from napari_quorum.core.blocks import map_voxels
 from napari_quorum.core.boxes import Block, Box, bounding_box, grow
@@ -307,6 +306,7 @@ class ResultLayers(Layers):
             "mask edge": (result.labels,),
             "place": (state.place,),
             "structures": (result.labels, result.structure_corrections),
+            "parcels": (result.labels, result.structure_corrections, result.members),
             "fractions": (result.labels, result.uncertainty, state.tissue),
         }.get(key) or (looks.arrays_of(result, state.full).get(key),)
 
@@ -326,10 +326,8 @@ class ResultLayers(Layers):
                 return (first != 0).view(np.uint8)
             case "place":
                 return _around(first, result.grid.shape)
-            case "structures":
-                return result.structures
-            case "structure diversity":
-                return result.structure_diversity
+            case "structures" | "parcels" | "structure diversity":
+                return result.derived(DERIVED[key])
             case "fractions":
                 return result.fractions[self.state.tissue]
         return first
@@ -347,8 +345,8 @@ class ResultLayers(Layers):
             self._recolor()
         elif key == "regions" and has_changed("colors", state.anatomy):
             layer.colormap = colormaps.regions(state.anatomy)["colormap"]
-        elif key == "structures" and has_changed("names", result.sides_known):
-            table = structure_table(result.sides_known)
+        elif key in looks.TABLES and has_changed("names", result.sides_known):
+            table = looks.TABLES[key](result.sides_known)
             layer.features = {"index": list(table), "structure": [s.title for s in table.values()]}
         elif key == "brush" and has_changed("colors", state.paints_structure):
             layer.colormap = (
@@ -360,9 +358,9 @@ class ResultLayers(Layers):
             names = ("outside", *result.class_names)
             layer.features = {"index": range(len(names)), "class": names}
         is_faint = {"consensus": state.in_slices == "overview", "member": state.place is not None}
-        is_faint["structures"] = state.brush is not None
+        is_faint |= dict.fromkeys(looks.TABLES, state.brush is not None)
         opacity = 1 if state.contours else looks.FAINT if is_faint.get(key) else looks.OPACITY
-        if (has_classes or key == "structures") and has_changed("opacity", opacity):
+        if (has_classes or key in looks.TABLES) and has_changed("opacity", opacity):
             layer.opacity = opacity
             if layer.contour != state.contours:
                 layer.contour = int(state.contours)

@@ -1,9 +1,12 @@
 """What each layer of a result holds, and how it looks. Each layer is known by a key."""
 
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from napari_quorum.anatomy.parcels import parcel_table
+from napari_quorum.anatomy.structures import Structure, structure_table
 from napari_quorum.charts import palette
 from napari_quorum.core.arrays import Array
 from napari_quorum.ensemble.diversity import UNHEALTHY
@@ -24,6 +27,11 @@ DEEP = ("ventricle", "thalamus", "caudate", "putamen", "pallidum", "hippocampus"
 """The kinds of structure that the 3-D view shows whole."""
 DERIVED = {kind.title: kind.derived for kind in MAPS.values() if kind.derived}
 """The maps that a run computes on first use. They get a layer only when they are shown."""
+TABLES: dict[str, Callable[[bool], Mapping[int, Structure]]] = {
+    "structures": structure_table,
+    "parcels": parcel_table,
+}
+"""For each map of FreeSurfer's codes, what gives their names, with or without the sides."""
 OPACITY, FAINT = 0.7, 0.22
 """The usual opacity of classes, and their opacity where the scan beneath must be clear."""
 _TINT = 0.38
@@ -83,8 +91,8 @@ def _label_colors(key: str) -> dict[str, Any]:
         case "doubt":
             strong = {UNHEALTHY: palette.REGION_COLORS[UNHEALTHY]}
             return {"colormap": colormaps.labelled(strong), "opacity": _TINT}
-        case "structures":
-            return {"colormap": colormaps.structures(), "opacity": OPACITY}
+        case _ if key in TABLES:
+            return {"colormap": colormaps.structures(TABLES[key](True)), "opacity": OPACITY}
         case "differences" | "comparison":
             return {"colormap": colormaps.classes(dim_background=True)}
         case "brush":

@@ -4,12 +4,15 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
+from napari_quorum.analysis.whole import is_large
+from napari_quorum.anatomy.parcels import parcel_table
 from napari_quorum.anatomy.structures import structure_table
 from napari_quorum.core.boxes import has_voxel
 from napari_quorum.core.chunks import compute
 from napari_quorum.core.volume import Grid
 from napari_quorum.ensemble.diversity import REGION_NAMES
 from napari_quorum.results.derived import STRUCTURES
+from napari_quorum.results.mni import MNI_FIT, PARCELS
 
 if TYPE_CHECKING:
     from napari_quorum.api.result import Result
@@ -33,6 +36,21 @@ class Probe(NamedTuple):
     structure: str = ""
     """The name of the anatomical structure. It is empty outside brain mode."""
     is_outlier: bool = False
+    parcel: str = ""
+    """The name of the cortical parcel."""
+    mni: tuple[float, ...] | None = None
+    """The MNI coordinates in mm; None in plain clustering, and if the sides are unknown."""
+
+
+def lacks_atlas(result: "Result") -> bool:
+    """Tell whether `compute_atlas` would add to a probe, without a pass over a large image."""
+    is_cheap = result.has(MNI_FIT) or not is_large(result.labels)
+    return result.anatomy is not None and is_cheap and not result.has(PARCELS)
+
+
+def compute_atlas(result: "Result") -> None:
+    """Compute the structures, the parcels and the transform to MNI space. A worker may do this."""
+    result.derived(PARCELS)
 
 
 def probe_voxel(result: "Result", voxel: Sequence[int]) -> Probe | None:
@@ -42,10 +60,11 @@ def probe_voxel(result: "Result", voxel: Sequence[int]) -> Probe | None:
         return None
     maps = [result.labels, result.diversity, result.uncertainty, result.regions]
     maps += [member.labels for member in result.members.values()]
-    # This runs at each move of the mouse, so it must not compute the structures.
-    extras = [result.structures if result.has(STRUCTURES) else None, result.outliers]
+    # This runs at each move of the mouse, so it must not compute a map.
+    extras = [result.derived(kind) if result.has(kind) else None for kind in (STRUCTURES, PARCELS)]
+    extras.append(result.outliers)
     values = compute(*(0 if each is None else each[index] for each in (*extras, *maps)))
-    code, is_outlier, label, diversity, uncertainty, region, *labels = values
+    code, parcel, is_outlier, label, diversity, uncertainty, region, *labels = values
     names = ("background", *result.class_names)
     votes = {member: names[vote] for member, vote in zip(result.members, labels, strict=True)}
     return Probe(
@@ -59,7 +78,14 @@ def probe_voxel(result: "Result", voxel: Sequence[int]) -> Probe | None:
         region=REGION_NAMES[region],
         structure=structure_table(result.sides_known)[int(code)].title if code else "",
         is_outlier=bool(is_outlier),
+        parcel=parcel_table(result.sides_known)[int(parcel)].title if parcel else "",
+        mni=result.mni_at(index) if result.has(MNI_FIT) else None,
     )
+
+
+def describe_mni(mni: Sequence[float]) -> str:
+    """Write MNI coordinates as papers do, in whole mm."""
+    return ", ".join(str(round(x)) for x in mni)
 
 
 def describe_position(grid: Grid, voxel: Sequence[int]) -> str:

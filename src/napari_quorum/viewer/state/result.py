@@ -84,7 +84,8 @@ class ResultState:
         """The names that `show` accepts for this result."""
         # To read these maps would compute them.
         is_brain = self.result.anatomy is not None
-        has = {"fractions": True, "structures": is_brain, "structure_diversity": is_brain}
+        has = {"fractions": True}
+        has |= dict.fromkeys(("structures", "parcels", "structure_diversity"), is_brain)
         maps = [
             kind.title
             for name, kind in MAPS.items()
@@ -105,11 +106,12 @@ class ResultState:
         ----------
         what
             One of `choices`. "overview" is the consensus with the strong disagreement over it, and
-            "scan" is the scan alone. The maps are "consensus", "structures", "fractions",
-            "diversity", "structure diversity", "regions", "uncertainty", "outliers" and
-            "corrections", where the result has them. "member" and "differences" show the current
-            member, "errors" needs a reference, and "comparison" a pinned ensemble. "answers" shows
-            the choices at a place, "grid" all members side by side, and "3-D" the volume.
+            "scan" is the scan alone. The maps are "consensus", "structures", "parcels",
+            "fractions", "diversity", "structure diversity", "regions", "uncertainty", "outliers"
+            and "corrections", where the result has them. "member" and "differences" show the
+            current member, "errors" needs a reference, and "comparison" a pinned ensemble.
+            "answers" shows the choices at a place, "grid" all members side by side, and "3-D" the
+            volume.
 
         Examples
         --------

@@ -125,13 +125,14 @@ def fixed_lines(count: int, *parts: Any) -> QScrollArea:
     return area
 
 
-def folded(title: str, content: QWidget) -> Any:
-    """Put a widget under a heading that opens on a click."""
+def folded(title: str, *contents: QWidget) -> Any:
+    """Put widgets under a heading that opens on a click."""
     box: Any = QCollapsible(title)
     box.setDuration(0)
     for layout in (box.layout(), box.content().layout()):
         layout.setContentsMargins(0, 0, 0, 0)
-    box.addWidget(content)
+    for content in contents:
+        box.addWidget(content)
     return box
 
 

@@ -1,0 +1,1 @@
+"""MNI space: the template, the registration to it, and the cortical parcels that it gives."""
