@@ -42,10 +42,16 @@ def study_of_version_2(folder):
 
 @contextmanager
 def quick_pictures():
-    """Draws only a slice of the labels, as the real QC image would take much of a test's time."""
+    """Draws only a slice of the labels, as the real QC image would take much of a test's time.
+
+    The sheet of slices is real, but small.
+    """
 
     def save_qc_image(result, planes, path):
         Image.fromarray(np.asarray(result.labels).reshape(len(result.labels), -1)).save(path)
 
-    with patch("napari_quorum.store.pictures.save_qc_image", save_qc_image):
+    with (
+        patch("napari_quorum.store.pictures.save_qc_image", save_qc_image),
+        patch.multiple("napari_quorum.charts.slice_sheet", _TILE_PIXELS=14, _MIN_SLICES=1),
+    ):
         yield

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from PIL import Image
 
 from napari_quorum.charts.face import behind_face, shown_pixels
 from napari_quorum.charts.render import SliceLayer, draw, intensity_colors, label_layer
@@ -15,7 +16,9 @@ from napari_quorum.results.run import Run
 PLANES = ("axial", "coronal", "sagittal")
 """The plane that is perpendicular to each canonical axis."""
 BEHIND_FACE = "behind face"
-"""The key of the coarse mask from `behind_face`."""
+"""The key of the coarse map from `behind_face`."""
+EXPECTED = "expected"
+"""The key of the map from `expected_brain`. Only the sheet of slices has it."""
 
 _SIDES = ("RL", "RL", "AP")
 _HEADROOM = 1.15
@@ -46,13 +49,33 @@ class Plane(NamedTuple):
     @property
     def anatomy(self) -> Array:
         """The scan's intensities. Without a scan, the mask in mid-grey takes their place."""
-        return self.maps.get("anatomy", 0.5 * self.mask)
+        return self.maps["anatomy"] if "anatomy" in self.maps else 0.5 * self.mask
+
+    @property
+    def hides_surface(self) -> bool:
+        """Whether the outside of a head is hidden, even where it lies in the mask."""
+        return not self.maps[BEHIND_FACE].all()
 
     @property
     def shown(self) -> Mask:
         """The pixels that a saved picture may show."""
         spacing = np.divide(self.size, self.maps["labels"].shape)
         return shown_pixels(self.mask, self.maps[BEHIND_FACE], spacing)
+
+    def pixel_shape(self, scale: float) -> tuple[int, int]:
+        """The height and the width in pixels, at ``scale`` pixels per mm."""
+        height, width = (max(round(length * scale), 1) for length in self.size)
+        return height, width
+
+    def unpacked(self) -> "Plane":
+        """The plane with contiguous masks, which are quick to read, and `EXPECTED` at full size."""
+        maps = dict(self.maps)
+        for key in maps.keys() & {"labels", "outliers"}:
+            maps[key] = np.ascontiguousarray(maps[key])
+        if EXPECTED in maps:
+            coarse, size = Image.fromarray(maps[EXPECTED]), maps["labels"].shape[::-1]
+            maps[EXPECTED] = np.asarray(coarse.resize(size, Image.Resampling.BILINEAR))
+        return self._replace(maps=maps)
 
     def draw(
         self, window: Sequence[float], overlays: Iterable[SliceLayer], shape: tuple[int, int]
@@ -98,7 +121,7 @@ def cut_plane(
     for key, array in maps.items():
         cut: list[int | slice]
         cut = [slice(None, None, direction * math.ceil(n / max_pixels)) for n in array.shape]
-        cut[axis] = index * array.shape[axis] // shape[axis]  # as the face's mask is coarser
+        cut[axis] = int((index + 0.5) * array.shape[axis] / shape[axis])  # some maps are coarser
         slices[key] = array[tuple(cut)]
     size = tuple(np.delete(np.multiply(shape, grid.canonical_spacing or 1.0), axis))
     if is_oriented(grid):
@@ -106,11 +129,17 @@ def cut_plane(
     return Plane(f"axis {axis}" if len(grid.shape) == 3 else "", "", size, slices)
 
 
-def cut_planes(result: Run, anatomy: Array | None) -> list[Plane]:
-    """The planes of the QC image: three through the mask, or one if the image is a single slice."""
-    maps, planes = maps_to_draw(result, anatomy), []
+def axes_to_cut(grid: Grid) -> Sequence[int]:
+    """All three canonical axes, or only one if the image is a single slice."""
+    shape = grid.canonical_shape
+    return [shape.index(1)] if 1 in shape else range(3)
+
+
+def cut_planes(result: Run, maps: Mapping[str, Array] | None) -> list[Plane]:
+    """The planes of the QC image, through the mask. Without ``maps``, they lack the anatomy."""
+    maps, planes = maps or maps_to_draw(result, None), []
     regions = maps["regions"]
-    for axis in [regions.shape.index(1)] if 1 in regions.shape else range(3):
+    for axis in axes_to_cut(result.grid):
         index = regions.shape[axis] // 2
         if not is_lazy(regions):  # finding a lazy mask's extent would take another pass over it
             in_mask = np.flatnonzero(regions.max(axis=tuple({0, 1, 2} - {axis})))

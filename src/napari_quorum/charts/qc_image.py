@@ -11,9 +11,8 @@ from PIL import Image, ImageDraw, ImageFont
 
 from napari_quorum.analysis.quality import flags_of
 from napari_quorum.charts.palette import CLASS_COLORS, OUTLIER_COLOR, REGION_COLORS
-from napari_quorum.charts.planes import BEHIND_FACE, Plane, default_window
-from napari_quorum.charts.render import label_layer
-from napari_quorum.core.arrays import Array
+from napari_quorum.charts.planes import Plane, default_window
+from napari_quorum.charts.tiles import MASK_EDGE_COLOR, Tile, paint
 from napari_quorum.ensemble.diversity import CORRECTED, HEALTHY, UNHEALTHY
 from napari_quorum.io.units import SizeUnit, format_number
 from napari_quorum.results.run import Run
@@ -26,8 +25,6 @@ _FONT_SIZE = 14
 _FONT = Path(matplotlib.get_data_path(), "fonts", "ttf", "DejaVuSans.ttf")
 """Pillow's own font lacks the Greek letters and the signs that flags and notes use."""
 _TEXT, _FAINT, _WARNING = "#f0f0f0", "#a8adb5", "#ffc04d"
-_MASK_EDGE = "#ffe600"
-_OPACITY = 0.55
 _MAX_SENTENCES = 4
 """The legend has room for this many flags, and as many notes."""
 
@@ -45,17 +42,18 @@ def save_qc_image(result: Run, planes: Sequence[Plane], path: Path) -> None:
     """Write the planes and the legend as PNG. The scan's name is left out for privacy."""
     scale = (_CELL_WIDTH - _CELL_GAP) / max(max(plane.size) for plane in planes)
     cell_height = _TITLE_HEIGHT + math.ceil(max(p.size[0] for p in planes) * scale) + _CELL_GAP
-    cells = [(title, plane) for title in ("Labels", "Disagreement") for plane in planes]
+    window = default_window(planes)
+    tiles = [(p, Tile.of(p, p.shown, window, p.pixel_shape(scale))) for p in planes]
+    cells = [(view, *pair) for view in ("labels", "disagreement") for pair in tiles]
     columns, lines = max(len(planes), 2), list(_legend(result, planes))
     height = max(len(cells) // columns * cell_height, _LINE_HEIGHT * (len(lines) + 1))
     picture = Image.new("RGB", (columns * _CELL_WIDTH + _LEGEND_WIDTH, height))
     pen, font = ImageDraw.Draw(picture), ImageFont.truetype(_FONT, _FONT_SIZE)
-    window = default_window(planes)
-    for i, (title, plane) in enumerate(cells):
+    for i, (view, plane, tile) in enumerate(cells):
         x, y = i % columns * _CELL_WIDTH, i // columns * cell_height
-        tile = Image.fromarray(_draw_tile(plane, title == "Labels", scale, window))
-        top = y + (cell_height + _TITLE_HEIGHT - tile.height) // 2
-        picture.paste(tile, (x + (_CELL_WIDTH - tile.width) // 2, top))
+        drawn, title = paint(tile.gray, tile.codes(view), view), view.capitalize()
+        top = y + (cell_height + _TITLE_HEIGHT - drawn.height) // 2
+        picture.paste(drawn, (x + (_CELL_WIDTH - drawn.width) // 2, top))
         heading = f"{title}, {plane.name}" if plane.name else title
         for text, position in zip((heading, *plane.sides), (0.5, 0.1, 0.9), strict=False):
             pen.text((x + position * _CELL_WIDTH, y + _LINE_HEIGHT), text, _TEXT, font, "ms")
@@ -68,22 +66,8 @@ def save_qc_image(result: Run, planes: Sequence[Plane], path: Path) -> None:
     picture.save(path, "PNG", compress_level=1)
 
 
-def _draw_tile(plane: Plane, shows_labels: bool, scale: float, window: Sequence[float]) -> Array:
-    """RGB pixels of a plane's labels or of its disagreement, at ``scale`` pixels per mm."""
-    if shows_labels:
-        overlays = [label_layer(plane.maps["labels"], dict(enumerate(CLASS_COLORS, 1)), _OPACITY)]
-        if "outliers" in plane.maps:
-            overlays.append(label_layer(plane.maps["outliers"] != 0, {1: OUTLIER_COLOR}, _OPACITY))
-    else:
-        colors = {region: REGION_COLORS[region] for region in (HEALTHY, UNHEALTHY, CORRECTED)}
-        overlays = [label_layer(plane.maps["regions"], colors, _OPACITY)]
-    overlays.append(label_layer(plane.mask, {1: _MASK_EDGE}, is_outline=True))
-    height, width = (max(round(length * scale), 1) for length in plane.size)
-    return plane.draw(window, overlays, (height, width))
-
-
 def _legend(result: Run, planes: Sequence[Plane]) -> Iterator[_Line]:
-    if not all(plane.maps[BEHIND_FACE].all() for plane in planes):
+    if any(plane.hides_surface for plane in planes):
         yield _Line("The surface is hidden, as it may show a face.", _FAINT)
     unit = SizeUnit.of(result.grid)
     yield _Line("Volumes (range over the members)", _FAINT)
@@ -93,7 +77,7 @@ def _legend(result: Run, planes: Sequence[Plane]) -> Iterator[_Line]:
     if result.outliers is not None and not result.is_lazy and result.outliers_ml > 0:
         size_ml = format_number(result.outliers_ml)
         yield _Line(f"Excluded as outliers: {size_ml} mL", swatch=OUTLIER_COLOR)
-    yield _Line("Edge of the mask", swatch=_MASK_EDGE)
+    yield _Line("Edge of the mask", swatch=MASK_EDGE_COLOR)
     yield _Line()
     yield _Line(f"Disagreement of {len(result.members)} members (% of the mask)", _FAINT)
     yield _Line(f"Mild: {result.metrics['HDR']:.1%}", swatch=REGION_COLORS[HEALTHY])

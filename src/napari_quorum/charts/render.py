@@ -98,6 +98,20 @@ def sample(layer: SliceLayer, shape: tuple[int, int]) -> tuple[Array, Mask]:
     return np.broadcast_to(values, shape + values.shape[2:]), inside
 
 
+def resized(array: Array, shape: Sequence[int]) -> Array:
+    """Resize an array in memory by nearest-neighbour interpolation."""
+    for axis, (old, new) in reversed(list(enumerate(zip(array.shape, shape, strict=True)))):
+        if old != new:
+            array = array.take(((np.arange(new) + 0.5) * old / new).astype(int), axis)
+    return array
+
+
+def neighbors(values: Array) -> tuple[Array, ...]:
+    """The values above, below, left and right of each pixel. The picture's edge is no border."""
+    around = np.pad(values, 1, "edge")
+    return around[:-2, 1:-1], around[2:, 1:-1], around[1:-1, :-2], around[1:-1, 2:]
+
+
 def draw(layers: Iterable[SliceLayer], shape: tuple[int, int], onto: Array | None = None) -> Array:
     """Blend the layers in order, over black or over a copy of ``onto``.
 
@@ -107,9 +121,7 @@ def draw(layers: Iterable[SliceLayer], shape: tuple[int, int], onto: Array | Non
     for layer in layers:
         values, inside = sample(layer, shape)
         if layer.is_outline:
-            around = np.pad(values, 1, "edge")
-            sides = around[:-2, 1:-1], around[2:, 1:-1], around[1:-1, :-2], around[1:-1, 2:]
-            inside &= functools.reduce(operator.or_, (side != values for side in sides))
+            inside &= functools.reduce(operator.or_, (side != values for side in neighbors(values)))
         if values.dtype in (np.uint8, bool) and values.ndim == 2:
             # Most pixels of a label map are transparent, so find the others before colouring.
             table, codes = layer.colors(np.arange(256, dtype=np.uint8)), values.ravel()
