@@ -6,6 +6,7 @@ that is NaN fails every comparison, and so raises no flag.
 
 from collections.abc import Iterator, Mapping
 
+from napari_quorum.analysis.faults import said_once
 from napari_quorum.analysis.lesions import Lesion, lesions_of
 from napari_quorum.analysis.whole import is_large
 from napari_quorum.anatomy.structures import CSF, KINDS, TISSUES
@@ -34,8 +35,21 @@ _NOT_STRUCTURAL = (
 )
 
 
-def find_flags(run: Run, quality: Mapping[str, float]) -> Iterator[str]:
-    """List the problems with one scan, given its quality measures."""
+def find_flags(run: Run, quality: Mapping[str, float]) -> list[str]:
+    """List the problems with one scan, given its quality measures. Each is said once."""
+    return [*said_once(list(_flags_of_image(run, quality))), *_flags_of_members(run)]
+
+
+def _flags_of_members(run: Run) -> list[str]:
+    """Members that have the same problem share one flag."""
+    names: dict[str, list[str]] = {}
+    for name, member in run.members.items():
+        for flag in member.flags:
+            names.setdefault(flag, []).append(name)
+    return [f"{', '.join(own)}: {flag}" for flag, own in names.items()]
+
+
+def _flags_of_image(run: Run, quality: Mapping[str, float]) -> Iterator[str]:
     # These two problems can stop a brain from being found, so they are checked in both modes.
     yield from _flags_of_voxel_size(run, quality)
     if (step := quality["slice_step"]) > _MOST_SLICE_STEP:
@@ -51,11 +65,9 @@ def find_flags(run: Run, quality: Mapping[str, float]) -> Iterator[str]:
                 f"There is a large lesion of {largest.ml:.0f} mL at the {largest.place}. Check its "
                 "outline and the tissues around it. This is no diagnosis."
             )
-        yield from _flags_of_scan(quality, run.contrast, largest is not None)
+        yield from _flags_of_scan(quality, run.contrast)
         if not is_large(run.labels):
-            yield from _flags_of_volumes(run, largest is not None)
-    for name, member in run.members.items():
-        yield from (f"{name}: {flag}" for flag in member.flags)
+            yield from _flags_of_volumes(run)
 
 
 def _flags_of_voxel_size(run: Run, quality: Mapping[str, float]) -> Iterator[str]:
@@ -83,34 +95,29 @@ def _large_lesion(run: Run) -> Lesion | None:
     return largest if largest.ml >= _LARGE_ML else None
 
 
-def _flags_of_scan(
-    quality: Mapping[str, float], contrast: str | None, has_large_lesion: bool
-) -> Iterator[str]:
-    """A large lesion explains a poor fit, and its two edges can pass for a ghost."""
+def _flags_of_scan(quality: Mapping[str, float], contrast: str | None) -> Iterator[str]:
     if (outside := quality["outside_fov"]) > _MOST_OUTSIDE_FOV:
         yield f"About {outside:.0%} of the brain is missing from the scan. Volumes are too low."
-    elif (cut := quality["cut_edge"]) > _MOST_CUT_EDGE:
+    if (cut := quality["cut_edge"]) > _MOST_CUT_EDGE:
         yield f"The mask may be wrong, or the brain cut off: {cut:.0%} of its edge is white matter."
-    # A smoothing filter leaves echoes in the finest detail, which could be mistaken for a ghost.
     if (sharpness := quality["sharpness"]) < _LEAST_SHARPNESS:
         yield f"The scan is blurred to about {1 / sharpness:.0f} mm. Check it for smoothing."
-    elif (ghost := quality["ghosting"]) > _MOST_GHOSTING and not has_large_lesion:
+    if (ghost := quality["ghosting"]) > _MOST_GHOSTING:
         yield f"The scan has a ghost at about {ghost:.0%} of its intensity. Check it for motion."
     if (noise := quality["noise"]) > _MOST_NOISE:
         yield f"The scan is noisy: the noise is {noise:.0%} of the contrast between GM and WM."
     least_fit = _LEAST_T1_FIT if contrast == "T1" else _LEAST_OTHER_FIT
-    if (fit := quality["atlas_fit"]) < least_fit and not has_large_lesion:
+    if (fit := quality["atlas_fit"]) < least_fit:
         yield f"The atlas fits poorly, and explains {fit:.0%} of the variance. Check the labels."
     if (ml := quality["outliers_ml"]) > _MOST_OUTLIERS_ML:
         yield f"{ml:.0f} mL was excluded, and is in no tissue's volume. Check the outlier map."
 
 
-def _flags_of_volumes(run: Run, has_large_lesion: bool) -> Iterator[str]:
+def _flags_of_volumes(run: Run) -> Iterator[str]:
     brain = sum(size.ml for name, size in run.volumes.items() if name != TISSUES[CSF]) / run.icv_ml
     if brain < _LEAST_BRAIN_FRACTION:
         yield f"The brain fills only {brain:.0%} of the mask. Check whether the mask is too large."
-    # A lesion has no side, so its hemisphere would seem smaller.
-    if has_large_lesion or (sums := run.derived(SUMS_BY_CODE)) is None:
+    if (sums := run.derived(SUMS_BY_CODE)) is None:
         return
     pairs = [kind.codes for kind in KINDS.values() if len(kind.codes) > 1]
     smaller, larger = sorted(sums[0][pairs].sum(axis=0))

@@ -17,6 +17,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from napari_quorum.analysis.faults import said_once
 from napari_quorum.cohort.bids import CONTRASTS, BidsName
 
 Row: TypeAlias = dict[str, Any]
@@ -82,7 +83,10 @@ def age_of(row: Row) -> float | None:
 
 
 def compare_with_study(rows: Mapping[str, Row]) -> tuple[dict[str, list[str]], dict[str, float]]:
-    """Each scan's flags, and each scan's largest deviation as a multiple of the limit."""
+    """Each scan's further flags, and its largest deviation as a multiple of the limit.
+
+    A flag is left out if it repeats one that the row has already, or follows from another.
+    """
     flags: dict[str, list[str]] = {name: [] for name in rows}
     worst = dict.fromkeys(rows, 0.0)
     results = {name: row for name, row in rows.items() if has_result(row)}
@@ -96,6 +100,9 @@ def compare_with_study(rows: Mapping[str, Row]) -> tuple[dict[str, list[str]], d
                 worst[name] = max(worst[name], deviation)
                 if deviation > 1:
                     flags[name].append(sentence)
+    for name, row in rows.items():
+        kept = said_once([*row.get("flags", ()), *flags[name]])
+        flags[name] = [flag for flag in flags[name] if flag in kept]
     return flags, worst
 
 
@@ -168,8 +175,13 @@ def _unusual_settings(rows: Mapping[str, Row]) -> Iterator[tuple[str, str]]:
     for setting, count in counts.items():
         (value, most), *others = count.most_common(2)
         usual[setting] = None if others and others[0][1] == most else value
+    is_brain_study = 2 * sum(row.get("mode") == "brain" for row in rows.values()) > len(rows)
     for name, row in rows.items():
-        if unusual := [key for key, value in row.get(METHOD, {}).items() if value != usual[key]]:
+        unusual = [key for key, value in row.get(METHOD, {}).items() if value != usual[key]]
+        # The mode has its own flag. It sets the number of classes, and that number sets theta.
+        if is_brain_study and row.get("mode") == "plain":
+            unusual = [key for key in unusual if key not in ("classes", "theta")]
+        if unusual:
             yield name, f"Its settings differ from those of other scans: {', '.join(unusual)}."
 
 
