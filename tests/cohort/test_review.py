@@ -220,7 +220,11 @@ def test_a_scan_can_be_dropped_and_brought_back(command, segment, tmp_path, out,
 
 
 def pictures_in_page(out):
-    return re.findall(r'<img src="\./(.*?)"', (out / "index.html").read_text("utf-8"))
+    """The QC images that the page links to. It must show the slices of just these runs."""
+    page = (out / "index.html").read_text("utf-8")
+    folders = re.findall(r'href="\./([^"]*)/report.png"', page)
+    assert set(re.findall(r'<img src="\./(.*?)"', page)) == {f"{f}/slices.jpg" for f in folders}
+    return [f"{folder}/report.png" for folder in folders]
 
 
 def test_the_row_and_the_picture_follow_an_edit_and_its_undoing(segment, out, table):
@@ -229,12 +233,24 @@ def test_the_row_and_the_picture_follow_an_edit_and_its_undoing(segment, out, ta
     write_image(labels, edited := result.labels.clip(0, 2), result.grid, overwrite=True)
     study.judge("b", "pass")
     assert (pictures_in_page(out), table()["a"]["class 3 voxels"]) == (["b/report.png"], "0")
+    sheet = (out / "a/slices.jpg").read_bytes()
     for expected in (edited, result.labels):
         segment()
+        assert ((out / "a/slices.jpg").read_bytes() == sheet) == (expected is result.labels)
         assert "a/report.png" in pictures_in_page(out)
         with Image.open(out / "a/report.png") as picture:
             np.testing.assert_array_equal(np.ravel(picture), expected.ravel())
         labels.write_bytes(saved)
+
+
+@pytest.mark.parametrize("spoil", [Path.unlink, lambda file: file.write_bytes(b"\xff\xd8\xff")])
+def test_missing_or_damaged_slices_are_drawn_again(spoil, segment, out):
+    sheet = (file := out / "a/slices.jpg").read_bytes()
+    spoil(file)
+    Study(out).judge("b", "pass")
+    assert pictures_in_page(out) == ["b/report.png"]
+    segment()
+    assert (len(pictures_in_page(out)), file.read_bytes()) == (2, sheet)
 
 
 def test_a_study_can_be_reviewed_away_from_its_scans(segment, tmp_path, out):

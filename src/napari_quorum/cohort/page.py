@@ -10,32 +10,22 @@ from urllib.parse import quote
 import numpy as np
 from jinja2 import Environment, PackageLoader, Template
 
+from napari_quorum.charts.sheet_layout import VIEWS, SheetLayout
 from napari_quorum.cohort.flags import CHECKS, FACTS, Row, age_of, has_result
 from napari_quorum.cohort.folders import PAGE, TABLE, VOLUMES, may_write_volumes
 from napari_quorum.cohort.paragraph import methods_paragraphs
 from napari_quorum.cohort.rows import PICTURE
+from napari_quorum.cohort.terms import TERMS
 from napari_quorum.cohort.volumes import volume_rows
+from napari_quorum.io.units import format_number
 from napari_quorum.results.volumes import RANGE_NOTE
+from napari_quorum.store.record import SLICES
 
 _SIGNATURE = b'<meta name="generator" content="napari-quorum">'
 _BINS = 24
 _VOLUME_UNITS = (" mL", " %", " % of ICV")
-_TERMS = {
-    "CSF, GM and WM": "Cerebrospinal fluid, grey matter and white matter.",
-    "Lesion": "Any abnormal tissue. It is no diagnosis.",
-    "Mask": "The voxels that were segmented. In a whole head, this is the inside of the skull.",
-    "ICV": "The intracranial volume, which is that of the mask in a whole head.",
-    "Brain share": "The fraction of the mask that is GM, WM or Lesion. It falls with age.",
-    "Members": "The classifiers that vote on each voxel.",
-    "Strong disagreement": "The fraction of the voxels on which the members disagree strongly.",
-    "CJV": "The coefficient of joint variation. It is high if GM and WM have similar intensities.",
-    "Noise": "The noise in WM, relative to the contrast between the tissues.",
-    "Sharpness": "One over the width of the blur, per mm.",
-    "Ghosting": "The strength of a faint, shifted copy of the head, which motion can cause.",
-    "Atlas fit": "The fraction of the brain's variance that the warped atlas explains.",
-    "WM at the mask's edge": "It is high if the mask or the field of view cuts through the brain.",
-    "SNR and CNR": "The ratio of signal to noise, and that of the contrast of GM and WM to noise.",
-}
+_FIRST_VIEW = "outlines"
+"""It shows the mask's edge together with the anatomy on both sides of it."""
 
 
 class Column(NamedTuple):
@@ -50,6 +40,14 @@ class Column(NamedTuple):
         if value is None or not math.isfinite(value):
             return ""
         return f"{value:,.0f}" if abs(value) >= 100 else format(value, self.form)
+
+
+class Pictures(NamedTuple):
+    """The addresses of a scan's two pictures, and the layout of the second."""
+
+    report: str
+    sheet: str
+    layout: SheetLayout | None
 
 
 def has_page(out: Path) -> bool:
@@ -69,11 +67,44 @@ def render_page(rows: list[Row], out: Path) -> str:
         short_table=VOLUMES if may_write_volumes(out) else None,
         plot=_plot(rows, columns),
         paragraphs=methods_paragraphs(rows),
-        terms=_TERMS,
+        terms=TERMS,
+        views=VIEWS,
+        first_view=_FIRST_VIEW,
+        faults=_faults,
+        volumes=_volumes,
         has_result=has_result,
-        picture=lambda row: row.get(PICTURE) and _quoted(row[PICTURE].relative_to(out).as_posix()),
+        pictures=lambda row: row.get(PICTURE) and _pictures(row[PICTURE], out),
         anchor=_anchor,
     )
+
+
+def _pictures(report: Path, out: Path) -> Pictures:
+    sheet = report.with_name(SLICES)
+    first, second = (f"./{_quoted(path.relative_to(out).as_posix())}" for path in (report, sheet))
+    return Pictures(first, second, SheetLayout.read(sheet))
+
+
+def _faults(row: Row) -> list[str]:
+    """A row's flags and its error, with one entry for each fault."""
+    flags, error = row["flags"], row.get("error")
+    if not error:
+        return list(flags)
+    # If a result is missing or outdated, the first flag says so, and the error gives the reason.
+    if not has_result(row):
+        return [f"There is no result: {error}", *flags[1:]]
+    if row["status"] == "outdated":
+        return [f"{flags[0]} The new run failed: {error}", *flags[1:]]
+    return [f"The numbers are from an earlier result, as the new run failed: {error}", *flags]
+
+
+def _volumes(row: Row) -> list[str]:
+    """Each class's volume with the members' range. There are none without a voxel size."""
+    texts = []
+    for name in (key.removesuffix(" mL low") for key in row if key.endswith(" mL low")):
+        if row[f"{name} mL"] is not None:
+            ml, low, high = (format_number(row[f"{name} mL{end}"]) for end in ("", " low", " high"))
+            texts.append(f"{name}: {ml} mL ({low}–{high})")
+    return texts
 
 
 def _anchor(row: Row) -> str:
