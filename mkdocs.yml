@@ -9,7 +9,9 @@ nav:
   - Guides:
       - segmenting.md
       - correcting.md
+      - mni.md
       - studies.md
+      - ageing-study.md
       - ensembles.md
       - evaluation.md
       - other-images.md

@@ -42,7 +42,7 @@ def test_a_bids_study_exports_them_on_request_and_keeps_them_current(command, ta
     assert grey.stat().st_mtime_ns == written
 
     study = nq.Study(out)
-    result = study.load(name)
+    result, _ = study.load(name)
     study.save(name, result := result.with_corrections(np.where(result.parcels == 1028, 3, 0)))
     assert result.fraction_volumes["GM"] < 0.98 * float(row["GM mL by fraction"])
     assert ml(grey) == pytest.approx(result.fraction_volumes["GM"], rel=0.01)

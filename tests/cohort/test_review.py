@@ -305,6 +305,10 @@ def test_the_page_never_shows_a_picture_that_version_2_drew(command, tmp_path):
     assert len(pictures_in_page(out)) == 3
     assert old not in [(out / picture).read_bytes() for picture in pictures_in_page(out)]
     assert Study(out)["t1"].verdict == "pass"
+    # The slices that were added to the old run are its own, and do not stop a later save.
+    study, result = opened(out, "t1")
+    study.save("t1", result.subset(["fcm"]))
+    assert len(pictures_in_page(out)) == 3
 
 
 @pytest.mark.parametrize("version", [1, 2])

@@ -29,20 +29,21 @@ def test_the_parcels_divide_the_cortex_of_their_side(sample):
 @pytest.mark.parametrize(
     ("name", "mni"),
     [
-        ("ctx-lh-precuneus", (-9, -58, 38)),
-        ("ctx-rh-precentral", (38, -10, 45)),
-        ("ctx-rh-postcentral", (44, -22, 45)),
-        ("ctx-lh-insula", (-38, 0, -2)),
-        ("ctx-lh-pericalcarine", (-10, -82, 6)),
-        ("ctx-rh-entorhinal", (25, -5, -34)),
-        ("ctx-lh-parsopercularis", (-48, 16, 14)),
+        ("ctx-lh-precuneus", (-9, -59, 42)),
+        ("ctx-rh-precentral", (43, -7, 44)),
+        ("ctx-rh-postcentral", (45, -24, 46)),
+        ("ctx-lh-insula", (-37, 3, 0)),
+        ("ctx-lh-pericalcarine", (-12, -81, 7)),
+        ("ctx-rh-entorhinal", (23, -5, -34)),
+        ("ctx-lh-parsopercularis", (-49, 16, 14)),
     ],
 )
-def test_a_parcel_lies_where_it_is_known_to(name, mni, sample):
+def test_a_parcel_lies_where_freesurfer_has_it(name, mni, sample):
+    """The coordinates are the mean centroids of FreeSurfer's parcels in three real heads."""
     scan, result = sample
     [code] = (code for code, parcel in parcel_table().items() if parcel.name == name)
     middle = apply_affine(scan.affine, np.argwhere(result.parcels == code).mean(axis=0))
-    assert np.linalg.norm(middle - mni) < 8
+    assert np.linalg.norm(middle - mni) < 6
 
 
 def test_the_volumes_are_those_of_the_maps(sample):

@@ -93,7 +93,8 @@ def test_itk_applies_the_exported_transform_to_the_same_result(moved, tmp_path):
 
 def test_a_cut_brain_is_not_stretched_over_the_template(sample):
     scan, whole = sample
-    result = nq.segment(scan, mask=np.indices(scan.data.shape)[2] < 58, members=MEMBERS)
+    mask = (whole.labels > 0) & (np.indices(scan.data.shape)[2] < 58)
+    result = nq.segment(scan, mask=mask, members=MEMBERS)
     voxels = brain_voxels(result)
     assert np.count_nonzero(result.labels) < 0.9 * np.count_nonzero(whole.labels)
     assert errors(result, voxels, apply_affine(scan.affine, voxels)).mean() < 2
@@ -124,12 +125,7 @@ def test_unusable_input_is_refused(sample, phantom):
     with pytest.raises(ValueError, match="cannot be modulated"):
         result.to_mni(result.labels, labels=True, modulate=True)
     plain = nq.segment(phantom.image, 3, members="fcm")
-    assert (plain.transform, plain.parcels, plain.places()[:0], plain.lobe_volumes) == (
-        None,
-        None,
-        [],
-        {},
-    )
+    assert (plain.transform, plain.parcels, plain.lobe_volumes) == (None, None, {})
     with pytest.raises(ValueError, match="brain mode"):
         plain.to_mni(plain.labels)
 
@@ -144,7 +140,7 @@ def test_nothing_is_registered_until_it_is_asked_for(sample):
 
 def test_a_scan_without_sides_has_no_coordinates(sample):
     scan, known = sample
-    result = nq.segment(scan.data.T, spacing=(2, 2, 2), members=MEMBERS)
+    result = nq.segment(scan.data.T, spacing=(2, 2, 2), contrast="T1", members=MEMBERS)
     assert result.mni_at((40, 50, 50)) is None
     assert list(result.lobe_volumes)[:2] == ["Frontal", "Parietal"]
     both = sum(known.parcel_volumes[f"ctx-{side}-precuneus"].ml for side in ("lh", "rh"))

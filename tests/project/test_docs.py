@@ -14,6 +14,7 @@ import numpy as np
 import pytest
 
 import napari_quorum as nq
+from napari_quorum.anatomy.parcels import lobe_names, parcel_table
 from napari_quorum.anatomy.structures import KINDS
 from napari_quorum.cli import main
 from napari_quorum.engine.members import BRAIN_DEFAULTS, BRAIN_MEMBERS
@@ -29,6 +30,7 @@ PAGES_WITH_EXAMPLES = [
     "ensembles.md",
     "evaluation.md",
     "large-volumes.md",
+    "mni.md",
     "other-images.md",
     "samples.md",
     "saved-runs.md",
@@ -99,6 +101,12 @@ def test_the_table_of_assumptions_has_the_members_defaults():
 def test_the_table_of_structures_has_the_codes_of_the_atlas():
     for codes, structure in KINDS.values():
         assert f"`{structure.name}` {', '.join(map(str, codes))}" in read("segmenting.md")
+
+
+def test_the_table_of_parcels_has_their_codes_and_lobes():
+    for code, parcel in parcel_table(sides_known=False).items():
+        lobe, entry = lobe_names(sides_known=False)[code], f"`{parcel.name[4:]}` {code % 1000}"
+        assert re.search(rf"^\| `{lobe}` .*{entry}\b", read("mni.md"), re.M)
 
 
 @pytest.fixture(scope="module")

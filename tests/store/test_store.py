@@ -56,7 +56,7 @@ def test_the_files_lie_on_the_scans_grid(result, scan, out):
     maps = ["labels", "diversity", "regions", "uncertainty", "mask", "gain", "corrected"]
     maps += [f"fractions/class {i}" for i in (1, 2, 3)]
     maps += ["members/fcm", "members/sfcm", "members/clic"]
-    others = {"run.json", "report.png", "patterns.npz"}
+    others = {"run.json", "report.png", "slices.jpg", "patterns.npz"}
     others |= {"colors/labels.label", "colors/labels.ctbl"}
     assert set(contents(result.save(out))) == {f"{name}.nii.gz" for name in maps} | others
     for name in maps:
@@ -251,7 +251,8 @@ def test_the_report_is_drawn_again_from_the_run_as_it_loads(saved):
     before = contents(saved)
     assert before.get("report.png") != expected.read_bytes()
     pictures.redraw_report(saved)
-    assert contents(saved) == before | {"report.png": expected.read_bytes()}
+    drawn = {name: expected.with_name(name).read_bytes() for name in ("report.png", "slices.jpg")}
+    assert contents(saved) == before | drawn
 
 
 def test_an_edited_mask_is_kept_and_not_said_to_count(result, out):

@@ -154,7 +154,7 @@ def _columns(rows: list[Row]) -> list[Column]:
     keys = dict.fromkeys(key for row in rows for key in row)
     columns = {}
     for name in (key.removesuffix(" mL low") for key in keys if key.endswith(" mL low")):
-        unit = "mL" if any(row.get(f"{name} mL") for row in rows) else "voxels"
+        unit = "mL" if any(row.get(f"{name} mL") is not None for row in rows) else "voxels"
         columns[f"{name} {unit}"] = f"{name}, {unit}", ".3g"
     columns["Lesion count"] = "lesions, count", ".0f"
     columns |= {key: (check.title, check.form) for key, check in CHECKS.items()}

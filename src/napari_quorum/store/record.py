@@ -249,6 +249,5 @@ def own_files(record: Record) -> list[str]:
     optional[MEMBER_LOOKUPS] = record["member_lookups"]
     arrays = [file for file, is_saved in optional.items() if is_saved]
     if record["format_version"] >= 3:
-        arrays.append(SLICES)
         arrays += [file for pair in color_files(bool(record["anatomy"])).values() for file in pair]
-    return [RECORD, PATTERNS, REPORT, *arrays, *map_files(record).values()]
+    return [RECORD, PATTERNS, REPORT, SLICES, *arrays, *map_files(record).values()]
