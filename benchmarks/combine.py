@@ -1,6 +1,6 @@
 """Time `nq.combine` on eight 1 mm label maps beside SimpleITK's filters. Both use every core.
 
-The maps are the default members' labels on BrainWeb, and then the same with most votes at random.
+The maps are the default members' labels on BrainWeb, and then the same with more disputes.
 """
 
 from functools import partial
@@ -38,11 +38,18 @@ def main():
     maps, rng = [np.ascontiguousarray(m.labels) for m in members], np.random.default_rng(0)
     shape, staple = maps[0].shape, partial(compare, peer="MultiLabelSTAPLE", rule="staple")
     noisy = [np.where(rng.random(shape) < 0.7, rng.integers(0, 4, shape, "u1"), m) for m in maps]
+    # One map changes its vote at each of a tenth of all voxels, and at some of those a second map.
+    tenth, changed = [m.copy() for m in maps], np.flatnonzero(rng.random(shape) < 0.1)
+    voters = rng.integers(0, len(maps), (2, len(changed)))
+    for j, labels in enumerate(tenth):
+        at = changed[(voters == j).any(axis=0)]
+        labels.flat[at] = (labels.flat[at] + rng.integers(1, 4, len(at))) % 4
     print_table(
         ("nq.combine", "Seconds", "Peer", "Seconds", "Times as fast", "Same labels"),
         [
             compare("Default", maps, "LabelVoting"),
             compare("`align=False`", maps, "LabelVoting", align=False),
+            compare("With a tenth of the voxels disputed", tenth, "LabelVoting"),
             staple("STAPLE", maps),
             staple("STAPLE, with 70% of the votes at random", noisy),
         ],

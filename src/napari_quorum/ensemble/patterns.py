@@ -14,7 +14,12 @@ from napari_quorum.core.arrays import Integers, Labels
 from napari_quorum.kernels.jit import kernel
 
 _FEW_LABELS = 16
-_HASH_MULTIPLIER = 0x2545F4914F6CDD1D
+_HASH_MULTIPLIER = np.uint64(0x2545F4914F6CDD1D)
+_GATHER_BITS, _SUM_BYTES = np.uint64(0x0102040810204080), np.uint64(0x0101010101010101)
+"""Multiply a word whose bytes are 0 or 1 by these. The highest byte of the product then has those
+bytes as its bits, or their sum."""
+_SET_BITS = np.argsort(1 - (np.arange(256)[:, None] >> np.arange(8) & 1), kind="stable")
+"""For each byte, the positions of its bits, with those that are set first."""
 
 
 class Patterns(NamedTuple):
@@ -44,13 +49,17 @@ def read_votes(blocks: Sequence[Labels]) -> BlockVotes:
     first_counts = np.zeros(256, np.int64)
     n_labels, n = _count_disputes(votes, differs, first_counts)
     # The table starts with the unanimous patterns, and has room for one more for each dispute.
-    table, counts = np.empty((n_labels + n, len(votes)), np.uint8), np.zeros(n_labels + n, np.int64)
-    table[:n_labels], counts[:n_labels] = np.arange(n_labels)[:, None], first_counts[:n_labels]
-    disputed, rows = np.empty((2, n + 1), np.int64)
-    _list_disputes(differs, differs.view(np.uint64), disputed)
-    slots = np.zeros(2 << n.bit_length(), np.int32)
-    used = _tabulate(votes, disputed[:n], slots, n_labels, table, counts, rows)
-    return BlockVotes(Patterns(table[:used].copy(), counts[:used].copy()), disputed[:n], rows[:n])
+    words = np.empty((n_labels + n, -(-len(votes) // 8)), "<u8")
+    table, counts = words.view(np.uint8), np.empty(n_labels + n, np.int64)
+    table[:n_labels] = np.arange(n_labels)[:, None]
+    disputed, rows = np.empty((2, n + 8), np.int64)
+    _list_disputes(differs.view("<u8"), _SET_BITS, disputed)
+    slots = np.zeros(2 << n.bit_length(), np.uint32)
+    used = _tabulate(votes, disputed[:n], slots, n_labels, words, counts, rows)
+    table, counts = table[:used, : len(votes)].copy(), counts[:used].copy()
+    disputes = np.bincount(table[n_labels:, 0], counts[n_labels:], n_labels)
+    counts[:n_labels] = first_counts[:n_labels] - disputes
+    return BlockVotes(Patterns(table, counts), disputed[:n], rows[:n])
 
 
 def merge_patterns(parts: Sequence[Patterns]) -> Patterns:
@@ -97,17 +106,18 @@ def _count_disputes(votes: Labels, differs: Labels, counts: Integers) -> tuple[i
 
 
 @kernel
-def _list_disputes(differs: Labels, words: Integers, disputed: Integers) -> None:
-    """Write the indices of the marked voxels to ``disputed``, which needs one spare element.
+def _list_disputes(words: Integers, set_bits: Integers, disputed: Integers) -> None:
+    """Write the indices of the marked voxels to ``disputed``, which needs eight spare elements.
 
-    ``words`` is ``differs`` viewed as uint64, so that eight unanimous voxels are skipped at once.
+    Each of the ``words`` holds the marks of eight voxels. The processor cannot predict a branch on
+    them. So eight indices are written each time, and the next word overwrites those in excess.
     """
-    found = 0
-    for word in range(len(words)):
-        if words[word]:
-            for k in range(8 * word, 8 * word + 8):
-                disputed[found] = k
-                found += differs[k]
+    found = np.uint64(0)
+    for n in range(len(words)):
+        marks = words[n] * _GATHER_BITS >> np.uint64(56)
+        for k in range(8):
+            disputed[found + np.uint64(k)] = 8 * n + set_bits[marks, k]
+        found += words[n] * _SUM_BYTES >> np.uint64(56)
 
 
 @kernel
@@ -115,38 +125,41 @@ def _tabulate(
     votes: Labels,
     disputed: Integers,
     slots: Integers,
-    used: int,
-    table: Labels,
+    first: int,
+    table: Integers,
     counts: Integers,
     rows: Integers,
 ) -> int:
     """Add the patterns of the disputed voxels to ``table``, and return its new number of rows.
 
-    The first ``used`` rows are the unanimous patterns, whose ``counts`` still include the disputed
-    voxels. Each such voxel moves to the count of its own pattern, and ``rows`` records which that
-    is.
+    The new rows start at ``first``. Each holds the votes as bytes, eight to a word, and the last
+    map's vote fills the last word. ``rows`` records which pattern each voxel has.
 
     ``slots`` is a hash table with linear probing. It maps a pattern's hash to its row, and holds 0
     where a slot is free. Its length must be a power of two.
     """
-    n_maps, last = len(votes), len(slots) - 1
+    last_map, last_slot, one = len(votes) - 1, np.uint64(len(slots) - 1), np.uint64(1)
+    used = np.uint64(first)
     for d in range(len(disputed)):
-        at, code = disputed[d], 0
-        for j in range(n_maps):
-            table[used, j] = votes[j, at]
-            code = code * 31 + votes[j, at]
-        slot = (code * _HASH_MULTIPLIER >> 32) & last
-        while slots[slot]:
-            same = True
-            for j in range(n_maps):
-                same &= table[slots[slot], j] == table[used, j]
-            if same:
+        at, code = np.uint64(disputed[d]), np.uint64(0)
+        for w in range(table.shape[1]):
+            word = np.uint64(0)
+            for j in range(8):
+                vote = votes[np.uint64(8 * w + j if 8 * w + j < last_map else last_map), at]
+                word |= np.uint64(vote) << np.uint64(8 * j)
+            table[used, w] = word
+            code = (code ^ word ^ word >> np.uint64(29)) * _HASH_MULTIPLIER
+        slot = code >> np.uint64(36) & last_slot
+        while True:
+            row, difference = np.uint64(slots[slot]), np.uint64(0)
+            for w in range(table.shape[1]):
+                difference |= table[row, w] ^ table[used, w]
+            if row == 0 or difference == 0:
                 break
-            slot = (slot + 1) & last
-        if not slots[slot]:
-            slots[slot] = used
-            used += 1
-        rows[d] = slots[slot]
-        counts[rows[d]] += 1
-        counts[votes[0, at]] -= 1
-    return used
+            slot = (slot + one) & last_slot
+        if row == 0:
+            row, slots[slot], counts[used] = used, used, 0
+            used += one
+        rows[d] = row
+        counts[row] += 1
+    return int(np.int64(used))

@@ -41,6 +41,8 @@ def _cgroup_limits() -> Iterator[int]:
     """Yield the limits of this process's control group and its parents, as SLURM or Docker set."""
     lines = _OWN_CGROUPS.read_text().splitlines() if _OWN_CGROUPS.exists() else []
     for _, controllers, group in (line.split(":", 2) for line in lines):
+        if controllers and "memory" not in controllers.split(","):
+            continue
         name = "memory.limit_in_bytes" if controllers else "memory.max"  # version 1, or 2
         for level in (own := Path(group.lstrip("/")), *own.parents):
             with suppress(OSError, ValueError):  # the file is missing, or holds the word "max"
