@@ -45,7 +45,8 @@ def classify(brain, image, warp="fine"):
     values = (image[chosen] - brain.offsets) * at_voxels(brain.inverse_bias["smooth"])
     firm, cortical = np.split(at_voxels(brain.opinions("combined", warp).penalties), 2)
     labels = np.zeros(image.shape, np.uint8)
-    distances = (values - brain.centers["ventricles"]) ** 2 + firm + 0.3 * cortical
+    distances = (values - brain.centers["ventricles"]) ** 2
+    distances[1:] += firm + 0.3 * cortical
     labels[chosen] = 1 + distances.argmin(axis=0)
     return labels
 

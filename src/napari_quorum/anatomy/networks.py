@@ -171,7 +171,8 @@ def _session(name: str, process: int) -> Any:
     onnxruntime.disable_telemetry_events()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = _THREADS
-    options.enable_cpu_mem_arena = False  # it would hold 300 MB for as long as the process lives
+    # With a pattern, each pass would keep one large block besides the memory that it reuses.
+    options.enable_mem_pattern = False
     # Idle threads must sleep, because the classifiers need the processor next.
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     model = Path(__file__).with_name("data") / f"{name}.onnx"

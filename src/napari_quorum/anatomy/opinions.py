@@ -31,7 +31,7 @@ _NEAR = 0.01
 """A cell is near a nucleus if the network gives one this probability."""
 _MOST_BACKGROUND = 0.995
 """A cell with more than this probability of background lies outside the head in every opinion."""
-_CELLS_AT_ONCE = 2**14
+_CELLS_AT_ONCE = 2**15
 """So many cells' probabilities fit a processor's cache."""
 
 
@@ -39,7 +39,8 @@ class Opinion(NamedTuple):
     """What a member needs of the anatomy that it believes."""
 
     penalties: Field
-    """The three firm rows of `penalties_of`, and then the three cortical ones."""
+    """The firm and then the cortical set of `penalties_of`. Each has the rows of GM and WM, minus
+    that of CSF."""
     structure_lookup: StructureLookup
 
 
@@ -70,15 +71,18 @@ class Opinions:
         believed = partial(self._probabilities, anatomy, self._atlas_points(warp) if warp else None)
 
         def read(p: Floats, sides: Floats) -> tuple[Any, ...]:
-            rows = penalties_of(p, self.levels).reshape(-1, len(sides))
+            sets = penalties_of(p, self.levels)
+            rows = (sets[:, 1:] - sets[:, :1]).reshape(-1, len(sides))
             return rows, *likeliest_structures(p, sides, self.may_widen_mask)
 
-        only_background = np.eye(len(CLASSES), 1, dtype=np.float32)
-        tables = [rows.repeat(len(right), axis=1) for rows in read(only_background, right[:1])]
+        parts = [read(np.eye(len(CLASSES), 1, dtype=np.float32), right[:1])]  # only background
         for cells in np.array_split(near, len(near) // _CELLS_AT_ONCE + 1):
-            for table, rows in zip(tables, read(believed(cells), right[cells]), strict=True):
-                table[:, cells] = rows
-        penalties, codes, leads = tables
+            parts.append(read(believed(cells), right[cells]))
+        column = np.zeros(len(right), np.intp)
+        column[near] = np.arange(1, len(near) + 1)
+        penalties, codes, leads = (
+            np.concatenate(rows, axis=1).take(column, axis=1) for rows in zip(*parts, strict=True)
+        )
         return Opinion(Field(grid, penalties), StructureLookup.on(grid, codes, leads))
 
     def _atlas_points(self, warp: str) -> Floats:

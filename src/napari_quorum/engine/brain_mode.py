@@ -1,7 +1,6 @@
 """Preprocessing in brain mode, where the anatomy gives the bias fields, centres and prior."""
 
 from dataclasses import replace
-from functools import cache
 
 import numpy as np
 
@@ -17,7 +16,6 @@ from napari_quorum.engine.preprocessing import (
     Preprocessing,
     downweight_partial_volume,
 )
-from napari_quorum.kernels.fields import Field
 from napari_quorum.kernels.model import Model
 from napari_quorum.kernels.packed import PackedSample
 from napari_quorum.preparation.inspection import Inspection
@@ -38,7 +36,7 @@ class BrainPreprocessing(Preprocessing):
     def __init__(self, inspection: Inspection, brain: Brain) -> None:
         if PENALTY in inspection.scan.covariates:
             raise ValueError("Brain mode has its own prior; use contrast=None with yours.")
-        self._brain, self._penalties = brain, cache(_relative_penalties)
+        self._brain = brain
         super().__init__(inspection, len(TISSUES))
 
     def unguided_model(self, prepared: Prepared, m: float, n_classes: int) -> Model:
@@ -78,7 +76,7 @@ class BrainPreprocessing(Preprocessing):
         gap = np.square(centers[WM - 1] - centers[GM - 1])
         unit = gap.sum() / max(gap[lead], 1e-9) / prepared.preparation.correction.scale[lead] ** 2
         weights = unit * (assumptions.deep_weight or 0), unit * (assumptions.prior_weight or 0)
-        return Prior(self._penalties(opinion_of(self._brain, assumptions).penalties), weights)
+        return Prior(opinion_of(self._brain, assumptions).penalties, weights)
 
     def _estimate_bias(self, bias: str) -> IntensityCorrection:
         fields = (self._brain.inverse_bias[bias],)
@@ -102,10 +100,3 @@ class BrainPreprocessing(Preprocessing):
 def opinion_of(brain: Brain, assumptions: Assumptions) -> Opinion:
     """Get the opinion on the anatomy that a member believes."""
     return brain.opinions(assumptions.anatomy or "combined", assumptions.warp or "fine")
-
-
-def _relative_penalties(field: Field) -> Field:
-    """The penalties minus those of the first class, in the form that a `Prior` takes."""
-    n_nodes = field.nodes.shape[-1]
-    sets = field.nodes.reshape(-1, len(TISSUES), n_nodes)  # the firm set and the cortical one
-    return Field(field.grid, (sets[:, 1:] - sets[:, :1]).reshape(-1, n_nodes))

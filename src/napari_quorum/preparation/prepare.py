@@ -124,7 +124,7 @@ class Preparation(NamedTuple):
         if self.prior is None:
             return raw.with_intensities(x)
         sets, weights = self.prior
-        rows = raw.covariates[sets] if isinstance(sets, str) else field_at(raw, sets, depth)
+        rows = raw.covariates[sets] if isinstance(sets, str) else raw.evaluate(sets, depth)
         penalty = raw.lasting_buffer("penalty", 1 + len(rows) // len(weights))
         raw.features.mix_penalties(raw.groups(depth), rows, np.array(weights, np.float32), penalty)
         return raw.with_intensities(x, penalty)
