@@ -38,7 +38,6 @@ BROWSER = {"chromium": "chromium"}
 # Containers often forbid Python to cache its bytecode. Each of the many processes that the tests
 # start would then spend seconds on compiling the libraries again.
 ENVIRONMENT = {"PYTHONDONTWRITEBYTECODE": "", "NO_MKDOCS_2_WARNING": "1"}
-COMPILE_KERNELS = "import napari_quorum as nq; nq.segment(nq.samples.brain(4).image).flags"
 
 
 def run(*command, cwd=ROOT, log=None, env=None):
@@ -170,24 +169,9 @@ def build_manual(folder, log=None):
     run(program("python"), "-m", "mkdocs", "build", "--strict", "--site-dir", folder, log=log)
 
 
-def prepare_kernel_caches():
-    """Return a Numba cache for each of the two test workers, with the main kernels compiled.
-
-    Two processes that write to one cache can mix up its entries, so the second gets a copy.
-    """
-    first, second = VENV / "numba-0", VENV / "numba-1"
-    if not second.exists():
-        first.mkdir(exist_ok=True)
-        # If this fails, the tests will report the cause.
-        passes(run, program("python"), "-c", COMPILE_KERNELS, env={"NUMBA_CACHE_DIR": str(first)})
-        shutil.copytree(first, second)
-    return first, second
-
-
-def run_tests(qt, caches, arguments):
+def run_tests(qt, arguments):
     """Run pytest on one Qt binding. A test that lacks Chromium or the BIDS validator fails."""
-    workers = [f"--tx=popen//env:NUMBA_CACHE_DIR={cache}" for cache in caches]
-    pytest = program("pytest"), "-q", "--dist=worksteal", *workers
+    pytest = program("pytest"), "-q", "--dist=worksteal", "--numprocesses=2"
     options = "--require-programs", "--freeze-imports"
     run(*pytest, *options, *arguments, env={"QT_API": qt, "PYTEST_QT_API": qt})
 
@@ -229,8 +213,7 @@ def test(arguments):
         others = {name: pool.submit(passes, run, *line, log=log) for name, line in checks.items()}
         others["manual"] = pool.submit(passes, build_manual, site, log)
         others["wheel"] = pool.submit(passes, check_install, "wheel", log)
-        caches = prepare_kernel_caches()
-        passed = {f"tests on {qt}": passes(run_tests, qt, caches, suites[qt]) for qt in suites}
+        passed = {f"tests on {qt}": passes(run_tests, qt, suites[qt]) for qt in suites}
         passed |= {name: check.result() for name, check in others.items()}
         log.seek(0)
         print(log.read())

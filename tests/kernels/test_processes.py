@@ -9,14 +9,17 @@ from pathlib import Path
 import dask.array as da
 import nibabel
 import numpy as np
+import psutil
 import pytest
 from dask.callbacks import Callback
 from numba import TypingError, njit
 
 import napari_quorum as nq
+from napari_quorum.api.compile_ahead import compile_ahead
 from napari_quorum.api.segmentation import warm_up
 from napari_quorum.engine import task
-from napari_quorum.kernels.jit import inline
+from napari_quorum.kernels.jit import inline, is_cached
+from napari_quorum.kernels.memberships import add_fractions
 
 VARIED_RUNS = """
 import numpy as np
@@ -152,3 +155,22 @@ def test_a_users_dask_callbacks_see_our_passes():
     with Callback(pretask=lambda key, *_: seen.append(key)):
         assert result.metrics["N"] > 0
     assert seen
+
+
+FIRST_RUN = """
+import psutil, napari_quorum as nq
+result = nq.segment(nq.samples.phantom_3d(20).image, members="fcm")
+print(result.metrics["N"], *(child.pid for child in psutil.Process().children()))
+"""
+
+
+def test_only_a_first_run_starts_a_helper_and_it_ends_with_the_run(tmp_path):
+    n, helper = python(FIRST_RUN, NUMBA_CACHE_DIR=str(tmp_path)).split()
+    assert not psutil.pid_exists(int(helper))
+    assert any(tmp_path.rglob("*_look_up*.nbc"))  # which plain clustering does not call
+    assert python(FIRST_RUN, NUMBA_CACHE_DIR=str(tmp_path)).split() == [n]
+
+
+def test_the_helpers_runs_work():
+    compile_ahead()
+    assert is_cached(add_fractions)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from napari_quorum.api.compiling import start_helper
 from napari_quorum.api.inputs import INPUT_OPTIONS, read_inputs
 from napari_quorum.api.result import Result
 from napari_quorum.classifiers import CLASSIFIERS, SFCM
@@ -108,6 +109,7 @@ def segment(
     >>> result.members["other"].label_values
     {1: 1, 2: 2, 3: 3, 4: 4}
     """
+    start_helper()
     call = _read_call(
         image,
         n_classes=n_classes,

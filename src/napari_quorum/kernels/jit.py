@@ -2,10 +2,13 @@
 
 import zlib
 from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+from filelock import FileLock
 from numba.extending import register_jitable
 
 _F = TypeVar("_F", bound=Callable[..., Any])
@@ -37,9 +40,29 @@ def kernel(function: _F) -> _F:
     """
     function.__qualname__ += f"_{_SOURCE_HASH:x}"  # Numba names the cached file after this
     try:
-        return cast("_F", numba.njit(cache=True, **_OPTIONS)(function))
+        compiled: Any = numba.njit(cache=True, **_OPTIONS)(function)
     except RuntimeError:  # no folder can be written, as in a container with no home
         return cast("_F", numba.njit(**_OPTIONS)(function))
+    lock = Path(compiled.stats.cache_path, f"{function.__qualname__}.lock")
+    compiled.compile = partial(_one_process_at_a_time, lock, compiled.compile)
+    return cast("_F", compiled)
+
+
+def _one_process_at_a_time(lock: Path, compile: Callable[[Any], Any], signature: Any) -> Any:
+    """Two processes that compiled one kernel at once could mix up its entries in the cache.
+
+    The second one waits, and then loads what the first has compiled.
+    """
+    with ExitStack() as held:
+        with suppress(OSError, NotImplementedError):  # Some network file systems have no locks.
+            held.enter_context(FileLock(lock))
+        return compile(signature)
+
+
+def is_cached(compiled: Any) -> bool:
+    """Tell whether a kernel has been compiled before. Without a cache, it counts as compiled."""
+    folder = compiled.stats.cache_path
+    return folder is None or any(Path(folder).glob(f"*.{compiled.py_func.__qualname__}-*.nbi"))
 
 
 def inline(function: _F) -> _F:
