@@ -271,7 +271,7 @@ def test_derivatives_of_brains_inherit_rightly_guess_no_side_and_follow_edits(
     unoriented.to_filename(tmp_path / "raw/sub-02/anat/sub-02_T1w.nii")
     command(*(run := ("segment", tmp_path / "raw", "-o", out, "--members", "fcm")))
     images = sorted(out.glob("sub-*/anat/*.nii.gz"))
-    assert len(images) == 3 * 9
+    assert len(images) == 3 * 10
     for image in images:
         sidecars = [json.loads(file.read_text()) for file in metadata_of(image, ".json")]
         is_tissues = image.name.endswith("dseg.nii.gz") and "aseg" not in image.name

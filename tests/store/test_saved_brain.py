@@ -17,6 +17,7 @@ from napari_quorum.cohort.review import Study
 from napari_quorum.cohort.run import run_cohort
 from napari_quorum.io.write import write_image
 from napari_quorum.preparation.scan import Scan
+from napari_quorum.store.maps import read_arrays, write_arrays
 
 SCAN, TRUTH, _ = nq.samples.brain(3)
 MEMBERS = ["mfcm", "sfcm"]
@@ -172,18 +173,17 @@ def test_a_channel_on_another_grid_is_aligned(study, command, nifti, tmp_path, o
 @pytest.mark.parametrize(
     ("file", "key", "damage"),
     [
-        ("structure_lookup.npz", "codes", lambda codes: -codes.astype(np.int8)),
-        ("structure_lookup.npz", "codes", lambda codes: codes[:, :1]),
-        ("structure_lookup.npz", "leads", lambda leads: leads[:, 1:]),
-        ("structure_lookup.npz", "cell", lambda cell: cell * 0),
-        ("parcel_lookup.npz", "codes", lambda codes: codes + 40),
+        ("structure_lookup.npz.gz", "codes", lambda codes: -codes.astype(np.int8)),
+        ("structure_lookup.npz.gz", "codes", lambda codes: codes[:, :1]),
+        ("structure_lookup.npz.gz", "leads", lambda leads: leads[:, 1:]),
+        ("structure_lookup.npz.gz", "cell", lambda cell: cell * 0),
+        ("parcel_lookup.npz.gz", "codes", lambda codes: codes + 40),
         ("transform.npz", "vectors", lambda vectors: vectors[:, :1]),
     ],
 )
 def test_damaged_arrays_never_reach_a_kernel(file, key, damage, saved, out):
-    with np.load(shutil.copytree(saved, out) / file) as stored:
-        arrays = dict(stored)
-    np.savez(out / file, **arrays | {key: damage(arrays[key])})
+    arrays = read_arrays(shutil.copytree(saved, out) / file)
+    write_arrays(out / file, arrays | {key: damage(arrays[key])})
     with pytest.raises(
         ValueError, match=r"(structures|parcels) is damaged|displacement field must have"
     ):

@@ -145,7 +145,7 @@ def _columns(record: records.Record) -> Row:
     row |= {f"{name} mL by fraction": size for name, size in record["fraction_volumes"].items()}
     row |= record["quality"]
     regions = record["structure_volumes"] | record["lobe_volumes"] | record["parcel_volumes"]
-    for name, volume in regions.items() if anatomy else ():
+    for name, volume in regions.items():
         title = f"Outer-{name}" if name == "CSF" else name  # it is also the name of a class
         row |= {f"{title} mL": volume["ml"], f"{title} D": volume["diversity"]}
         if volume.get("high_ml") is not None:  # Version 0.2 did not record it.

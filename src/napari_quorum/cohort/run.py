@@ -271,7 +271,7 @@ def _check_saved_run(folder: Path, job_fingerprint: str) -> tuple[bool, bool]:
     with suppress(OSError, ValueError), open_record(folder) as record:
         if is_same_job := record["job"] == job_fingerprint:
             for file in own_files(record):
-                if file.endswith(".npz"):
+                if file.endswith((".npz", ".npz.gz")):
                     read_arrays(folder / file)  # raises if the file is damaged
             return True, not find_changes(folder, record).damaged
     return is_same_job, False

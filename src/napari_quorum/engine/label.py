@@ -88,7 +88,9 @@ class FittedEnsemble:
         labels = dict(zip(members, maps[:n_labels], strict=with_labels))
         return Labelling(labels, maps[n_labels], maps[-1] if soft_rule else None)
 
-    def fractions(self, names: Sequence[str], imported: Imported) -> Array:
+    def fractions(
+        self, names: Sequence[str], imported: Imported, window: Box | None = None
+    ) -> Array:
         """The named members' mean partial volumes, (classes, *axes). One must be a classifier."""
         by_name, covariates = self._voters(names, imported)
         members, is_brain = (
@@ -99,7 +101,7 @@ class FittedEnsemble:
         maps = partial(
             block_maps.fractions, members=members, n_classes=self.n_classes, radius=radius
         )
-        return self._stack(maps, self.n_classes, _halo(members, radius), covariates)
+        return self._stack(maps, self.n_classes, _halo(members, radius), covariates, window)
 
     def memberships(self, name: str) -> Array:
         """One classifier's memberships, (classes, *axes)."""
@@ -115,17 +117,22 @@ class FittedEnsemble:
         maps = partial(block_maps.typicalities, member=member)
         return self._stack(maps, len(member.model.centers), _halo([member]))
 
-    def bias_field(self) -> Array:
+    def bias_field(self, window: Box | None = None) -> Array:
         """The bias field, (*axes) or (channels, *axes). It is 1 outside the mask."""
         maps = partial(block_maps.bias_minus_one, correction=self.correction)
-        fields = self._stack(maps, len(self.channels), halo=1)
-        return 1 + (fields[0] if len(fields) == 1 else fields)
+        fields = self._stack(maps, len(self.channels), halo=1, window=window)
+        fields += 1
+        return fields[0] if len(fields) == 1 else fields
 
-    def corrected_image(self, bias_field: Array) -> Array:
+    def corrected_image(self, bias_field: Array, window: Box = ()) -> Array:
         """The image divided by its `bias_field`. Voxels outside the mask stay as they are."""
         fields = bias_field if len(self.channels) > 1 else [bias_field]
         images = [
-            map_voxels(partial(_remove_bias, zero), [channel.data, field], [np.float32])[0][0]
+            map_voxels(
+                partial(_remove_bias, zero),
+                [channel.data[window] if window else channel.data, field],
+                [np.float32],
+            )[0][0]
             for channel, field, zero in zip(
                 self.channels, fields, self.correction.zero, strict=True
             )
@@ -158,11 +165,16 @@ class FittedEnsemble:
         return self.members[name]
 
     def _stack(
-        self, maps: BlockMaps, n_rows: int, halo: int, covariates: Imported | None = None
+        self,
+        maps: BlockMaps,
+        n_rows: int,
+        halo: int,
+        covariates: Imported | None = None,
+        window: Box | None = None,
     ) -> Array:
         """Run a pass that gives one float32 array, (rows, *axes)."""
         request = Request(maps, [(n_rows, np.float32)], halo, self._chunk_halo, covariates or {})
-        return self.image.run(request)[0]
+        return self.image.run(request, window)[0]
 
 
 def _halo(members: Sequence[FittedMember], radius: int | None = None) -> int:

@@ -2,7 +2,8 @@
 
 import io
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any
@@ -22,6 +23,8 @@ from napari_quorum.io.errors import Unusable
 from napari_quorum.io.limits import MAX_HEADER_BYTES, check_header, check_memory, describe_shape
 from napari_quorum.io.names import files_of, sibling, split_name
 
+_WRITTEN_AT_ONCE = 2**21
+"""In bytes. Each call of the compressor lets another thread run, but then waits for its turn."""
 _GEOMETRY_FIELDS = (
     *("qform_code", "quatern_b", "quatern_c", "quatern_d", "qoffset_x", "qoffset_y", "qoffset_z"),
     *("sform_code", "srow_x", "srow_y", "srow_z", "pixdim", "xyzt_units"),
@@ -217,18 +220,46 @@ def _forms_are_mirrored(fields: dict[str, Any], shape: tuple[int, ...]) -> bool:
 
 
 def write_nifti(path: Path, data: Array, grid: Grid, labels: bool = False) -> None:
-    """Write the voxels without scaling, with a header that holds only the geometry of ``grid``.
+    """Write the voxels without scaling, with a header that holds only the geometry of ``grid``."""
+    with nifti_writer(path, grid, labels) as write:
+        write(data)
 
-    If the grid names its axes, they are reordered so that NIfTI's first axis is x.
-    """
-    step = Reorientation.by_name(grid.axes or "xyz"[: len(grid.shape)], "xyz")
-    data = step.apply(data)
-    if len(grid.shape) == 2 and data.ndim > 2:  # time is the fourth axis, even for one slice
-        data = data[:, :, None]
-    is_wide = grid.header.get("nifti2") or max(data.shape) > np.iinfo(np.int16).max
-    kind: Any = nib.Nifti2Image if is_wide else nib.Nifti1Image
-    image = kind(data, None, dtype=data.dtype)
-    header = image.header
+
+def nifti_axes(grid: Grid) -> Reorientation:
+    """If the grid names its axes, they are reordered so that NIfTI's first axis is x."""
+    return Reorientation.by_name(grid.axes or "xyz"[: len(grid.shape)], "xyz")
+
+
+@contextmanager
+def nifti_writer(path: Path, grid: Grid, labels: bool) -> Iterator[Callable[[Array], None]]:
+    """Give a function that takes an image whole, or as slabs along the last of its `nifti_axes`."""
+    is_packed = path.suffix.lower() == ".gz"
+    with path.open("wb") as file, RepeatableGzip(file) if is_packed else file as stream:
+
+        def write(data: Array) -> None:
+            if not stream.tell():
+                _header(data, grid, labels).write_to(stream)
+            planes = nifti_axes(grid).apply(data).T
+            native = data.dtype.newbyteorder("=")
+            step = max(_WRITTEN_AT_ONCE // planes[0].nbytes, 1)
+            for start in range(0, len(planes), step):
+                stream.write(
+                    np.ascontiguousarray(planes[start : start + step], native).data.cast("B")
+                )
+
+        yield write
+
+
+def _header(data: Array, grid: Grid, labels: bool) -> Any:
+    step = nifti_axes(grid)
+    shape = [grid.shape[axis] for axis in step.order]
+    if further := data.shape[len(shape) :]:  # time is the fourth axis, even for one slice
+        shape = [*shape, 1][:3] + list(further)
+    is_wide = grid.header.get("nifti2") or max(shape) > np.iinfo(np.int16).max
+    header: Any = nib.Nifti2Header() if is_wide else nib.Nifti1Header()
+    header.set_data_shape(shape)
+    header.set_data_dtype(data.dtype)
+    header.set_slope_inter(1, 0)
     header.set_intent("label" if labels else "none")
     if "nifti" in grid.header:
         for key in _GEOMETRY_FIELDS:
@@ -242,12 +273,7 @@ def write_nifti(path: Path, data: Array, grid: Grid, labels: bool = False) -> No
     elif grid.spacing is not None:
         header["pixdim"][1 : 1 + len(grid.spacing)] = np.take(grid.spacing, step.order)
         header.set_xyzt_units("mm")
-    with path.open("wb") as file:
-        if path.suffix.lower() == ".gz":
-            with RepeatableGzip(file) as stream:
-                image.to_stream(stream)
-        else:
-            image.to_stream(file)
+    return header
 
 
 class RepeatableGzip(igzip.IGzipFile):

@@ -81,6 +81,10 @@ def _fractions(run: RunData) -> Array:
     return np.where(run.corrections != 0, run.corrections == class_numbers(run), fractions)
 
 
+def _fraction_sums(run: RunData) -> Floats:
+    return np.array(compute(*(each.sum(dtype=float) for each in run.derived(FRACTIONS))))
+
+
 def _bias_field(run: RunData) -> Array | None:
     return run.saved_maps.bias_field if run.fitted is None else run.fitted.bias_field()
 
@@ -91,4 +95,5 @@ STRUCTURES = Derived(_structures, ("labels", "anatomy", "structure_corrections")
 SUMS_BY_CODE = Derived(_sums_by_code, (*STRUCTURES.depends_on, "diversity"))
 UNCORRECTED_FRACTIONS = Derived(_uncorrected_fractions, ("members", "fitted", "saved_maps"))
 FRACTIONS = Derived(_fractions, (*UNCORRECTED_FRACTIONS.depends_on, "labels", "corrections"))
+FRACTION_SUMS = Derived(_fraction_sums, FRACTIONS.depends_on)
 BIAS_FIELD = Derived(_bias_field, ("fitted", "saved_maps"))

@@ -10,6 +10,7 @@ from napari_quorum.core.arrays import Array, Floats, Integers
 from napari_quorum.core.blocks import map_blocks
 from napari_quorum.core.boxes import Block, Box
 from napari_quorum.core.chunks import compute
+from napari_quorum.core.volume import Grid
 from napari_quorum.ensemble.diversity import max_entropy
 from napari_quorum.results.data import Derived, RunData
 from napari_quorum.results.member import Member
@@ -53,11 +54,15 @@ def votes_in(run: RunData, box: Box) -> Integers:
     grid, labels = run.grid, compute(*(member.labels[box] for member in run.members.values()))
     if run.anatomy is None:
         return np.array(labels)
+    codes = run.derived(LOOKUPS)(list(map(grid.to_canonical, labels)), canonical_start(grid, box))
+    return np.array(list(map(grid.from_canonical, codes)))
+
+
+def canonical_start(grid: Grid, box: Box) -> list[int]:
+    """Get the index at which a box of the image starts, in its canonical view."""
     order, backwards = grid.canonical
     ends = [side.indices(n) for side, n in zip(box, grid.shape, strict=True)]
-    first = [grid.shape[i] - ends[i][1] if i in backwards else ends[i][0] for i in order]
-    codes = run.derived(LOOKUPS)(list(map(grid.to_canonical, labels)), first)
-    return np.array(list(map(grid.from_canonical, codes)))
+    return [grid.shape[i] - ends[i][1] if i in backwards else ends[i][0] for i in order]
 
 
 def volume_changes(run: RunData, structures: Array) -> Integers:

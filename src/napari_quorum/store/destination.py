@@ -2,18 +2,17 @@
 
 import os
 import shutil
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
 from napari_quorum.classifiers import unused_name
-from napari_quorum.core.arrays import Array
 from napari_quorum.core.chunks import compute
 from napari_quorum.io.atomic import protect, restore
 from napari_quorum.io.names import AnyPath, split_name
 from napari_quorum.results.run import Run
 from napari_quorum.store.changes import checksum, find_changes
-from napari_quorum.store.maps import STRUCTURE_CORRECTIONS, read_map
+from napari_quorum.store.maps import STRUCTURE_CORRECTIONS, flatten, read_map
 from napari_quorum.store.record import (
     PATTERNS,
     RECORD,
@@ -58,13 +57,15 @@ def check_destination(folder: Path, overwrite: bool, inputs: Iterable[AnyPath | 
         )
 
 
-def check_edits(folder: Path, result: Run, maps: Mapping[str, Array]) -> None:
+def check_edits(folder: Path, result: Run, lean: bool) -> None:
     """Refuse to replace an edited map, unless the new result contains the edit."""
     if not is_result(folder):
         return
     with open_record(folder) as earlier:
         files, seen = map_files(earlier), result.origin.edits
-        for key in find_changes(folder, earlier).edited:
+        edited = find_changes(folder, earlier).edited
+        maps = flatten(result, lean) if edited else {}
+        for key in edited:
             path, ours = folder / files[key], maps.get(key)
             if _HELD_BY.get(key) in maps and seen.get(key) == checksum(path):
                 continue  # loading turned the edit into corrections

@@ -1,17 +1,20 @@
 """Convert between the maps of a run and the files of its folder, which hold one 3-D map each."""
 
+import io
 import zlib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
-from zipfile import ZIP_DEFLATED, BadZipFile, ZipFile
+from zipfile import BadZipFile
 
 import numpy as np
+from isal import igzip, isal_zlib
 
 from napari_quorum.core.arrays import Array
 from napari_quorum.core.volume import Grid
 from napari_quorum.ensemble.patterns import Patterns
 from napari_quorum.io.lineup import line_up
+from napari_quorum.io.medical import RepeatableGzip
 from napari_quorum.io.names import safe_names
 from napari_quorum.io.read import load
 from napari_quorum.results.derived import BIAS_FIELD, UNCORRECTED_FRACTIONS, bias_corrected
@@ -28,6 +31,7 @@ HIDDEN = "under_corrections/"
 """The prefix of the maps that hold what the corrections hide. They are 0 at all other voxels."""
 HIDDEN_AT = HIDDEN + "where"
 """The voxels that were corrected. The map of corrections will not do, as a user may edit it."""
+_DAMAGE: Any = OSError, ValueError, BadZipFile, EOFError, zlib.error, isal_zlib.error
 
 
 def flatten(result: Run, lean: bool = False) -> dict[str, Array]:
@@ -64,6 +68,11 @@ def flatten(result: Run, lean: bool = False) -> dict[str, Array]:
             names = result.class_names if key.endswith("fractions") else channels
             flat |= {f"{key}/{name}": array[i] for i, name in enumerate(names)}
     return flat
+
+
+def is_labels(array: Array) -> bool:
+    """Whether a map is to be marked as a label map."""
+    return bool(array.dtype.kind != "f")
 
 
 def _mask(labels: Array, outliers: Array | None) -> Array:
@@ -126,20 +135,21 @@ def read_map(folder: Path, record: Record, key: str) -> Array:
     return line_up(load(path), grid, f"map {path.name}")
 
 
-def write_arrays(path: Path, arrays: Mapping[str, Array]) -> None:
-    """Do what `np.savez_compressed` does, at a compression level that is several times faster."""
-    with ZipFile(path, "w", ZIP_DEFLATED, compresslevel=1) as archive:
-        for name, array in arrays.items():
-            with archive.open(f"{name}.npy", "w", force_zip64=True) as file:
-                np.save(file, array, allow_pickle=False)
+def write_arrays(path: Path, arrays: Mapping[str, Any]) -> None:
+    """Write an ``.npz`` file or an ``.npz.gz``. NumPy's own compression is several times slower."""
+    np.savez(plain := io.BytesIO(), **arrays)
+    with path.open("wb") as file, file if path.suffix == ".npz" else RepeatableGzip(file) as stream:
+        stream.write(plain.getbuffer())
 
 
 def read_arrays(path: Path) -> dict[str, Array]:
-    """Read one of a run's ``.npz`` files."""
+    """Read a file of `write_arrays`."""
     try:
-        with path.open("rb") as file, np.load(file) as arrays:
+        content = path.read_bytes()
+        content = content if path.suffix == ".npz" else igzip.decompress(content)
+        with np.load(io.BytesIO(content)) as arrays:
             return dict(arrays)
-    except (OSError, ValueError, BadZipFile, EOFError, zlib.error) as error:
+    except _DAMAGE as error:
         raise OSError(f"{path} is missing or damaged; restore it, or run again.") from error
 
 

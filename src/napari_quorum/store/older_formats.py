@@ -28,6 +28,7 @@ def upgrade_record(record: dict[str, Any]) -> dict[str, Any]:
             "lean": True,
             "quality": {},
             "fraction_volumes": {},
+            "structure_volumes": {},
             **record,
         }
         for member in members.values():

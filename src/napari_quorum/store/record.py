@@ -28,8 +28,8 @@ SLICES = "slices.jpg"
 """The slices that a study's page shows. Unlike the other files, a run may lack it."""
 SUFFIXES = {"nifti": ".nii.gz", "ome-zarr": ".ome.zarr", "ome-tiff": ".ome.tif"}
 """The file suffix of the maps, for each value of the record's ``storage``."""
-TRANSFORM, PARCEL_LOOKUP = "transform.npz", "parcel_lookup.npz"
-MEMBER_LOOKUPS = "member_structures.npz"
+TRANSFORM, PARCEL_LOOKUP = "transform.npz", "parcel_lookup.npz.gz"
+MEMBER_LOOKUPS = "member_structures.npz.gz"
 """The members' own tables of structures. They have the cells of the consensus's table."""
 MEMBERS = "members/"
 """The prefix of the key of a member's map."""
@@ -239,7 +239,7 @@ def color_files(has_structures: bool) -> dict[str, tuple[str, str]]:
 
 def structure_lookup_file(format_version: int = FORMAT_VERSION) -> str:
     """The file of the consensus's table of structures."""
-    return "parcels.npz" if format_version == 2 else "structure_lookup.npz"
+    return "parcels.npz" if format_version == 2 else "structure_lookup.npz.gz"
 
 
 def own_files(record: Record) -> list[str]:

@@ -19,7 +19,6 @@ from napari_quorum.io.inputs import as_volume
 from napari_quorum.io.memory import explaining_memory
 from napari_quorum.io.names import AnyPath, absolute
 from napari_quorum.io.read import fingerprint
-from napari_quorum.io.write import write_file
 from napari_quorum.results.derived import PATTERN_COUNTS
 from napari_quorum.results.mni import MNI_FIT
 from napari_quorum.results.run import Run
@@ -34,9 +33,10 @@ from napari_quorum.store.destination import (
     keep_users_files,
 )
 from napari_quorum.store.load import load_run, with_current_files
-from napari_quorum.store.maps import PARCELS, flatten, write_arrays
+from napari_quorum.store.maps import PARCELS, flatten, is_labels, write_arrays
 from napari_quorum.store.pictures import draw_pictures
 from napari_quorum.store.scans import image_of, recall, remember, scan_of
+from napari_quorum.store.slab_writer import write_maps
 
 
 @explaining_memory()
@@ -86,19 +86,12 @@ def save_result(
     with staged(folder) as draft:
         check_destination(folder, overwrite, inputs)
         _check_inputs(result := with_current_files(result))
-        check_edits(folder, result, maps := flatten(result, lean))
-        paths = {key: draft / file for key, file in run.file_names(maps, storage).items()}
-        for path in paths.values():
-            path.parent.mkdir(parents=True, exist_ok=True)
-        image, files = image_of(result), {paths[key]: maps[key] for key in maps}
-        parcels = draft / run.file_names([PARCELS], storage)[PARCELS]
+        check_edits(folder, result, lean)
+        draw = partial(draw_pictures, result, image_of(result), draft)
         if result.is_lazy:
-            _stream(files, result.grid, partial(draw_pictures, result, image, draft), advance)
+            paths = _stream(flatten(result, lean), draft, result.grid, draw, advance)
         else:
-            # The registration takes longest, so it starts first.
-            tasks = [partial(_write_parcels, result, parcels)]
-            tasks += [partial(draw_pictures, result, image, draft)]
-            in_threads([*tasks, *_writers(files, result.grid, advance)])
+            paths = write_maps(result, draft, storage, lean, advance, [draw])
         _check_inputs(result)
         write_arrays(draft / run.PATTERNS, result.derived(PATTERN_COUNTS)._asdict())
         sums = in_threads([partial(checksum, path) for path in paths.values()])
@@ -117,9 +110,11 @@ def save_result(
             fit = (result if result.has(MNI_FIT) else written).derived(MNI_FIT)
             for each in (result, written):
                 each.store(MNI_FIT, fit)
-            _write_parcels(written, parcels)
-        if result.anatomy:
-            record["maps"][PARCELS] = checksum(parcels)
+            if (parcels := written.parcels) is not None:
+                paths = _stream({PARCELS: parcels}, draft, result.grid, compute, None)
+                record["maps"][PARCELS] = checksum(paths[PARCELS])
+        if fit := result.derived(MNI_FIT):
+            write_mni_fit(draft, fit)
         record |= run.measure(written, lean)
         if truth := truth or (not record["evaluation"] and recall(record["truth"])):
             evaluation = evaluate(written, truth)
@@ -151,39 +146,17 @@ def _origin(result: Run, scan: Volume | None, job: str | None) -> dict[str, Any]
     }
 
 
-def _write_parcels(result: Run, path: Path) -> None:
-    """Write the map of the parcels, and beside it the tables that it comes from."""
-    if (fit := result.derived(MNI_FIT)) is None or (parcels := result.parcels) is None:
-        return
-    write_mni_fit(path.parent, fit)
-    if result.is_lazy:
-        _stream({path: parcels}, result.grid, compute, None)
-    else:
-        write_file(path, parcels, result.grid, True)
-
-
-def _writers(
-    maps: Mapping[Path, Array], grid: Grid, advance: Callable[[float], Any] | None
-) -> list[Callable[[], None]]:
-    def write(index: int, path: Path) -> None:
-        if advance:
-            advance(index / len(maps))
-        write_file(path, maps[path], grid, _is_labels(maps[path]))
-
-    return [partial(write, index, path) for index, path in enumerate(maps)]
-
-
 def _stream(
-    maps: Mapping[Path, Array],
+    maps: Mapping[str, Array],
+    folder: Path,
     grid: Grid,
     run_pass: Callable[..., Any],
     advance: Callable[[float], Any] | None,
-) -> None:
+) -> dict[str, Path]:
+    """Write lazy maps as OME-Zarr, and return each one's path by its key."""
     from napari_quorum.io.ome_zarr import write_ome_zarr
 
-    labels = [path for path in maps if _is_labels(maps[path])]
-    write_ome_zarr(maps, grid, run_pass, advance, labels)
-
-
-def _is_labels(array: Array) -> bool:
-    return bool(array.dtype.kind != "f")
+    paths = {key: folder / file for key, file in run.file_names(maps, "ome-zarr").items()}
+    labels = [path for key, path in paths.items() if is_labels(maps[key])]
+    write_ome_zarr({paths[key]: maps[key] for key in maps}, grid, run_pass, advance, labels)
+    return paths
