@@ -14,8 +14,7 @@ from pathlib import Path
 from common import BRAINWEB, print_table, seconds
 
 import napari_quorum as nq
-from napari_quorum.charts.planes import cut_planes
-from napari_quorum.charts.qc_image import save_qc_image
+from napari_quorum.store.pictures import draw_pictures
 
 PEER = """
 import sys, nibabel as nib, numpy as np, skfuzzy
@@ -53,9 +52,7 @@ def main(folder, cohort=11):
         ),
         "`nq.load`": seconds(partial(nq.load, BRAINWEB)),
         "`result.save`": seconds(partial(result.save, folder / "run", overwrite=True)),
-        "its report": seconds(
-            lambda: save_qc_image(result, cut_planes(result, result.source.data), folder / "a.png")
-        ),
+        "its pictures": seconds(partial(draw_pictures, result, result.source.data, folder)),
         "`nq.load_result`": seconds(partial(nq.load_result, folder / "run")),
     }
     rows = [(name, f"{time:.2f}", f"{peer / time:.1f}") for name, time in times.items()]

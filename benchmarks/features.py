@@ -19,10 +19,9 @@ from viewer import PLUGIN, Window
 
 import napari_quorum as nq
 from napari_quorum import cli
-from napari_quorum.charts.planes import cut_planes
-from napari_quorum.charts.qc_image import save_qc_image
 from napari_quorum.classifiers import CLASSIFIERS, DEFAULT_MEMBERS
 from napari_quorum.io.write import write_image
+from napari_quorum.store.pictures import draw_pictures
 from napari_quorum.viewer.scene.layers import add_editable
 from napari_quorum.viewer.scene.placement import Placement
 
@@ -137,6 +136,14 @@ class Case:
         yield "Fractions", self.python(partial(afresh, "fractions")), None, None
         yield "Quality", self.python(partial(afresh, "quality")), None, None
         yield "Places", self.python(result.places), None, None
+        if result.anatomy:
+            parcels = self.python(partial(afresh, "parcel_volumes"))
+            yield "Parcels", parcels, self.click(partial(view.show, "parcels")), None
+            view.show("overview")
+            there = self.python(partial(result.to_mni, result.diversity))
+            yield "To MNI space", there, None, self.command("--mni")
+            back = partial(result.from_mni, result.to_mni(result.diversity))
+            yield "From MNI space", self.python(back), None, None
         five = DEFAULT_MEMBERS[:5]
         subset = self.python(lambda: result.subset(five).metrics)
         yield "Subset of five", subset, self.click(partial(view.set_members, five)), None
@@ -151,12 +158,8 @@ class Case:
         save = partial(result.save, self.folder / "run", overwrite=True)
         from_view = seconds(partial(view.save, self.folder / "run", overwrite=True), 1, warm=False)
         yield "Save", self.python(save), from_view, None
-        report = self.python(
-            lambda: save_qc_image(
-                result, cut_planes(result, result.source.data), self.folder / "a.png"
-            )
-        )
-        yield "Report", report, None, None
+        draw = partial(draw_pictures, result, result.source.data, self.folder)
+        yield "Both pictures", self.python(draw), None, None
         voxels = self.scan.data[result.labels > 0]
         yield "KMeans, for scale", self.python(partial(kmeans, voxels)), None, None
         window.viewer.close()

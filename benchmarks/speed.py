@@ -1,9 +1,12 @@
 """Speed and memory in Python, beside one scikit-learn KMeans on BrainWeb in the same run."""
 
+import math
+import multiprocessing
 import os
 import subprocess
 import sys
 import tempfile
+import time
 from functools import partial
 from pathlib import Path
 
@@ -30,6 +33,8 @@ PROCESS = """
 import re, sys, napari_quorum as nq
 result = nq.segment(sys.argv[1], contrast={contrast!r})
 result.metrics, result.structure_volumes
+for folder in sys.argv[2:]:
+    result.save(folder, overwrite=True)
 print(int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]) / 1024)
 """
 
@@ -42,24 +47,33 @@ def finer(path, times):
     return nib.Nifti1Image(np.asfortranarray((10 * data).round(), np.int16), affine)
 
 
-def whole_processes(half_mm):
-    def run(words, path, contrast, cache):
-        line = [sys.executable, "-c", PROCESS.format(contrast=contrast), path]
-        environment, peaks = os.environ | {"NUMBA_CACHE_DIR": cache}, []
-        taken = seconds(
-            lambda: peaks.append(subprocess.check_output(line, env=environment)), 1, warm=False
-        )
-        return words, f"{taken:.1f}", f"{float(peaks[0]):.0f}"
+def process(path, contrast, cache, *folder):
+    """The seconds and the peak MiB of a new process. With a ``folder``, it saves its result."""
+    line = [sys.executable, "-c", PROCESS.format(contrast=contrast), path, *folder]
+    start = time.perf_counter()
+    peak = subprocess.check_output(line, env=os.environ | {"NUMBA_CACHE_DIR": cache})
+    return time.perf_counter() - start, float(peak)
 
-    with tempfile.TemporaryDirectory() as plain, tempfile.TemporaryDirectory() as brain:
-        rows = [
-            run("Plain clustering, compiling", BRAINWEB, None, plain),
-            run("Plain clustering", BRAINWEB, None, plain),
-            run("A 1 mm head, compiling", BRAINWEB_HEAD, "T1", brain),
-            run("A 1 mm head", BRAINWEB_HEAD, "T1", brain),
-            run("A 0.5 mm head", half_mm, "T1", brain),
-        ]
-    print_table(("A whole process", "Seconds", "Peak MiB"), rows)
+
+def whole_processes(half_mm, run):
+    rows = []
+    for words, path, contrast, *folder in [
+        ("Plain clustering", BRAINWEB, None),
+        ("A 1 mm head", COLIN, "T1"),
+        ("The same, saved with its parcels", COLIN, "T1", run),
+    ]:
+        with tempfile.TemporaryDirectory() as cache:
+            first, _ = process(path, contrast, cache, *folder)
+            later, peak = np.median(
+                [process(path, contrast, cache, *folder) for _ in "abc"], axis=0
+            )
+            rows.append((words, f"{later:.1f}", f"{first / later:.1f}", f"{peak:.0f}"))
+            if folder:
+                large, large_peak = process(half_mm, contrast, cache, run)
+    rows.append(("The same at 0.5 mm", f"{large:.1f}", "", f"{large_peak:.0f}"))
+    print_table(("A whole process", "Seconds", "The first, as a multiple", "Peak MiB"), rows)
+    voxels = math.prod(nib.load(half_mm).shape) - math.prod(nib.load(COLIN).shape)
+    print(f"Peak memory of a saved run: {(large_peak - peak) * 2**20 / voxels:.1f} bytes a voxel\n")
 
 
 def to_structures(scan):
@@ -99,16 +113,33 @@ def in_memory():
         "BrainWeb's head to tissues, structures and maps": partial(to_structures, head),
         "The same with its fractions": lambda: to_structures(head).fractions,
         "Colin27's head, a real scan": partial(to_structures, colin),
+        "The same with its parcels and the transform": lambda: to_structures(colin).parcel_volumes,
     }
     times = dict(zip(calls, paired_seconds(*calls.values()), strict=True))
     times["scikit-fuzzy"] = seconds(partial(cmeans, voxels), 1, warm=False)
+    times["Labelling on one thread, beside a process that does the same"] = beside_a_twin(
+        partial(label, 1)
+    )
+    start = time.process_time()
+    to_structures(colin)
+    times["Colin27's head, in CPU time"] = time.process_time() - start
     rows = [(what, f"{t:.3f}", f"{t / times['KMeans']:.2f}") for what, t in times.items()]
     print_table(("In memory", "Seconds", "Times KMeans's"), rows)
+
+
+def beside_a_twin(function):
+    """Two processes share no interpreter, so this shows how far the hardware lets threads scale."""
+    twin = multiprocessing.get_context("fork").Process(target=seconds, args=(function, 1000))
+    twin.start()
+    taken = seconds(function, 15)
+    twin.kill()
+    return taken
 
 
 if __name__ == "__main__":
     in_memory()
     with tempfile.TemporaryDirectory() as scratch:
+        os.environ["NAPARI_QUORUM_CACHE"] = scratch
         nib.save(finer(COLIN, 8), fine := Path(scratch, "half.nii"))
-        whole_processes(fine)
+        whole_processes(fine, Path(scratch, "run"))
         linearity(Path(scratch))
