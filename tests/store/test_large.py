@@ -9,11 +9,15 @@ import numpy as np
 import pytest
 import zarr
 from distributed import Client, LocalCluster
+from support.tasks import counting_tasks
 
 import napari_quorum as nq
 from napari_quorum import samples
+from napari_quorum.analysis import whole
 from napari_quorum.core import chunks as chunking
-from napari_quorum.io import ome_zarr
+from napari_quorum.core.graphs import passes
+from napari_quorum.io import listing, ome_zarr
+from napari_quorum.preparation import inspection, sample
 from napari_quorum.store.load import load_pyramids
 from napari_quorum.store.save import save_result
 
@@ -81,6 +85,58 @@ def test_only_a_few_slabs_of_the_input_are_held(monkeypatch):
     assert max(counts) <= 3 * 5 * 5
 
 
+def test_a_run_needs_few_tasks_for_each_chunk(image, tmp_path, out, monkeypatch):
+    for module in (chunking, ome_zarr):
+        monkeypatch.setattr(module, "CHUNK_VOXELS", 12**3)
+    monkeypatch.setattr(inspection, "MAX_INSPECTED_VOXELS", 5000)  # so that it is sampled again
+    monkeypatch.setattr(sample, "MAX_WHOLE_SAMPLE", 5000)
+    zarr.create_array(tmp_path / "a.zarr", data=image, chunks=(12, 12, 12))
+    with counting_tasks() as counts:
+        result = nq.segment(tmp_path / "a.zarr")
+        result.save(out)
+    assert result.labels.npartitions == 48
+    assert sum(counts) <= 8 * 48
+    assert len(result.labels.dask) <= 6 * 48
+
+
+def test_brain_mode_needs_few_tasks_for_each_chunk(tmp_path, out, monkeypatch):
+    monkeypatch.setattr(whole, "MAX_WHOLE_VOXELS", 0)
+    head = samples.brain(3).image
+    zarr.create_array(tmp_path / "a.zarr", data=head.data, chunks=(20, 20, 20))
+    with counting_tasks() as counts:
+        result = nq.segment(nq.Volume(nq.load(tmp_path / "a.zarr").data, head.grid))
+        result.save(out)
+    assert result.anatomy is not None
+    assert sum(counts) <= 20 * result.labels.npartitions
+    assert len(result.labels.dask) <= 7 * result.labels.npartitions
+
+
+@pytest.fixture
+def in_regions(image, oblique, tmp_path, monkeypatch):
+    """A flipped scan with odd chunks, that has too many of them for a task each."""
+    for module in (chunking, ome_zarr):
+        monkeypatch.setattr(module, "CHUNK_VOXELS", 9**3)
+    monkeypatch.setattr(passes, "MAX_TASKS", 8)
+    monkeypatch.setattr(ome_zarr, "_COARSEST", 8)
+    zarr.create_array(tmp_path / "a.zarr", data=image, chunks=(9, 9, 9))
+    return nq.Volume(nq.load(tmp_path / "a.zarr").data, nq.Grid(image.shape, (1.5, 2, 3), oblique))
+
+
+def test_regions_of_chunks_give_the_same_files(in_regions, image, out, tmp_path, assert_same):
+    fractions = []
+    with counting_tasks() as counts:
+        result = nq.segment(in_regions, members=MEMBERS)
+        save_result(result, out, lean=True, progress=lambda _, done: fractions.append(done))
+    assert max(counts) <= 2 * passes.MAX_TASKS < result.labels.npartitions / 4
+    assert len(fractions) == result.labels.npartitions
+    assert max(fractions) == 1
+    grid, expected = in_regions.grid, tmp_path / "expected"
+    nq.segment(nq.Volume(da.from_array(image), grid), members=MEMBERS).save(expected, lean=True)
+    assert_same(nq.load_result(out), nq.load_result(expected))
+    for name in ("report.png", "slices.jpg"):
+        assert (out / name).read_bytes() == (expected / name).read_bytes()
+
+
 def test_scoring_while_saving_labels_nothing_twice(image, out):
     source, reads = counted(image, 20)
     expected = nq.segment(image, members=MEMBERS)
@@ -144,6 +200,24 @@ def test_a_cluster_runs_a_volume_and_a_cohort(cluster, command, store, scan, out
     assert sum("quorum" in name for name in names) >= 8
     assert_same(nq.load_result(out / "big"), nq.segment(store, members=MEMBERS))
     assert_same(nq.load_result(out / "t1"), nq.segment(scan, members=MEMBERS))
+
+
+def test_a_cluster_runs_regions(cluster, in_regions, image, out, assert_same, monkeypatch):
+    monkeypatch.setattr(listing, "MANY_FOLDERS", 20)
+    with Client(cluster) as client:
+        client.get_task_stream()
+        nq.segment(in_regions, members=MEMBERS).save(out)
+        assert any("region" in str(task["key"]) for task in client.get_task_stream())
+    expected = nq.segment(nq.Volume(image, in_regions.grid), members=MEMBERS)
+    assert_same(nq.load_result(out), expected)
+
+
+def test_an_image_may_be_on_the_cluster_already(cluster, image):
+    with Client(cluster) as client:
+        held, zero = da.from_array(image, 20).persist(), client.scatter(np.zeros(1, image.dtype))
+        result = nq.segment(held.map_blocks(np.add, zero, meta=held), members=MEMBERS)
+        [labels] = chunking.compute(result.labels)
+    np.testing.assert_array_equal(labels, nq.segment(image, members=MEMBERS).labels)
 
 
 def test_a_worker_may_die_midway(cluster, store, out, tmp_path, assert_same):

@@ -21,10 +21,9 @@ from napari_quorum.anatomy.morphology import dilate, main_parts
 from napari_quorum.anatomy.scaled_scan import NoBrainError
 from napari_quorum.charts.render import resized
 from napari_quorum.charts.speckle import without_speckle
-from napari_quorum.core.arrays import Array, Floats, Lazy, Mask, is_lazy
+from napari_quorum.core.arrays import Array, Floats, Mask
 from napari_quorum.core.blocks import map_blocks
 from napari_quorum.core.boxes import Block
-from napari_quorum.core.subsample import every_nth
 from napari_quorum.core.volume import Grid
 from napari_quorum.results.run import Run
 
@@ -76,8 +75,7 @@ def behind_face(result: Run, anatomy: Array | None) -> Array:
     if sorted(shape)[1] < _MIN_PIXELS:
         return np.full((1, 1, 1), UNDER_SKIN, np.uint8)
     steps = tuple(math.ceil(length / _COARSE_LENGTH) for length in shape)
-    coarse: list[Lazy] = [every_nth(array, steps) for array in maps]
-    maps = [array.rechunk(-1) if is_lazy(array) else array for array in coarse]
+    maps = [grid.canonical.cut(array, [slice(None, None, n) for n in steps]) for array in maps]
     function = partial(
         _fill_behind_face,
         spacing=np.multiply(grid.canonical_spacing or 1.0, steps),

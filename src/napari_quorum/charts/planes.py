@@ -122,7 +122,7 @@ def cut_plane(
         cut: list[int | slice]
         cut = [slice(None, None, direction * math.ceil(n / max_pixels)) for n in array.shape]
         cut[axis] = int((index + 0.5) * array.shape[axis] / shape[axis])  # some maps are coarser
-        slices[key] = array[tuple(cut)]
+        slices[key] = grid.canonical.cut(array, cut)
     size = tuple(np.delete(np.multiply(shape, grid.canonical_spacing or 1.0), axis))
     if is_oriented(grid):
         return Plane(PLANES[axis], _SIDES[axis] if result.sides_known else "", size, slices)

@@ -14,7 +14,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from napari_quorum.core.arrays import Array, is_lazy
 from napari_quorum.core.boxes import Block
-from napari_quorum.core.chunks import map_chunks, thread_pool
+from napari_quorum.core.chunks import thread_pool
 from napari_quorum.core.orientation import Reorientation
 
 _POINTWISE_VOXELS = 2**19
@@ -47,6 +47,8 @@ def map_blocks(
     ``merge`` must also accept its own results. If any input is lazy, all results are lazy.
     """
     if any(map(is_lazy, inputs)):
+        from napari_quorum.core.graphs.mapping import map_chunks
+
         return map_chunks(function, inputs, dtypes, shape, halo, merge)
     outputs = [np.zeros(inputs[0].shape, dtype) for dtype in dtypes]
     summaries = fill_blocks(function, inputs, outputs, shape, halo)

@@ -6,7 +6,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from napari_quorum.core.arrays import Array, Floats
+from napari_quorum.core.arrays import Array, Floats, is_lazy
+from napari_quorum.core.views import Index, cut, view
 
 SAME_VOXEL = 0.05
 """Two positions this close, in voxels, count as the same, as headers round their affines."""
@@ -59,6 +60,21 @@ class Reorientation(NamedTuple):
         """Get a view with the old axes, of an array that has the new ones."""
         return self._flip(transposed(array, np.argsort(self.order).tolist()))
 
+    def cut(self, array: Array, index: Index) -> Array:
+        """Do `views.cut` for an array that has the new axes, with an entry of ``index`` for each.
+
+        A lazy array is cut along its old axes. It can then share a pass with arrays that have them.
+        """
+        if not is_lazy(array) or array.ndim != len(self.order):
+            return cut(array, index)
+        old: dict[int, int | slice] = {}
+        for axis, length, along in zip(self.order, array.shape, index, strict=True):
+            chosen = range(length)[:: -1 if axis in self.backwards else 1][along]
+            old[axis] = chosen if isinstance(chosen, int) else _as_slice(chosen)
+        kept = [axis for axis in self.order if isinstance(old[axis], slice)]
+        order = [sorted(kept).index(axis) for axis in kept]
+        return cut(self.undo(array), [old[axis] for axis in sorted(old)], order)
+
     def matrix(self, shape: Sequence[int]) -> Floats:
         """Get the affine from the new indices to those of the old array, which has ``shape``."""
         matrix = np.eye(len(shape) + 1)[:, [*self.order, -1]]
@@ -69,7 +85,13 @@ class Reorientation(NamedTuple):
 
     def _flip(self, array: Array) -> Array:
         steps = (-1 if axis in self.backwards else None for axis in range(len(self.order)))
-        return array[tuple(slice(None, None, step) for step in steps)]
+        return view(array, [slice(None, None, step) for step in steps])
+
+
+def _as_slice(indices: range) -> slice:
+    if not indices:
+        return slice(0)
+    return slice(indices.start, None if indices.stop < 0 else indices.stop, indices.step)
 
 
 def name_axes(stated: Sequence[str]) -> str:
@@ -82,5 +104,4 @@ def name_axes(stated: Sequence[str]) -> str:
 
 def transposed(array: Array, first: Sequence[int]) -> Array:
     """Move the axes ``first`` to the front. If none moves, a Dask array gets no further task."""
-    order = [*first, *(axis for axis in range(array.ndim) if axis not in first)]
-    return array if order == sorted(order) else array.transpose(order)
+    return view(array, (), first)

@@ -6,6 +6,7 @@ from typing import Any
 from napari_quorum.core.arrays import Array
 from napari_quorum.core.boxes import Box
 from napari_quorum.core.chunks import compute
+from napari_quorum.core.views import cut, view
 
 
 def every_nth(array: Array, steps: int | Sequence[int], *, centered: bool = False) -> Array:
@@ -13,17 +14,21 @@ def every_nth(array: Array, steps: int | Sequence[int], *, centered: bool = Fals
 
     The view starts at the first voxel. If it is ``centered``, it follows `centered_slices`.
     """
-    steps = [steps] * array.ndim if isinstance(steps, int) else steps
-    if centered:
-        return array[centered_slices(array.shape, steps)]
-    return array[tuple(slice(None, None, step) for step in steps)]
+    return view(array, _slices(array.shape, steps, centered))
 
 
 def read_every_nth(
     arrays: Sequence[Array | None], steps: int | Sequence[int], *, centered: bool = False
 ) -> tuple[Any, ...]:
     """Do `every_nth` for several arrays, and read any lazy ones in one pass. None stays None."""
-    return compute(*(a if a is None else every_nth(a, steps, centered=centered) for a in arrays))
+    return compute(*(a if a is None else cut(a, _slices(a.shape, steps, centered)) for a in arrays))
+
+
+def _slices(shape: Sequence[int], steps: int | Sequence[int], centered: bool) -> Box:
+    steps = [steps] * len(shape) if isinstance(steps, int) else steps
+    if centered:
+        return centered_slices(shape, steps)
+    return tuple(slice(None, None, step) for step in steps)
 
 
 def centered_slices(shape: Sequence[int], steps: Sequence[int]) -> Box:

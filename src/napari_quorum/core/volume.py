@@ -11,6 +11,7 @@ import numpy as np
 
 from napari_quorum.core.arrays import Array, Floats
 from napari_quorum.core.orientation import Reorientation
+from napari_quorum.core.views import view
 
 
 @dataclass(frozen=True, eq=False)
@@ -239,9 +240,10 @@ class Volume:
             raise ValueError(
                 f"{self.name} has no volume {index}; choose from 0 to {self.n_volumes - 1}."
             )
-        where = (..., *list(np.ndindex(self.data.shape[len(self.grid.shape) :]))[index])
-        coarser = tuple(level[where] for level in self.coarser)
-        return replace(self, data=self.data[where], is_rgb=False, coarser=coarser)
+        n_axes = len(self.grid.shape)
+        where = (*[slice(None)] * n_axes, *list(np.ndindex(self.data.shape[n_axes:]))[index])
+        coarser = tuple(view(level, where) for level in self.coarser)
+        return replace(self, data=view(self.data, where), is_rgb=False, coarser=coarser)
 
     @property
     def spacing(self) -> tuple[float, ...] | None:

@@ -24,6 +24,7 @@ from napari_quorum.core.blocks import fill_blocks, map_blocks, memory_order
 from napari_quorum.core.boxes import Block, Box, bounding_box, grow, shift
 from napari_quorum.core.chunks import compute, tidy_chunks
 from napari_quorum.core.orientation import Reorientation
+from napari_quorum.core.views import stack
 from napari_quorum.engine.task import BlockMaps, BlockTask, block_shape
 from napari_quorum.kernels.layout import neighbour_axes
 from napari_quorum.preparation.scan import Scan
@@ -70,7 +71,7 @@ class ImagePass:
         task, inputs = self._task(request, scan), tidy_chunks(scan.arrays)
         rows, _ = map_blocks(task, inputs, dtypes, shape=block_shape(scan.shape), halo=halo)
         restored = map(self._to_image_axes, rows)
-        return [np.stack([next(restored) for _ in range(n)]) for n, _ in request.outputs]
+        return [stack([next(restored) for _ in range(n)]) for n, _ in request.outputs]
 
     def _run_in_memory(self, request: Request, scan: Scan) -> list[Array]:
         """Only the bounding box of the mask is visited."""

@@ -11,18 +11,22 @@ from typing import Any
 import dask.array as da
 import numpy as np
 import zarr
+from dask.array.core import normalize_chunks
 from zarr.codecs import BloscCodec
 from zarr.storage import LocalStore
 
 from napari_quorum.core.arrays import Array, Lazy, is_lazy
 from napari_quorum.core.blocks import map_blocks
-from napari_quorum.core.boxes import Block
+from napari_quorum.core.boxes import Block, Box
 from napari_quorum.core.chunks import CHUNK_VOXELS, compute
+from napari_quorum.core.graphs.layer import from_boxes
+from napari_quorum.core.graphs.selection import rechunk
 from napari_quorum.core.orientation import Reorientation, name_axes, transposed
 from napari_quorum.core.subsample import every_nth
 from napari_quorum.core.volume import Grid, Volume
 from napari_quorum.io.errors import Unusable, explaining
 from napari_quorum.io.limits import check_lazy
+from napari_quorum.io.listing import list_files, unreachable, walk
 from napari_quorum.io.names import split_name
 from napari_quorum.io.ome_metadata import read_geometry
 from napari_quorum.io.units import in_mm
@@ -43,13 +47,16 @@ def as_dask(array: Any, name: str = "The image") -> Array:
         if not growing:
             break
         chunks[min(reversed(growing), key=chunks.__getitem__)] *= 2
-    # Dask would name the array after its path, and then mistake a rewritten store for the old one.
-    meta, read = np.empty((0,) * array.ndim, array.dtype), partial(_read_chunk, name)
-    lazy: Array = da.from_array(array, tuple(chunks), name=False, getitem=read, meta=meta)
+    return _in_chunks(array, chunks, name)
+
+
+def _in_chunks(array: Any, sizes: Sequence[int], name: str) -> Array:
+    chunks = normalize_chunks(tuple(sizes), array.shape)
+    lazy: Array = from_boxes(partial(_read_chunk, name, array), chunks, array.dtype)
     return lazy
 
 
-def _read_chunk(name: str, array: Any, box: Any) -> Any:
+def _read_chunk(name: str, array: Any, box: Box) -> Any:
     _check_reachable(array)
     with explaining(name):
         return array[box]
@@ -58,15 +65,12 @@ def _read_chunk(name: str, array: Any, box: Any) -> Any:
 def _check_reachable(array: Any) -> None:
     """Refuse a missing folder. Zarr would read zeros from it, or create it on a worker's disk."""
     if isinstance(array.store, LocalStore) and not array.store.root.is_dir():
-        raise FileNotFoundError(
-            f"{array.store.root} is gone, or a worker cannot reach it; on a cluster, use a "
-            "file system that all workers share."
-        )
+        raise unreachable(array.store.root)
 
 
 def files(path: Path) -> list[Path]:
     """List all files of the store."""
-    return sorted(filter(Path.is_file, path.rglob("*")))
+    return [path / name for name, _ in walk(path)]
 
 
 def read(path: Path) -> Volume:
@@ -132,7 +136,7 @@ def _spacing(scale: list[float], units: list[str | None]) -> tuple[float, ...] |
 
 
 def _count_chunks(level: Path) -> int:
-    return sum(map(Path.is_file, (level / "c").rglob("*")))
+    return list_files(level / "c", lambda *_: "").n_files
 
 
 def _is_spatial(axis: Mapping[str, Any]) -> bool:
@@ -155,22 +159,26 @@ def write_ome_zarr(
     """
     # The format demands the axes z, y and x, in that order.
     order = Reorientation.by_name(grid.axes or "zyx"[-len(grid.shape) :], "zyx").order
-    views = [transposed(array, order) for array in maps.values()]
-    arrays: list[Lazy] = [a if is_lazy(a) else da.from_array(a, 128, name=False) for a in views]
+    given = maps.values()
+    arrays: list[Lazy] = [a if is_lazy(a) else da.from_array(a, 128, name=False) for a in given]
     # With even sizes, each task writes whole chunks of both levels, and so needs no lock.
-    chunks = tuple(size + size % 2 for size in map(statistics.mode, arrays[0].chunks))
+    chunks = [size + size % 2 for size in map(statistics.mode, arrays[0].chunks)]
+    stored = [chunks[axis] for axis in order]
     pyramids = [
-        _create_pyramid(path, _metadata(grid, order, path in labels), array, chunks)
-        for path, array in zip(maps, arrays, strict=True)
+        _create_pyramid(path, _metadata(grid, order, path in labels), transposed(a, order), stored)
+        for path, a in zip(maps, arrays, strict=True)
     ]
+    # The writer transposes the blocks, so that ``run`` can join this pass to others over the maps.
+    to_stored = order
     for level in range(0, len(pyramids[0]), 2):
         if level:
-            twice = tuple(2 * size for size in chunks)
-            finer = [da.from_array(levels[level - 1], twice, name=False) for levels in pyramids]
-            arrays, run, progress = [_halve(array) for array in finer], compute, None
-        arrays = [array.rechunk(chunks) for array in arrays]
+            twice = [2 * size for size in stored]
+            finer = (_in_chunks(levels[level - 1], twice, "The new map") for levels in pyramids)
+            arrays, chunks, to_stored = list(map(_halve, finer)), stored, tuple(sorted(order))
+            run, progress = compute, None
+        arrays = [rechunk(array, chunks) for array in arrays]
         targets = [levels[level : level + 2] for levels in pyramids]
-        write = _ChunkWriter(targets, arrays[0].npartitions, progress)
+        write = _ChunkWriter(targets, to_stored, arrays[0].npartitions, progress)
         run(map_blocks(write, arrays, [], shape=chunks, halo=[0] * len(chunks), merge=len)[1])
     # The chunks are counted so that a lost one is noticed. Zarr would read it as background.
     for path, levels in zip(maps, pyramids, strict=True):
@@ -189,17 +197,20 @@ class _ChunkWriter:
     """Writes one block of each map to consecutive levels of that map's pyramid."""
 
     pyramids: Sequence[Sequence[Any]]
+    order: Sequence[int]
+    """For each stored axis, the axis of the blocks that it comes from."""
     n_chunks: int
     progress: Callable[[float], Any] | None = None
     written: int = 0
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.pyramids, self.n_chunks)  # a worker cannot report progress
+        # A worker cannot report progress.
+        return type(self), (self.pyramids, self.order, self.n_chunks)
 
     def __call__(self, block: Block) -> None:
         _check_reachable(self.pyramids[0][0])
-        for levels, data in zip(self.pyramids, block.inputs, strict=True):
-            start = np.array(block.origin)
+        for levels, given in zip(self.pyramids, block.inputs, strict=True):
+            data, start = given.transpose(self.order), np.take(block.origin, self.order)
             for level in levels if data.any() else ():  # a chunk that is not stored reads as 0
                 level[tuple(map(slice, start.tolist(), (start + data.shape).tolist()))] = data
                 data, start = _halve(data), start // 2

@@ -20,6 +20,7 @@ from napari_quorum.core.blocks import map_blocks
 from napari_quorum.core.boxes import Block, shift
 from napari_quorum.core.chunks import compute
 from napari_quorum.core.subsample import centered_slices, every_nth
+from napari_quorum.core.views import cut
 from napari_quorum.kernels.lanes import WIDTH
 from napari_quorum.kernels.layout import MAX_RADIUS, Layout
 from napari_quorum.preparation.inspection import Inspection
@@ -178,14 +179,12 @@ def gather(scan: Scan) -> Points:
     shape = (max(_GATHER_VOXELS // math.prod(scan.shape[1:]), 1), *scan.shape[1:])
     function = partial(_gather_block, blank=scan.without_voxels())
     _, found = map_blocks(function, scan.arrays, [], shape=shape, halo=(0, 0, 0), merge=_joined)
-    parts: list[Points] = compute(found)[0]
-    if len(parts) == 1:
-        return parts[0]
-    points = Points(*(np.concatenate(arrays, axis=1) for arrays in zip(*parts, strict=True)))
-    return points.take(np.lexsort(points.positions[::-1]))
+    points: Points = compute(found)[0]
+    # Blocks in memory are slabs, which come in the order of the image. Chunks are not.
+    return points.take(np.lexsort(points.positions[::-1])) if is_lazy(found) else points
 
 
-def _gather_block(block: Block, blank: Scan) -> list[Points]:
+def _gather_block(block: Block, blank: Scan) -> Points:
     scan = blank.with_arrays(map(np.ascontiguousarray, block.inputs))
     chosen, limit = scan.inside(), np.finfo(np.float32).max
     at, (_, height, width) = np.flatnonzero(chosen), chosen.shape
@@ -196,11 +195,13 @@ def _gather_block(block: Block, blank: Scan) -> list[Points]:
     positions += np.array(block.origin, np.int32)[:, None]
     values = np.array([row.ravel().take(at) for row in scan.rows])
     values = values.clip(-limit, limit) if values.dtype == np.float64 else values
-    return [Points(positions, values.astype(np.float32))]
+    return Points(positions, values.astype(np.float32))
 
 
-def _joined(parts: list[list[Points]]) -> list[Points]:
-    return list(itertools.chain(*parts))
+def _joined(parts: list[Points]) -> Points:
+    if len(parts) == 1:
+        return parts[0]
+    return Points(*(np.concatenate(arrays, axis=1) for arrays in zip(*parts, strict=True)))
 
 
 def whole_box(scan: Scan, strided: StridedSample) -> Boxes:
@@ -249,7 +250,7 @@ def _cut_out(arrays: Sequence[Array], corners: Integers, shape: tuple[int, ...])
         for stack, array in zip(stacks, arrays, strict=True):
             stack[at_once] = sliding_window_view(array, shape)[*corners[at_once].T]
     rest = {i: tuple(map(slice, starts[i], stops[i])) for i in np.flatnonzero(~at_once)}
-    pieces = iter(compute(*(array[box] for array in arrays for box in rest.values())))
+    pieces = iter(compute(*(cut(array, box) for array in arrays for box in rest.values())))
     for stack, (i, box) in itertools.product(stacks, rest.items()):
         stack[i][shift(box, corners[i])] = next(pieces)
     return stacks

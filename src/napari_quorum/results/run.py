@@ -33,7 +33,7 @@ from napari_quorum.results.maps import MAPS
 from napari_quorum.results.member import Member, imported_maps
 from napari_quorum.results.mni import MNI_FIT, PARCEL_SUMS, PARCELS
 from napari_quorum.results.structure_votes import STRUCTURE_DIVERSITY, structures_of, volume_changes
-from napari_quorum.results.volumes import StructureVolume, named_volumes, total
+from napari_quorum.results.volumes import StructureVolume, named_volumes, totals
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -195,8 +195,8 @@ class Run(RunData):
     @cached_property
     def fraction_volumes(self) -> Mapping[str, float]:
         """By class name, the sum of the class's `fractions` in mL."""
-        pairs = zip(self.class_names, self.fractions, strict=True)
-        return {name: total(fraction) * self._voxel_ml for name, fraction in pairs}
+        pairs = zip(self.class_names, totals(list(self.fractions)), strict=True)
+        return {name: voxels * self._voxel_ml for name, voxels in pairs}
 
     @cached_property
     def structure_volumes(self) -> Mapping[str, StructureVolume]:
@@ -238,7 +238,7 @@ class Run(RunData):
     @cached_property
     def outliers_ml(self) -> float:
         """The volume of the `outliers` in mL."""
-        return (0 if self.outliers is None else total(self.outliers != 0)) * self._voxel_ml
+        return (0 if self.outliers is None else totals([self.outliers != 0])[0]) * self._voxel_ml
 
     @property
     def icv_ml(self) -> float:

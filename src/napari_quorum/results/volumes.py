@@ -1,13 +1,13 @@
 """Volumes that need a pass over the maps, because the table of vote patterns cannot give them."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from napari_quorum.anatomy.structures import STRUCTURES
-from napari_quorum.core.arrays import Array, Floats
+from napari_quorum.core.arrays import Array, Floats, is_lazy
 from napari_quorum.core.blocks import map_voxels
 from napari_quorum.core.boxes import Block
 from napari_quorum.core.chunks import compute
@@ -62,6 +62,12 @@ def _sum_by_code(block: Block) -> Floats:
     return np.array([np.bincount(codes, weights, n) for weights in (None, diversity)], float)
 
 
-def total(array: Array) -> float:
-    """The sum of a map, in float64."""
-    return float(compute(array.sum(dtype=float))[0])
+def totals(maps: Sequence[Array]) -> list[float]:
+    """Sum each of some maps in float64. Lazy ones are read in one pass."""
+    if not any(map(is_lazy, maps)):
+        return [float(each.sum(dtype=float)) for each in maps]
+    return list(map(float, compute(map_voxels(_sum_each, maps, merge=sum)[1])[0]))
+
+
+def _sum_each(block: Block) -> Floats:
+    return np.array([each.sum(dtype=float) for each in block.inputs])

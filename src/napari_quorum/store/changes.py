@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+import os
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,6 +13,7 @@ from napari_quorum.core.arrays import Array, is_lazy
 from napari_quorum.core.chunks import compute
 from napari_quorum.ensemble.fuse import count_patterns
 from napari_quorum.ensemble.patterns import Patterns, merge_patterns
+from napari_quorum.io.listing import list_files, walk
 from napari_quorum.store.maps import dtype_of, read_map, read_patterns, vote_keys
 from napari_quorum.store.record import RECORD, Record, map_files
 
@@ -29,19 +31,26 @@ class Changes(NamedTuple):
 
 def checksum(path: Path) -> dict[str, Any]:
     """The checksum of a map's file or Zarr folder. It does not change when the run is copied."""
-    sizes = {file: file.stat().st_size for file in _files(path)}
-    digest, is_small = hashlib.sha256(), sum(sizes.values()) <= _MOST_HASHED
-    for file, size in sizes.items():
-        if file != path:
-            digest.update(f"{file.relative_to(path).as_posix()!a} {size}".encode())
-        if file == path or is_small:
-            digest.update(file.read_bytes())
-    return {"sha256": digest.hexdigest(), "files": len(sizes)}
+    if not path.is_dir():
+        return {"sha256": hashlib.sha256(path.read_bytes()).hexdigest(), "files": 1}
+    listing = list_files(path, _describe)
+    if listing.n_bytes > _MOST_HASHED:
+        return {"sha256": hashlib.sha256(listing.text).hexdigest(), "files": listing.n_files}
+    digest = hashlib.sha256()
+    for name, status in walk(path):
+        if text := _describe(name, status):
+            digest.update(text.encode())
+            digest.update((path / name).read_bytes())
+    return {"sha256": digest.hexdigest(), "files": listing.n_files}
 
 
-def _files(path: Path) -> list[Path]:
-    """List a map's files. Hidden files, which file managers leave behind, do not count."""
-    return sorted(filter(Path.is_file, path.rglob("[!.]*"))) if path.is_dir() else [path]
+def _describe(name: str, status: os.stat_result) -> str | None:
+    """Hidden files, which file managers leave behind, do not count."""
+    return None if name.rpartition("/")[2].startswith(".") else f"{name!a} {status.st_size}"
+
+
+def _count_files(path: Path) -> int:
+    return list_files(path, _describe).n_files
 
 
 def find_changes(folder: Path, record: Record, *, quickly: bool = False) -> Changes:
@@ -78,7 +87,7 @@ def find_changes(folder: Path, record: Record, *, quickly: bool = False) -> Chan
         edited = _recount(folder, record, maps)
         for key in edited if record["storage"] == "ome-zarr" else ():
             # Every label map had a chunk wherever the mask has a voxel.
-            if key not in votes or len(_files(paths[key])) < len(_files(paths["regions"])):
+            if key not in votes or _count_files(paths[key]) < _count_files(paths["regions"]):
                 damaged[key] = f"{paths[key]} has lost chunks"
     return Changes([key for key in edited if key not in damaged], damaged)
 
