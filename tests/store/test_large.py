@@ -212,12 +212,13 @@ def test_a_cluster_runs_regions(cluster, in_regions, image, out, assert_same, mo
     assert_same(nq.load_result(out), expected)
 
 
-def test_an_image_may_be_on_the_cluster_already(cluster, image):
+def test_data_may_be_on_the_cluster_already(cluster, in_regions, image):
+    expected = nq.segment(image, members=MEMBERS).labels
     with Client(cluster) as client:
-        held, zero = da.from_array(image, 20).persist(), client.scatter(np.zeros(1, image.dtype))
-        result = nq.segment(held.map_blocks(np.add, zero, meta=held), members=MEMBERS)
-        [labels] = chunking.compute(result.labels)
-    np.testing.assert_array_equal(labels, nq.segment(image, members=MEMBERS).labels)
+        stored, zero = in_regions.data, client.scatter(np.zeros(1, image.dtype))
+        for source in (stored.persist(), stored.map_blocks(np.add, zero, meta=stored)):
+            [labels] = chunking.compute(nq.segment(source, members=MEMBERS).labels)
+            np.testing.assert_array_equal(labels, expected)
 
 
 def test_a_worker_may_die_midway(cluster, store, out, tmp_path, assert_same):

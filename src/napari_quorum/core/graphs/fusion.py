@@ -31,7 +31,7 @@ def fuse(graph: Graph, wanted: Sequence[Any]) -> tuple[dict[Any, Any], list[Any]
     inputs, pending = {}, list(wanted)
     while pending:
         if (key := pending.pop()) in graph and key not in inputs and key not in futures:
-            inputs[key] = dask.core.get_dependencies(graph, key)
+            inputs[key] = _inputs_of(graph, key)
             pending += inputs[key]
     groups = _find_groups(inputs, set(wanted))
     # A scheduler assumes that a key always means the same task, but the groups differ by graph.
@@ -44,6 +44,13 @@ def fuse(graph: Graph, wanted: Sequence[Any]) -> tuple[dict[Any, Any], list[Any]
         group = _Group({key: graph[key] for key in members}, root, outside)
         fused[renamed[root]] = Task(renamed[root], group, *references)
     return fused, [renamed.get(key, key) for key in wanted]
+
+
+def _inputs_of(graph: Graph, key: Any) -> set[Any]:
+    """A `Task` may also use a future that is not in the graph, which Dask's function leaves out."""
+    if isinstance(task := graph[key], Task):
+        return set(task.dependencies)
+    return set(dask.core.get_dependencies(graph, key))
 
 
 def _find_groups(inputs: Mapping[Any, set[Any]], wanted: set[Any]) -> dict[Any, list[Any]]:

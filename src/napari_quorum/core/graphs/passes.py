@@ -68,16 +68,22 @@ class Pass:
 
     def _region_size(self) -> list[int] | None:
         """Choose the number of chunks along each axis of a region, or None to have no regions."""
-        # A worker can build a region's graph only from layers that make their tasks on demand.
-        layers = self.graph.layers.values()
-        if math.prod(self.counts) <= MAX_TASKS or not all(map(_is_on_demand, layers)):
+        if math.prod(self.counts) <= MAX_TASKS or not self._is_self_contained():
             return None
+        layers = self.graph.layers.values()
         has_halo = any(isinstance(each, ChunkLayer) and each.reads_neighbours for each in layers)
         counts = np.array(self.counts)
         size = np.minimum(counts, _MIN_REGION_WITH_HALO if has_halo else 1)
         while np.prod(-(-counts // size)) > MAX_TASKS:
             size[np.argmin(np.where(size < counts, size, np.inf))] += 1
         return list(map(int, size))
+
+    def _is_self_contained(self) -> bool:
+        """Tell whether a worker can make any chunk's tasks on demand, and run them by itself."""
+        if not all(map(_is_on_demand, self.graph.layers.values())):
+            return False
+        tasks, _ = fuse(self.graph, [(each.name, *[0] * each.ndim) for each in self.inputs])
+        return all(key in tasks for task in tasks.values() for key in task.dependencies)
 
     def _run_region(self, region: Sequence[range]) -> Parts:
         """Work through the chunks of a region, on one thread."""
