@@ -4,6 +4,7 @@ import dask
 import dask.array as da
 import numpy as np
 import pytest
+from dask.optimization import cull
 from dask.task_spec import Task, TaskRef
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -161,7 +162,7 @@ def test_fusing_any_graph_keeps_its_results_and_runs_each_task_once(needs, data)
         for i, key in enumerate(keys)
     }
     wanted = data.draw(st.lists(st.sampled_from(keys), min_size=1, unique=True))
-    expected, ran = dask.get(graph, wanted), sorted(calls)
+    expected, ran = dask.get(cull(graph, wanted)[0], wanted), sorted(calls)
     calls.clear()
     assert dask.get(*fuse(graph, wanted)) == expected
     assert sorted(calls) == ran
