@@ -99,8 +99,9 @@ def test_a_run_needs_few_tasks_for_each_chunk(image, tmp_path, out, monkeypatch)
     assert len(result.labels.dask) <= 6 * 48
 
 
-def test_brain_mode_needs_few_tasks_for_each_chunk(tmp_path, out, monkeypatch):
-    monkeypatch.setattr(whole, "MAX_WHOLE_VOXELS", 0)
+@pytest.mark.parametrize("most_whole", [0, whole.MAX_WHOLE_VOXELS])
+def test_brain_mode_needs_few_tasks_for_each_chunk(most_whole, tmp_path, out, monkeypatch):
+    monkeypatch.setattr(whole, "MAX_WHOLE_VOXELS", most_whole)
     head = samples.brain(3).image
     zarr.create_array(tmp_path / "a.zarr", data=head.data, chunks=(20, 20, 20))
     with counting_tasks() as counts:
@@ -109,6 +110,10 @@ def test_brain_mode_needs_few_tasks_for_each_chunk(tmp_path, out, monkeypatch):
     assert result.anatomy is not None
     assert sum(counts) <= 20 * result.labels.npartitions
     assert len(result.labels.dask) <= 7 * result.labels.npartitions
+    if most_whole:  # the quality was measured in the pass that wrote the maps
+        expected = nq.segment(head)
+        assert result.quality == pytest.approx(expected.quality, nan_ok=True)
+        assert result.flags == expected.flags
 
 
 @pytest.fixture

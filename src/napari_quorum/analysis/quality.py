@@ -5,6 +5,8 @@ define them, and `flags` holds the limits.
 """
 
 import math
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -14,10 +16,12 @@ from napari_quorum.analysis.ghosts import ghosting
 from napari_quorum.analysis.head_size import could_be_head, size_of_head
 from napari_quorum.analysis.tissue_quality import measure_tissues
 from napari_quorum.analysis.whole import is_large
+from napari_quorum.core.arrays import Array
 from napari_quorum.core.chunks import compute
 from napari_quorum.results.data import Derived
-from napari_quorum.results.derived import BIAS_FIELD
-from napari_quorum.results.run import Run
+from napari_quorum.results.derived import BIAS_FIELD, SUMS_BY_CODE
+from napari_quorum.results.run import OUTLIER_VOXELS, Run
+from napari_quorum.results.volumes import lazy_sums_by_code
 
 QUALITY_NAMES = {
     "SNR": "Signal-to-noise ratio",
@@ -49,8 +53,43 @@ def flags_of(run: Run) -> tuple[str, ...]:
     return run.derived(FLAGS)
 
 
-def _measure(run: Run) -> dict[str, float]:
-    """Measure what the run still has the data for, and keep the saved values of the rest."""
+def compute_with_quality(run: Run, *lazy: Any) -> tuple[Any, ...]:
+    """Do `Run.compute_with`, and read what the measures and the flags need in the same pass.
+
+    A lazy brain would otherwise be labelled twice more.
+    """
+    is_needed = run.is_lazy and not run.has(QUALITY)
+    if not is_needed or not (maps := _maps_to_measure(run)) or run.structures is None:
+        return run.compute_with(*lazy)
+    summing = lazy_sums_by_code(run.structures, run.diversity)
+    sums, image, labels, outliers, bias, *computed = run.compute_with(summing, *maps, *lazy)
+    run.store(SUMS_BY_CODE, sums)
+    if run.outliers is not None:
+        run.store(OUTLIER_VOXELS, float(np.count_nonzero(outliers)))
+    run.store(QUALITY, _measure(run, [image, labels, outliers, bias]))
+    return tuple(computed)
+
+
+def _is_measured(run: Run) -> bool:
+    """Most measures need the whole image in memory. A Dask array is read only for a brain."""
+    return not run.is_lazy or (run.anatomy is not None and not is_large(run.labels))
+
+
+def _maps_to_measure(run: Run) -> list[Array]:
+    """List the image, the labels, the outliers and the bias field, if they are to be measured."""
+    if not _is_measured(run) or run.fitted is None or (bias := run.derived(BIAS_FIELD)) is None:
+        return []
+    bias = bias[0] if bias.ndim > len(run.grid.shape) else bias
+    # The outliers are used only to extend the mask, so the labels can stand in for them.
+    outliers = run.labels if run.outliers is None else run.outliers
+    return [run.fitted.channels[0].data, run.labels, outliers, bias]
+
+
+def _measure(run: Run, maps: Sequence[Array] = ()) -> dict[str, float]:
+    """Measure what the run still has the data for, and keep the saved values of the rest.
+
+    ``maps`` are the `_maps_to_measure`, if they have been computed already.
+    """
     saved = {key: value for key, value in run.origin.quality.items() if value is not None}
     figures = {key: saved.get(key, math.nan) for key in QUALITY_NAMES}
     if run.anatomy:
@@ -60,20 +99,15 @@ def _measure(run: Run) -> dict[str, float]:
             figures["structural"] = run.anatomy.structural
     elif run.fitted and run.fitted.missed_brain and could_be_head(run.grid):
         figures["structural"] = 0.0
-    # The other measures need another pass over the image. A Dask array gets it only for a brain.
-    if run.is_lazy and (is_large(run.labels) or not run.anatomy):
+    if not _is_measured(run):
         return figures
     figures["outliers_ml"] = run.outliers_ml
     if run.anatomy:
         figures["head_ml"] = run.icv_ml / (1 - run.anatomy.outside)
-    if run.fitted is None or (bias := run.derived(BIAS_FIELD)) is None:
+    if run.fitted is None or not (maps := maps or compute(*_maps_to_measure(run))):
         return figures
 
     grid = run.grid
-    bias = bias[0] if bias.ndim > len(grid.shape) else bias
-    # The outliers are used only to extend the mask, so the labels can stand in for them.
-    outliers = run.labels if run.outliers is None else run.outliers
-    maps = compute(run.fitted.channels[0].data, run.labels, outliers, bias)
     image, labels, outliers, bias = map(grid.to_canonical, maps)
     if zero := float(run.fitted.correction.zero[0]):  # as in a z-scored scan
         image = image - np.float32(zero)

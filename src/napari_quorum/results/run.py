@@ -28,12 +28,20 @@ from napari_quorum.results.corrections import (
     read_structure_codes,
     tissues_of,
 )
-from napari_quorum.results.data import RunData
+from napari_quorum.results.data import Derived, RunData
 from napari_quorum.results.maps import MAPS
 from napari_quorum.results.member import Member, imported_maps
 from napari_quorum.results.mni import MNI_FIT, PARCEL_SUMS, PARCELS
 from napari_quorum.results.structure_votes import STRUCTURE_DIVERSITY, structures_of, volume_changes
 from napari_quorum.results.volumes import StructureVolume, named_volumes, totals
+
+
+def _count_outliers(run: RunData) -> float:
+    outliers = run.derived(derived.OUTLIERS)
+    return 0 if outliers is None else totals([outliers != 0])[0]
+
+
+OUTLIER_VOXELS = Derived(_count_outliers, derived.OUTLIERS.depends_on)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -238,7 +246,7 @@ class Run(RunData):
     @cached_property
     def outliers_ml(self) -> float:
         """The volume of the `outliers` in mL."""
-        return (0 if self.outliers is None else totals([self.outliers != 0])[0]) * self._voxel_ml
+        return self.derived(OUTLIER_VOXELS) * self._voxel_ml
 
     @property
     def icv_ml(self) -> float:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -51,7 +51,12 @@ def _volume(n: float, mass: float, *changes: float, voxel_ml: float) -> Structur
 
 def sums_by_code(structures: Array, diversity: Array) -> Floats:
     """Count the voxels of each code, and sum their diversity: (2, codes)."""
-    return np.asarray(compute(map_voxels(_sum_by_code, [structures, diversity], merge=sum)[1])[0])
+    return np.asarray(compute(lazy_sums_by_code(structures, diversity))[0])
+
+
+def lazy_sums_by_code(structures: Array, diversity: Array) -> Any:
+    """Do `sums_by_code`, but leave the sums of lazy maps to a later `compute`."""
+    return map_voxels(_sum_by_code, [structures, diversity], merge=sum)[1]
 
 
 def _sum_by_code(block: Block) -> Floats:

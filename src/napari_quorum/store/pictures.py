@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+from napari_quorum.analysis.quality import compute_with_quality
 from napari_quorum.charts.planes import Plane, cut_planes, maps_to_draw
 from napari_quorum.charts.qc_image import save_qc_image
 from napari_quorum.charts.slice_sheet import cut_series, save_slice_sheet
@@ -45,7 +46,7 @@ def _computed(
 ) -> list[list[Plane]]:
     """Compute the maps of all planes, in one pass together with the ``writing``."""
     arrays = [array for planes in groups for plane in planes for array in plane.maps.values()]
-    computed = iter(result.compute_with(*arrays, *writing))
+    computed = iter(compute_with_quality(result, *arrays, *writing))
     return [
         [plane._replace(maps={key: next(computed) for key in plane.maps}) for plane in planes]
         for planes in groups
