@@ -12,6 +12,7 @@ from napari_quorum.core.arrays import Array
 from napari_quorum.core.blocks import map_voxels
 from napari_quorum.core.boxes import Block, Box
 from napari_quorum.core.progress import Progress
+from napari_quorum.core.views import stack, view
 from napari_quorum.core.volume import Volume
 from napari_quorum.engine import block_maps
 from napari_quorum.engine.passes import ImagePass, Request
@@ -126,7 +127,8 @@ class FittedEnsemble:
 
     def corrected_image(self, bias_field: Array, window: Box = ()) -> Array:
         """The image divided by its `bias_field`. Voxels outside the mask stay as they are."""
-        fields = bias_field if len(self.channels) > 1 else [bias_field]
+        n = len(self.channels)
+        fields = [view(bias_field, [i]) for i in range(n)] if n > 1 else [bias_field]
         images = [
             map_voxels(
                 partial(_remove_bias, zero),
@@ -137,7 +139,7 @@ class FittedEnsemble:
                 self.channels, fields, self.correction.zero, strict=True
             )
         ]
-        return images[0] if len(images) == 1 else np.stack(images)
+        return images[0] if len(images) == 1 else stack(images)
 
     @property
     def n_classes(self) -> int:

@@ -1,6 +1,7 @@
 """Open a scan in any of the known formats. A scan may be one file, a pair, or many files."""
 
 import hashlib
+import os
 from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
@@ -9,9 +10,11 @@ from types import ModuleType
 import numpy as np
 
 from napari_quorum.core.arrays import Array, is_lazy
+from napari_quorum.core.views import view
 from napari_quorum.core.volume import Volume
 from napari_quorum.io import names
 from napari_quorum.io.errors import Unusable, explaining
+from napari_quorum.io.listing import list_files
 from napari_quorum.io.memory import explaining_memory
 from napari_quorum.io.names import AnyPath, absolute, is_dicom
 
@@ -64,18 +67,21 @@ def files_of_image(path: AnyPath) -> list[Path]:
 
 def fingerprint(path: AnyPath) -> str:
     """Hash the bytes of a scan. A Zarr can be huge, so its files' sizes and times are hashed."""
-    return _hash(absolute(path), files_of_image(path))
+    if not is_zarr(path := absolute(path)):
+        return _hash(files_of_image(path))
+    with explaining(path.name):
+        return hashlib.sha256(list_files(path, _size_and_time).text).hexdigest()
 
 
-def _hash(path: Path, files: list[Path]) -> str:
-    digest, by_times = hashlib.sha256(), is_zarr(path)
+def _size_and_time(name: str, status: os.stat_result) -> str:
+    return f"{Path(name)!a} {status.st_size} {status.st_mtime}"
+
+
+def _hash(files: list[Path]) -> str:
+    digest = hashlib.sha256()
     for file in files:
-        if by_times:
-            status = file.stat()
-            digest.update(f"{file.relative_to(path)!a} {status.st_size} {status.st_mtime}".encode())
-        else:
-            with file.open("rb") as stream:
-                digest.update(hashlib.file_digest(stream, "sha256").digest())
+        with file.open("rb") as stream:
+            digest.update(hashlib.file_digest(stream, "sha256").digest())
     return digest.hexdigest()
 
 
@@ -122,11 +128,13 @@ def load(path: AnyPath, *, series: int | str | None = None) -> Volume:
     if choice and not is_dicom(path):
         raise ValueError(f"{path.name} is not DICOM, so it has no series; leave that option out.")
     with explaining(path.name):
-        files = reader.files(path, **choice)
+        # A Zarr's fingerprint shows a change by itself, and its files may be too many to list here.
+        mark = fingerprint(path) if is_zarr(path) else None
+        files = [] if mark else reader.files(path, **choice)
         before = _versions(files)
         volume = reader.read(path, **choice)
-        volume = replace(volume, path=volume.path or path, fingerprint=_hash(path, files))
-        if _versions(files) != before:
+        volume = replace(volume, path=volume.path or path, fingerprint=mark or _hash(files))
+        if _versions(files) != before or (mark and fingerprint(path) != mark):
             raise OSError("it changed while it was being read")
         return standardized(volume)
 
@@ -141,7 +149,7 @@ def standardized(volume: Volume) -> Volume:
     shape = volume.data.shape
     keep = tuple(0 if i >= n_spatial and n == 1 else slice(None) for i, n in enumerate(shape))
     data, *coarser = (
-        _as_real(level[keep] if 0 in keep else level, volume.name)
+        _as_real(view(level, keep) if 0 in keep else level, volume.name)
         for level in (volume.data, *volume.coarser)
     )
     return replace(volume, data=data, coarser=tuple(coarser))

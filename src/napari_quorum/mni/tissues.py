@@ -14,6 +14,7 @@ from napari_quorum.anatomy.structures import CSF, GM, KINDS, NUCLEI, WM, of_tiss
 from napari_quorum.core.arrays import Array, Floats, Integers, Mask
 from napari_quorum.core.axes import Axes, Axis, box_covering, crop, voxel_axes
 from napari_quorum.core.chunks import compute
+from napari_quorum.core.views import cut
 from napari_quorum.core.volume import Grid
 from napari_quorum.registration.raster import Raster
 
@@ -53,7 +54,8 @@ class Tissues(NamedTuple):
         steps = (max(math.floor(n / _LEAST_SAMPLES_PER_CELL), 1) for n in lookup.cell)
         parts = zip(box_covering(voxels, axes), steps, strict=True)
         box = tuple(slice(part.start, part.stop, step) for part, step in parts)
-        sampled, axes_read = compute(*(grid.to_canonical(v)[box] for v in votes)), crop(voxels, box)
+        sampled = compute(*(cut(grid.to_canonical(labels), box) for labels in votes))
+        axes_read = crop(voxels, box)
         at_least = []
         for tissue in (CSF, GM, WM):
             count = np.zeros(sampled[0].shape, np.uint8)

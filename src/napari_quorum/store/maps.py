@@ -11,6 +11,7 @@ import numpy as np
 from isal import igzip, isal_zlib
 
 from napari_quorum.core.arrays import Array
+from napari_quorum.core.views import stack, view
 from napari_quorum.core.volume import Grid
 from napari_quorum.ensemble.patterns import Patterns
 from napari_quorum.io.lineup import line_up
@@ -66,7 +67,7 @@ def flatten(result: Run, lean: bool = False) -> dict[str, Array]:
             flat[key] = array
         else:
             names = result.class_names if key.endswith("fractions") else channels
-            flat |= {f"{key}/{name}": array[i] for i, name in enumerate(names)}
+            flat |= {f"{key}/{name}": view(array, [i]) for i, name in enumerate(names)}
     return flat
 
 
@@ -98,7 +99,7 @@ def gather(flat: dict[str, Array]) -> dict[str, Any]:
 
     def stacked(name: str) -> Array | None:
         parts = [array for key, array in flat.items() if key.startswith(f"{name}/")]
-        return np.stack(parts) if parts else flat.get(name)
+        return stack(parts) if parts else flat.get(name)
 
     def uncorrected(name: str) -> Array | None:
         shown, hidden = stacked(name), stacked(HIDDEN + name)
