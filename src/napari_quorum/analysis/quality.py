@@ -16,11 +16,12 @@ from napari_quorum.analysis.ghosts import ghosting
 from napari_quorum.analysis.head_size import could_be_head, size_of_head
 from napari_quorum.analysis.tissue_quality import measure_tissues
 from napari_quorum.analysis.whole import is_large
-from napari_quorum.core.arrays import Array
+from napari_quorum.core.arrays import Array, Floats, Integers
 from napari_quorum.core.chunks import compute
 from napari_quorum.results.data import Derived
 from napari_quorum.results.derived import BIAS_FIELD, SUMS_BY_CODE
 from napari_quorum.results.run import OUTLIER_VOXELS, Run
+from napari_quorum.results.slabs import bias_at, count_slabs
 from napari_quorum.results.volumes import lazy_sums_by_code
 
 QUALITY_NAMES = {
@@ -76,13 +77,19 @@ def _is_measured(run: Run) -> bool:
 
 
 def _maps_to_measure(run: Run) -> list[Array]:
-    """List the image, the labels, the outliers and the bias field, if they are to be measured."""
-    if not _is_measured(run) or run.fitted is None or (bias := run.derived(BIAS_FIELD)) is None:
+    """List the image, the labels, the outliers and the bias field, if they are to be measured.
+
+    The bias field of a large image is left out, because only a sample of it is needed.
+    """
+    if not _is_measured(run) or run.fitted is None:
         return []
-    bias = bias[0] if bias.ndim > len(run.grid.shape) else bias
     # The outliers are used only to extend the mask, so the labels can stand in for them.
     outliers = run.labels if run.outliers is None else run.outliers
-    return [run.fitted.channels[0].data, run.labels, outliers, bias]
+    maps = [run.fitted.channels[0].data, run.labels, outliers]
+    is_too_large = count_slabs(run) > 1 and not (run.is_lazy or run.has(BIAS_FIELD))
+    if is_too_large or (bias := run.derived(BIAS_FIELD)) is None:
+        return maps
+    return [*maps, bias[0] if bias.ndim > len(run.grid.shape) else bias]
 
 
 def _measure(run: Run, maps: Sequence[Array] = ()) -> dict[str, float]:
@@ -108,7 +115,11 @@ def _measure(run: Run, maps: Sequence[Array] = ()) -> dict[str, float]:
         return figures
 
     grid = run.grid
-    image, labels, outliers, bias = map(grid.to_canonical, maps)
+    image, labels, outliers, *whole_bias = map(grid.to_canonical, maps)
+
+    def bias(voxels: Integers) -> Floats:
+        return np.asarray(whole_bias[0][tuple(voxels)]) if whole_bias else bias_at(run, voxels)
+
     if zero := float(run.fitted.correction.zero[0]):  # as in a z-scored scan
         image = image - np.float32(zero)
     figures["ghosting"] = ghosting(image)

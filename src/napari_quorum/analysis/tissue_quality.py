@@ -4,6 +4,7 @@ They are computed on a seeded random sample of voxels and their neighbours, so t
 """
 
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,6 +25,8 @@ _COARSE_VOXEL_MM = 1.9
 """From this voxel size on, a tissue has too few inner voxels to leave out those at its edge."""
 _MAD_TO_SD = 1.4826
 """The standard deviation of a normal distribution, divided by its median absolute deviation."""
+_BiasAt = Callable[[Integers], Floats]
+"""Gives the bias field at some voxels, (3, n)."""
 
 
 class _Sample(NamedTuple):
@@ -41,7 +44,7 @@ class _Sample(NamedTuple):
 
 
 def measure_tissues(
-    run: Run, image: Array, labels: Array, outliers: Array, bias: Array
+    run: Run, image: Array, labels: Array, outliers: Array, bias: _BiasAt
 ) -> dict[str, float]:
     """Compute the measures below, as far as the image allows. The maps have canonical axes.
 
@@ -65,7 +68,7 @@ def measure_tissues(
         return _measure_sample(run, sample, spacing, _air(image, labels))
 
 
-def _draw_sample(image: Array, labels: Array, outliers: Array, bias: Array) -> _Sample:
+def _draw_sample(image: Array, labels: Array, outliers: Array, bias: _BiasAt) -> _Sample:
     """Draw voxels of the mask at random. A regular stride could miss a cut along one plane."""
     shape = np.array(labels.shape)[:, None]
     step = np.where(shape > _COARSE_LENGTH, 4, 1)  # a subsample is enough to find the mask's box
@@ -81,7 +84,7 @@ def _draw_sample(image: Array, labels: Array, outliers: Array, bias: Array) -> _
     near = points + np.eye(3, dtype=int)[shape[:, 0] > 1][:, None, :, None] * [[[-1]], [[1]]]
     in_image = ((near >= 0) & (near < shape)).all(axis=2)
     at, beside = tuple(points), tuple(np.moveaxis(near.clip(0, shape - 1), 2, 0))
-    factors = bias[at].astype(float)
+    factors = bias(points).astype(float)
     values, near_values = image[at] / factors, image[beside] / factors
     near_labels = labels[beside] * in_image
     continues = (near_labels | outliers[beside] * in_image).astype(bool) & (near_values != 0)

@@ -9,7 +9,7 @@ from napari_quorum.core.chunks import compute
 from napari_quorum.results.corrections import tissues_of
 from napari_quorum.results.data import Derived, RunData
 from napari_quorum.results.member import imported_maps
-from napari_quorum.results.volumes import sums_by_code
+from napari_quorum.results.volumes import sums_by_code, totals
 
 if TYPE_CHECKING:  # The viewer imports this module at its start, and these would load Numba.
     from napari_quorum.ensemble.patterns import Patterns
@@ -82,7 +82,7 @@ def _fractions(run: RunData) -> Array:
 
 
 def _fraction_sums(run: RunData) -> Floats:
-    return np.array(compute(*(each.sum(dtype=float) for each in run.derived(FRACTIONS))))
+    return np.array(totals(list(run.derived(FRACTIONS))))
 
 
 def _bias_field(run: RunData) -> Array | None:

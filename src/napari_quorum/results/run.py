@@ -203,7 +203,7 @@ class Run(RunData):
     @cached_property
     def fraction_volumes(self) -> Mapping[str, float]:
         """By class name, the sum of the class's `fractions` in mL."""
-        pairs = zip(self.class_names, totals(list(self.fractions)), strict=True)
+        pairs = zip(self.class_names, self.derived(derived.FRACTION_SUMS).tolist(), strict=True)
         return {name: voxels * self._voxel_ml for name, voxels in pairs}
 
     @cached_property

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
-from napari_quorum.core.arrays import Array
+from napari_quorum.core.arrays import Array, Floats, Integers
+from napari_quorum.core.blocks import memory_order
 from napari_quorum.core.boxes import Box
 from napari_quorum.results.data import RunData
 from napari_quorum.results.derived import BIAS_FIELD, STRUCTURES, UNCORRECTED_FRACTIONS
@@ -44,9 +45,32 @@ def slab_of(run: _R, axis: int, number: int, count: int, lean: bool) -> _R:
     """
     if count == 1:
         return run
+    box = _box_of(run, axis, number, count)
+    return _in_box(run, box, SavedMaps() if lean else _scan_maps(run, box))
+
+
+def bias_at(run: RunData, canonical: Integers) -> Floats:
+    """Get the first channel's bias field at some voxels, (3, n), of a fitted run in memory.
+
+    The indices are those of the canonical view. A large run's field is made one slab at a time.
+    """
+    assert run.fitted is not None
+    to_image = run.grid.canonical.matrix(run.grid.shape).astype(int)
+    voxels, count = to_image[:3, :3] @ canonical + to_image[:3, 3:], count_slabs(run)
+    axis, values = memory_order(run.labels).order[0], np.empty(voxels.shape[1], np.float32)
+    for number in range(count):
+        box = _box_of(run, axis, number, count)
+        field = run.fitted.bias_field(box)
+        is_inside = (voxels[axis] >= box[axis].start) & (voxels[axis] < box[axis].stop)
+        within = voxels[:, is_inside] - [[side.start] for side in box]
+        values[is_inside] = (field[0] if field.ndim > 3 else field)[tuple(within)]
+    return values
+
+
+def _box_of(run: RunData, axis: int, number: int, count: int) -> Box:
     sides = [slice(0, n) for n in run.grid.shape]
     sides[axis] = slice(*(run.grid.shape[axis] * i // count for i in (number, number + 1)))
-    return _in_box(run, box := tuple(sides), SavedMaps() if lean else _scan_maps(run, box))
+    return tuple(sides)
 
 
 def _cut(array: Array | None, box: Box) -> Any:
