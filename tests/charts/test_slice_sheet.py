@@ -18,7 +18,6 @@ from napari_quorum.charts import palette
 from napari_quorum.charts.planes import maps_to_draw
 from napari_quorum.charts.sheet_layout import VIEWS, SheetLayout
 from napari_quorum.charts.slice_sheet import cut_series, save_slice_sheet
-from napari_quorum.registration.transform import Transform
 
 MM = 3
 BRAIN = np.pad(nq.samples.brain(MM).truth.data.T, ((0, 4), (2, 12), (6, 6)))
@@ -140,10 +139,9 @@ def test_the_face_is_never_shown(kind, image, result, sheet, monkeypatch):
     if kind == "mask of the head":
         run = with_labels(result, head)
     elif kind == "misplaced atlas":
-        shift = np.eye(4)
-        shift[1, 3] = -60  # the atlas's frontal lobe then lies on the nose
-        transform = Transform(result.transform.affine @ shift)
-        run = replace(result, anatomy=replace(result.anatomy, transform=transform))
+        # By 60 mm, so that the atlas's frontal lobe lies on the nose.
+        expected = ndimage.shift(result.anatomy.expected, (0, 10, 0), order=0)
+        run = replace(result, anatomy=replace(result.anatomy, expected=expected))
     elif kind != "brain mode":
         mask = BRAIN > 0 if kind == "plain with a mask" else None
         run = nq.segment(upright(image, (MM,) * 3), mask=mask, **PLAIN)

@@ -45,6 +45,7 @@ def test_everything_comes_back(wrap, out, assert_same):
             *({k: np.asarray(a) for k, a in r.maps.items()} for r in (loaded, result))
         )
         np.testing.assert_array_equal(loaded.gain_field(), result.gain_field())
+        np.testing.assert_array_equal(loaded.anatomy.expected, result.anatomy.expected)
         np.testing.assert_equal(loaded.transform.to_arrays(), result.transform.to_arrays())
         for name in ("quality", "flags", "icv_ml", "volumes"):
             np.testing.assert_equal(getattr(loaded, name), getattr(result, name))

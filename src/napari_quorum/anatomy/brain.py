@@ -9,6 +9,7 @@ import numpy as np
 from napari_quorum.anatomy.contrast import (
     is_in_hounsfield_units,
 )
+from napari_quorum.anatomy.expected_brain import expected_brain
 from napari_quorum.anatomy.intensities import TYPICAL_GM, TYPICAL_WM, Intensities
 from napari_quorum.anatomy.learned_prior import LearnedPrior
 from napari_quorum.anatomy.lesion_prior import Evidence, lesion_evidence, lesion_probability
@@ -20,7 +21,7 @@ from napari_quorum.anatomy.reading import Reading
 from napari_quorum.anatomy.structure_lookup import StructureLookup
 from napari_quorum.anatomy.structures import CSF, of_tissue
 from napari_quorum.anatomy.warping import fit_atlas
-from napari_quorum.core.arrays import Array, Floats
+from napari_quorum.core.arrays import Array, Floats, Labels
 from napari_quorum.core.blas import serial_blas
 from napari_quorum.core.blocks import in_threads
 from napari_quorum.core.progress import Progress
@@ -55,6 +56,8 @@ class Brain:
     """The angle in degrees between the head and its header's axes; None if those are a guess."""
     stretch: Floats = field(repr=False)
     """(3, 3): how the atlas's mm are turned and stretched into the scan's."""
+    expected: Labels = field(repr=False)
+    """See `expected_brain`."""
     fit: float
     """The fraction of the variance inside the brain that the warped atlas explains."""
     outside: float
@@ -143,6 +146,7 @@ def find_brain(
         stripped=prior.is_stripped,
         turn=fit.turn if scan.grid.sides_known else None,
         stretch=fit.stretch * prior.size,
+        expected=expected_brain(fit.warp, prior.size, scan.grid),
         fit=fit.explained,
         outside=lead.outside,
         mask=masks.inside,

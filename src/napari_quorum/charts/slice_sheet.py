@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from napari_quorum.charts.expected_brain import NEAR_BRAIN, expected_brain
+from napari_quorum.anatomy.expected_brain import NEAR_BRAIN
 from napari_quorum.charts.face import CORE, UNDER_SKIN
 from napari_quorum.charts.planes import (
     BEHIND_FACE,
@@ -59,8 +59,8 @@ class _Series(NamedTuple):
 
 def cut_series(result: Run, maps: Mapping[str, Array]) -> dict[int, list[Plane]]:
     """Cut evenly spaced slices along each canonical axis, from the `maps_to_draw`."""
-    if (expected := expected_brain(result)) is not None:
-        maps = {**maps, EXPECTED: expected}
+    if result.anatomy and result.anatomy.expected is not None:
+        maps = {**maps, EXPECTED: result.anatomy.expected}
     axes = axes_to_cut(result.grid)
     pixels = _FLAT_PIXELS if len(axes) == 1 else _CUT_PIXELS
     return {

@@ -11,7 +11,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from PIL import Image
 
-from napari_quorum.charts.expected_brain import DEEP_IN_BRAIN
+from napari_quorum.anatomy.expected_brain import DEEP_IN_BRAIN
 from napari_quorum.charts.palette import CLASS_COLORS, OUTLIER_COLOR, REGION_COLORS, REGION_WORDS
 from napari_quorum.charts.planes import EXPECTED, Plane
 from napari_quorum.charts.render import draw, label_layer, neighbors, resized

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from napari_quorum.anatomy.structure_lookup import StructureLookup
+from napari_quorum.core.arrays import Labels
 
 if TYPE_CHECKING:
     from napari_quorum.anatomy.brain import Brain
@@ -29,21 +30,24 @@ class Anatomy:
     """The ratio of the atlas's largest to its smallest scaling. A natural head has about 1."""
     structural: float | None = None
     """The probability that the scan is a structural MR scan. It is None in runs of version 0.2."""
+    expected: Labels | None = field(default=None, repr=False)
+    """Where the atlas has brain, from `expected_brain`. It is None in runs of version 0.2."""
 
     @classmethod
     def of(cls, brain: "Brain") -> Self:
         """Keep the small parts of a fit."""
-        figures = (
-            float(brain.fit),
-            float(brain.outside),
-            bool(brain.sides_known),
-            bool(brain.stripped),
-        )
-        distortion = float(np.linalg.cond(brain.stretch))
         return cls(
-            *figures, brain.structure_lookup, brain.turn, distortion, float(brain.structural)
+            fit=float(brain.fit),
+            outside=float(brain.outside),
+            sides_known=bool(brain.sides_known),
+            stripped=bool(brain.stripped),
+            structure_lookup=brain.structure_lookup,
+            turn=brain.turn,
+            distortion=float(np.linalg.cond(brain.stretch)),
+            structural=float(brain.structural),
+            expected=brain.expected,
         )
 
     def to_dict(self) -> dict[str, Any]:
-        """The plain values, for JSON. The lookup has a file of its own."""
+        """The plain values, for JSON. The arrays have a file of their own."""
         return {each.name: getattr(self, each.name) for each in fields(self) if each.repr}

@@ -23,6 +23,8 @@ from napari_quorum.store.record import (
     structure_lookup_file,
 )
 
+_EXPECTED = "expected_brain"
+
 
 def write_anatomy(folder: Path, result: Run) -> dict[str, int]:
     """Write the tables. Return, for each member that has its own, the index of that in its file."""
@@ -31,6 +33,8 @@ def write_anatomy(folder: Path, result: Run) -> dict[str, int]:
     shared, members = result.anatomy.structure_lookup, {**result.members, **result.left_out}
     own = {name: t for name, one in members.items() if (t := table_of(result, one)) is not shared}
     files = {structure_lookup_file(): shared.to_arrays()}
+    if (expected := result.anatomy.expected) is not None:
+        files[structure_lookup_file()][_EXPECTED] = expected
     if distinct := list(dict.fromkeys(own.values())):
         codes, leads = np.array([t.codes for t in distinct]), np.array([t.leads for t in distinct])
         files[MEMBER_LOOKUPS] = {"codes": codes, "leads": leads}
@@ -43,12 +47,13 @@ def read_anatomy(folder: Path, record: Record) -> tuple[Anatomy | None, dict[str
     if not record["anatomy"]:
         return None, {}
     file, tables = folder / structure_lookup_file(record["format_version"]), []
-    shared = StructureLookup(**read_arrays(file))
+    arrays = read_arrays(file)
+    expected, shared = arrays.pop(_EXPECTED, None), StructureLookup(**arrays)
     if indices := record["member_lookups"]:
         arrays = read_arrays(folder / MEMBER_LOOKUPS)
         pairs = zip(arrays["codes"], arrays["leads"], strict=True)
         tables = [replace(shared, codes=codes, leads=leads) for codes, leads in pairs]
-    anatomy = Anatomy(**record["anatomy"], structure_lookup=shared)
+    anatomy = Anatomy(**record["anatomy"], structure_lookup=shared, expected=expected)
     return anatomy, {name: tables[index] for name, index in indices.items()}
 
 

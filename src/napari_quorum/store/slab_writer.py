@@ -41,7 +41,7 @@ def write_maps(
             advance(done)
         data: Any = part.parcels if key == PARCELS else maps[key]
         if key not in writers:
-            paths[key].parent.mkdir(parents=True, exist_ok=True)
+            paths[key].parent.mkdir(exist_ok=True)
             writers[key] = files.enter_context(_writer(paths[key], grid, is_labels(data), storage))
         writers[key](data)
 
@@ -58,6 +58,7 @@ def write_maps(
         in_threads([first, *(() if number else others), *rest])
         return None if lean else part.derived(FRACTION_SUMS)
 
+    folder.mkdir(exist_ok=True)
     with ExitStack() as files:
         sums: Any = list(map(write_slab, range(count)))
     if not lean:
