@@ -75,6 +75,12 @@ def test_the_parcels_follow_corrections(sample):
     assert grown.lobe_volumes["Right-Frontal"].ml > result.lobe_volumes["Right-Frontal"].ml + 1
 
 
+def test_a_run_without_any_voxel_left_is_saved(sample, out):
+    erased = sample[1].with_corrections(np.full_like(sample[1].labels, nq.ERASE))
+    assert not nq.load_result(erased.save(out)).parcels.any()
+    assert "erased the whole mask" in " ".join(erased.flags)
+
+
 def test_chunks_change_nothing(sample):
     scan, result = sample
     lazy = nq.segment(

@@ -93,10 +93,18 @@ def test_itk_applies_the_exported_transform_to_the_same_result(moved, tmp_path):
 
 def test_a_cut_brain_is_not_stretched_over_the_template(sample):
     scan, whole = sample
-    mask = (whole.labels > 0) & (np.indices(scan.data.shape)[2] < 58)
-    result = nq.segment(scan, mask=mask, members=MEMBERS)
+    cut = replace(scan, data=scan.data * (np.indices(scan.data.shape)[2] < 58))
+    result = nq.segment(cut, members=MEMBERS)
     voxels = brain_voxels(result)
     assert np.count_nonzero(result.labels) < 0.9 * np.count_nonzero(whole.labels)
+    assert errors(result, voxels, apply_affine(scan.affine, voxels)).mean() < 2
+
+
+@pytest.mark.parametrize("codes", [(7, 8, 46, 47), (2, 3, 4)])
+def test_a_mask_of_a_part_of_the_brain_does_not_mislead_it(codes, sample):
+    scan, whole = sample
+    result = nq.segment(scan, mask=np.isin(whole.structures, codes), members=MEMBERS)
+    voxels = brain_voxels(result)
     assert errors(result, voxels, apply_affine(scan.affine, voxels)).mean() < 2
 
 

@@ -114,6 +114,9 @@ def _flags_of_scan(quality: Mapping[str, float], contrast: str | None) -> Iterat
 
 
 def _flags_of_volumes(run: Run) -> Iterator[str]:
+    if not run.icv_ml:
+        yield "The corrections have erased the whole mask."
+        return
     brain = sum(size.ml for name, size in run.volumes.items() if name != TISSUES[CSF]) / run.icv_ml
     if brain < _LEAST_BRAIN_FRACTION:
         yield f"The brain fills only {brain:.0%} of the mask. Check whether the mask is too large."

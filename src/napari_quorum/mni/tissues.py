@@ -69,6 +69,16 @@ class Tissues(NamedTuple):
         )
         return cls(shares, lookup.codes[:WM], axes, z[:, None, None] & y[:, None] & x)
 
+    def completed(self, lookup: StructureLookup) -> "Tissues":
+        """Add the brain that the learned prior sees outside the mask, as if a user's is small.
+
+        A table's lead is about the probability of its tissue, except between two structures.
+        """
+        prior = lookup.leads[:WM] / np.float32(255)
+        is_lacking = (prior[GM - 1] + prior[WM - 1] > 0.5) & self.in_view
+        empty = 1 - self.shares.sum(axis=0)
+        return self._replace(shares=self.shares + prior * (empty * is_lacking))
+
     def share_of(self, name: str) -> Floats:
         """Get the fraction of each cell that is one of the `KINDS`."""
         kind = KINDS[name]

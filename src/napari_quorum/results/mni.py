@@ -47,6 +47,8 @@ def _fit(run: RunData) -> MniFit | None:
     lookup, to_scanner = run.anatomy.structure_lookup, axes_to_scanner(run.grid)
     with serial_blas():
         tissues = Tissues.of([member.labels for member in run.members.values()], lookup, run.grid)
+        if run.anatomy.expected is not None:  # Version 0.2 had no learned prior.
+            tissues = tissues.completed(lookup)
         transform = register(tissues, to_scanner)
         return MniFit(transform, parcellate(tissues, lookup, transform, to_scanner))
 
