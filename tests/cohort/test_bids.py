@@ -274,7 +274,7 @@ def test_derivatives_of_brains_inherit_rightly_guess_no_side_and_follow_edits(
     assert len(images) == 3 * 10
     for image in images:
         sidecars = [json.loads(file.read_text()) for file in metadata_of(image, ".json")]
-        is_tissues = image.name.endswith("dseg.nii.gz") and "aseg" not in image.name
+        is_tissues = image.name.endswith("dseg.nii.gz") and "desc-a" not in image.name
         assert len(sidecars) == (0 if is_tissues else 1)
         assert ("Structures" in str(sidecars)) == ("aseg" in image.name)
         if image.name.endswith("dseg.nii.gz"):
