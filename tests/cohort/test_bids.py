@@ -279,7 +279,9 @@ def test_derivatives_of_brains_inherit_rightly_guess_no_side_and_follow_edits(
         assert ("Structures" in str(sidecars)) == ("aseg" in image.name)
         if image.name.endswith("dseg.nii.gz"):
             thalamus = "Left-Thalamus" if "sub-01" in image.name else "Thalamus"
+            precuneus = "ctx-lh-precuneus" if "sub-01" in image.name else "ctx-precuneus"
             code, name = (10, thalamus) if "aseg" in image.name else (2, "Gray Matter")
+            code, name = (1025, precuneus) if "aparc" in image.name else (code, name)
             assert labels_of(image)[code] == name
     assert not any(name.startswith("Right") for name in labels_of(images[-9]).values())
     assert table()["sub-02_T1w"]["Left-Thalamus mL"] == "" != table()["sub-02_T1w"]["Thalamus mL"]

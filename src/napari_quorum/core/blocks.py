@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from napari_quorum.core.arrays import Array, is_lazy, zeros
+from napari_quorum.core.arrays import Array, is_lazy
 from napari_quorum.core.boxes import Block
 from napari_quorum.core.chunks import thread_pool
 from napari_quorum.core.orientation import Reorientation
@@ -50,7 +50,7 @@ def map_blocks(
         from napari_quorum.core.graphs.mapping import map_chunks
 
         return map_chunks(function, inputs, dtypes, shape, halo, merge)
-    outputs = [zeros(inputs[0].shape, dtype) for dtype in dtypes]
+    outputs = [np.zeros(inputs[0].shape, dtype) for dtype in dtypes]
     summaries = fill_blocks(function, inputs, outputs, shape, halo)
     return list(outputs), merge(summaries) if merge else None
 

@@ -45,7 +45,7 @@ class BlockVotes(NamedTuple):
 def read_votes(blocks: Sequence[Labels]) -> BlockVotes:
     """Find the patterns of votes in uint8 blocks of the same shape, one block for each map."""
     votes = np.array(blocks, np.uint8).reshape(len(blocks), blocks[0].size)
-    differs = np.zeros(-(-votes.shape[1] // 8) * 8, np.uint8)  # a whole number of 8-byte words
+    differs = np.zeros(-(-votes.shape[1] // 32) * 32, np.uint8)  # whole groups of four words
     first_counts = np.zeros(256, np.int64)
     n_labels, n = _count_disputes(votes, differs, first_counts)
     # The table starts with the unanimous patterns, and has room for one more for each dispute.
@@ -111,13 +111,16 @@ def _list_disputes(words: Integers, set_bits: Integers, disputed: Integers) -> N
 
     Each of the ``words`` holds the marks of eight voxels. The processor cannot predict a branch on
     them. So eight indices are written each time, and the next word overwrites those in excess.
+    Only a group of four words without any mark is skipped.
     """
     found = np.uint64(0)
-    for n in range(len(words)):
-        marks = words[n] * _GATHER_BITS >> np.uint64(56)
-        for k in range(8):
-            disputed[found + np.uint64(k)] = 8 * n + set_bits[marks, k]
-        found += words[n] * _SUM_BYTES >> np.uint64(56)
+    for start in range(0, len(words), 4):
+        if words[start] | words[start + 1] | words[start + 2] | words[start + 3]:
+            for n in range(start, start + 4):
+                marks = words[n] * _GATHER_BITS >> np.uint64(56)
+                for k in range(8):
+                    disputed[found + np.uint64(k)] = 8 * n + set_bits[marks, k]
+                found += words[n] * _SUM_BYTES >> np.uint64(56)
 
 
 @kernel
