@@ -142,6 +142,12 @@ def test_regions_of_chunks_give_the_same_files(in_regions, image, out, tmp_path,
         assert (out / name).read_bytes() == (expected / name).read_bytes()
 
 
+def test_the_bias_field_and_the_fractions_are_saved_by_regions_too(in_regions, out):
+    with counting_tasks() as counts:
+        nq.segment(in_regions, members=MEMBERS).save(out)
+    assert max(counts) <= 2 * passes.MAX_TASKS
+
+
 def test_scoring_while_saving_labels_nothing_twice(image, out):
     source, reads = counted(image, 20)
     expected = nq.segment(image, members=MEMBERS)

@@ -122,22 +122,19 @@ class FittedEnsemble:
         """The bias field, (*axes) or (channels, *axes). It is 1 outside the mask."""
         maps = partial(block_maps.bias_minus_one, correction=self.correction)
         fields = self._stack(maps, len(self.channels), halo=1, window=window)
-        fields += 1
-        return fields[0] if len(fields) == 1 else fields
+        bias = fields[0] if len(fields) == 1 else fields
+        bias += 1
+        return bias
 
     def corrected_image(self, bias_field: Array, window: Box = ()) -> Array:
         """The image divided by its `bias_field`. Voxels outside the mask stay as they are."""
         n = len(self.channels)
         fields = [view(bias_field, [i]) for i in range(n)] if n > 1 else [bias_field]
+        scans = [channel.data[window] if window else channel.data for channel in self.channels]
+        # The field comes first, so that a lazy image gets the chunks of all other maps.
         images = [
-            map_voxels(
-                partial(_remove_bias, zero),
-                [channel.data[window] if window else channel.data, field],
-                [np.float32],
-            )[0][0]
-            for channel, field, zero in zip(
-                self.channels, fields, self.correction.zero, strict=True
-            )
+            map_voxels(partial(_remove_bias, zero), [field, scan], [np.float32])[0][0]
+            for field, scan, zero in zip(fields, scans, self.correction.zero, strict=True)
         ]
         return images[0] if len(images) == 1 else stack(images)
 
@@ -187,7 +184,7 @@ def _halo(members: Sequence[FittedMember], radius: int | None = None) -> int:
 
 def _remove_bias(zero: float, block: Block) -> None:
     """The bias field multiplies only the signal above ``zero``, the intensity of no signal."""
-    (image, bias_field), (out,) = block.inputs, block.outputs
+    (bias_field, image), (out,) = block.inputs, block.outputs
     np.subtract(image, np.float32(zero), out=out, casting="unsafe")
     out /= bias_field
     out += np.float32(zero)
