@@ -26,6 +26,11 @@ class Structure(NamedTuple):
     color: tuple[int, int, int]
     """Red, green and blue, from 0 to 255."""
 
+    @property
+    def hex_color(self) -> str:
+        """The colour in the form "#rrggbb"."""
+        return f"#{bytes(self.color).hex()}"
+
 
 class Kind(NamedTuple):
     """A structure without its side. The atlas is symmetric, so it has one class for both sides."""

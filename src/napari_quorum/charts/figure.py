@@ -191,7 +191,7 @@ def _labels_and_legend(result: Run, structures: bool) -> tuple[Array, dict[str, 
     if result.structures is None:
         raise ValueError("Only brain mode has structures.")
     return result.structures, {
-        one.title: _Entry(f"#{bytes(one.color).hex()}", codes) for codes, one in KINDS.values()
+        one.title: _Entry(one.hex_color, codes) for codes, one in KINDS.values()
     }
 
 

@@ -37,7 +37,7 @@ from napari_quorum.io.medical import write_nifti
 from napari_quorum.io.tables import to_csv
 from napari_quorum.results.run import Run
 from napari_quorum.store.load import load_run
-from napari_quorum.store.maps import PARCELS, flatten
+from napari_quorum.store.maps import PARCELS, flatten, is_labels
 from napari_quorum.store.record import Record, map_files, open_record
 
 _MAX_BRAIN_ML = 2500
@@ -106,7 +106,7 @@ def export(out: Path, name: str, saved: Run | None = None) -> None:
             maps: dict[str, Any] = flatten(run()) | {PARCELS: run().parcels}
             for key, (stem, _) in wanted.items():
                 sources[key] = Path(scratch, f"{stem}.nii.gz")
-                write_nifti(sources[key], maps[key], run().grid, maps[key].dtype.kind != "f")
+                write_nifti(sources[key], maps[key], run().grid, is_labels(maps[key]))
         for key, (stem, _) in in_mni.items():
             if exported_result(target, name) != state or not (target / f"{stem}.nii.gz").exists():
                 sources[key] = Path(scratch, f"{key}.nii.gz")
@@ -201,7 +201,7 @@ def _derivatives(record: Record, name: str) -> _Files:
             (PARCELS, "aparc", "DKT parcels of the cortex", parcel_table(sides)),
         ):
             rows = [
-                {"index": code, "name": one.name, "color": f"#{bytes(one.color).hex()}"}
+                {"index": code, "name": one.name, "color": one.hex_color}
                 for code, one in table.items()
             ]
             about = _sidecar(f"{what}, with FreeSurfer's codes") | _table(rows)

@@ -2,6 +2,7 @@
 
 import math
 import os
+from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -97,10 +98,15 @@ def _faults(row: Row) -> list[str]:
     return [f"The numbers are from an earlier result, as the new run failed: {error}", *flags]
 
 
+def _class_names(columns: Iterable[str]) -> list[str]:
+    """Find the classes by their columns for the low end of the members' range."""
+    return [key.removesuffix(" mL low") for key in columns if key.endswith(" mL low")]
+
+
 def _volumes(row: Row) -> list[str]:
     """Each class's volume with the members' range. There are none without a voxel size."""
     texts = []
-    for name in (key.removesuffix(" mL low") for key in row if key.endswith(" mL low")):
+    for name in _class_names(row):
         if row[f"{name} mL"] is not None:
             ml, low, high = (format_number(row[f"{name} mL{end}"]) for end in ("", " low", " high"))
             texts.append(f"{name}: {ml} mL ({low}–{high})")
@@ -153,7 +159,7 @@ def _columns(rows: list[Row]) -> list[Column]:
     """The columns that the page may show: volumes, quality measures and Dice scores."""
     keys = dict.fromkeys(key for row in rows for key in row)
     columns = {}
-    for name in (key.removesuffix(" mL low") for key in keys if key.endswith(" mL low")):
+    for name in _class_names(keys):
         unit = "mL" if any(row.get(f"{name} mL") is not None for row in rows) else "voxels"
         columns[f"{name} {unit}"] = f"{name}, {unit}", ".3g"
     columns["Lesion count"] = "lesions, count", ".0f"

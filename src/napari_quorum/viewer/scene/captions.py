@@ -110,11 +110,9 @@ def legend_of(state: "FixingState", keys: Sequence[str]) -> Legend:
         entries += [("places to review", _STRONG[1]), *(() if state.result.anatomy else classes)]
     if state.result.anatomy and (is_solid or "structures" in keys):
         kinds = [KINDS[name].structure for name in (DEEP if MODEL in keys else KINDS)]
-        entries += [(kind.title, f"#{bytes(kind.color).hex()}") for kind in kinds]
+        entries += [(kind.title, kind.hex_color) for kind in kinds]
     if "parcels" in keys:
-        entries += [
-            (one.title, f"#{bytes(one.color).hex()}") for one in parcel_table(False).values()
-        ]
+        entries += [(one.title, one.hex_color) for one in parcel_table(False).values()]
     for key in keys:
         has_classes = (
             key in ("consensus", "member", "differences", "comparison", MOSAIC) or MEMBER in key

@@ -58,7 +58,7 @@ def mask() -> DirectLabelColormap:
 
 def structures(table: Mapping[int, Structure] = STRUCTURES) -> DirectLabelColormap:
     """Give the structures, or the parcels, FreeSurfer's colours."""
-    return labelled({code: f"#{bytes(one.color).hex()}" for code, one in table.items()})
+    return labelled({code: one.hex_color for code, one in table.items()})
 
 
 def regions(anatomy: bool) -> dict[str, Any]:
